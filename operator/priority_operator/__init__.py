@@ -1,0 +1,1 @@
+"""Pod priority policy and safe preemption for Kubernetes."""

@@ -1,0 +1,1 @@
+"""The `priority-operator` and `kubectl priority` commands."""

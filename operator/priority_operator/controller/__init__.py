@@ -1,0 +1,1 @@
+"""The running operator: Kopf handlers, admission and the preemption loop."""

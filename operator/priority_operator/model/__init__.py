@@ -1,0 +1,1 @@
+"""The cluster as the planner sees it: compact, exact and free of I/O."""

@@ -1,0 +1,1 @@
+"""The custom resources, and the rules on classes and pods that follow from them. No I/O."""
