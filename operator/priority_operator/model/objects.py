@@ -1,0 +1,60 @@
+"""PriorityClasses and PodDisruptionBudgets."""
+
+from msgspec import field
+
+from priority_operator.model.selectors import Selector
+from priority_operator.model.wire import Meta, Named, Wire
+
+MANAGED_ANNOTATION = "priorityoperator.dev/preemption"
+
+
+class _ClassAnnotations(Wire, frozen=True):
+    preemption: str = field(name=MANAGED_ANNOTATION, default="")
+
+
+class _ClassMeta(Meta, frozen=True):
+    annotations: _ClassAnnotations = _ClassAnnotations()
+
+
+class PriorityClass(Named, frozen=True):
+    metadata: _ClassMeta = _ClassMeta()
+    value: int = 0
+    global_default: bool = False
+    preemption_policy: str = "PreemptLowerPriority"
+
+    @property
+    def annotated(self) -> bool:
+        return self.metadata.annotations.preemption == "managed"
+
+
+class _BudgetSpec(Wire, frozen=True):
+    selector: Selector | None = None
+    min_available: int | str | None = None
+    max_unavailable: int | str | None = None
+    unhealthy_pod_eviction_policy: str = "IfHealthyBudget"
+
+
+class _BudgetStatus(Wire, frozen=True):
+    observed_generation: int = 0
+    disruptions_allowed: int = 0
+    current_healthy: int = 0
+    desired_healthy: int = 0
+    expected_pods: int = 0
+    disrupted_pods: dict[str, str] = {}
+
+
+class DisruptionBudget(Named, frozen=True):
+    spec: _BudgetSpec = _BudgetSpec()
+    status: _BudgetStatus = _BudgetStatus()
+
+    @property
+    def allowed(self) -> int:
+        """The Eviction API grants nothing on a status that lags the spec."""
+        current = self.status.observed_generation >= self.metadata.generation
+        return max(0, self.status.disruptions_allowed) if current else 0
+
+    @property
+    def frees_unready(self) -> bool:
+        """Whether a pod that is not Ready may go without using up a disruption."""
+        healthy = self.status.current_healthy >= self.status.desired_healthy > 0
+        return healthy or self.spec.unhealthy_pod_eviction_policy == "AlwaysAllow"

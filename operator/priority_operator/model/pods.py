@@ -1,0 +1,197 @@
+"""Pods, kept small: all that replicas have in common sits in one shared `Template`."""
+
+import re
+from datetime import datetime
+from sys import intern
+from weakref import WeakValueDictionary
+
+import msgspec
+
+from priority_operator.model.placement import Placement, read_placement
+from priority_operator.model.pod_wire import PodMeta, PodWire
+from priority_operator.model.quantity import LARGEST
+from priority_operator.model.requests import Amounts, pod_requests
+from priority_operator.model.unmodelled import unmodelled
+from priority_operator.model.wire import Labels, Named
+
+FIELD_MANAGER = "priority-operator"
+_SHORTAGE = re.compile(r"Insufficient \S|Too many pods")
+
+
+class Template(msgspec.Struct, frozen=True, eq=False, weakref=True):
+    namespace: str
+    labels: Labels
+    class_name: str
+    class_was_defaulted: bool
+    priority: int
+    never_preempts: bool
+    owner_kind: str  # empty with no controller; "Node" for a static pod
+    do_not_evict: bool
+    requests: Amounts
+    placement: Placement
+    claims: tuple[str, ...]
+    disks: tuple[tuple[str, str], ...]
+
+
+class Waiting(msgspec.Struct, frozen=True, gc=False):
+    """What only a pod without a node has."""
+
+    queued: bool = True  # ungated, and the default scheduler's to place
+    since: float = 0.0  # when the scheduler first found no node; 0 until then
+    shortage: bool = False
+    scheduler_preempts: bool = False  # its message has a `preemption:` clause
+    nominated: str = ""
+    nominated_by_us: bool = False
+    unmodelled: tuple[str, ...] = ()
+
+
+class Pod(msgspec.Struct, frozen=True, gc=False):
+    uid: str
+    name: str
+    template: Template
+    owner: str  # "Kind/name" of its controller
+    node: str
+    started: float  # its start on the node; before that, its creation
+    phase: str = "Running"
+    ready: bool = True
+    deadline: float = 0.0  # when its grace period ends, once it is being deleted
+    preempted_by_scheduler: bool = False
+    waiting: Waiting | None = None
+
+    @property
+    def key(self) -> str:
+        return f"{self.template.namespace}/{self.name}"
+
+    @property
+    def namespace(self) -> str:
+        return self.template.namespace
+
+    @property
+    def priority(self) -> int:
+        return self.template.priority
+
+    @property
+    def finished(self) -> bool:
+        return self.phase in ("Succeeded", "Failed")
+
+    @property
+    def nominated(self) -> str:
+        return self.waiting.nominated if self.waiting else ""
+
+    @property
+    def workload(self) -> str:
+        """Its controller, or itself. A Deployment stays one workload across its ReplicaSets."""
+        suffix = "-" + self.template.labels.get("pod-template-hash", "")
+        if self.template.owner_kind == "ReplicaSet" and self.owner.endswith(suffix):
+            return "Deployment" + self.owner.removeprefix("ReplicaSet").removesuffix(suffix)
+        return self.owner or f"Pod/{self.name}"
+
+
+_decode = msgspec.json.Decoder(PodWire).decode
+_templates: WeakValueDictionary[tuple[object, ...], Template] = WeakValueDictionary()
+
+
+def read_pod(json: bytes | msgspec.Raw) -> Pod:
+    try:
+        return _pod(_decode(json), json)
+    except ValueError as error:
+        return _unreadable(json, error)
+
+
+def _pod(wire: PodWire, json: bytes | msgspec.Raw) -> Pod:
+    meta, status = wire.metadata, wire.status
+    owner_kind = owner = ""
+    for reference in meta.owner_references:
+        if reference.controller:
+            owner_kind, owner = reference.kind, intern(f"{reference.kind}/{reference.name}")
+    ready = preempted = False
+    for condition in status.conditions:
+        if condition.type == "Ready":
+            ready = condition.status == "True"
+        elif condition.reason == "PreemptionByScheduler":
+            preempted = condition.status == "True"
+    return Pod(
+        meta.uid or f"{meta.namespace}/{meta.name}",
+        meta.name,
+        _template(wire, "Node" if meta.annotations.mirror is not None else owner_kind),
+        owner,
+        intern(wire.spec.node_name),
+        _seconds(status.start_time or meta.creation_timestamp),
+        intern(status.phase),
+        ready,
+        _seconds(meta.deletion_timestamp),
+        preempted,
+        None if wire.spec.node_name else _waiting(wire, json),
+    )
+
+
+def _template(wire: PodWire, owner_kind: str) -> Template:
+    meta, spec = wire.metadata, wire.spec
+    notes = meta.annotations
+    running = spec.containers + tuple([each for each in spec.init_containers if each.restart_policy == "Always"])
+    placement = read_placement(
+        bytes(spec.node_selector),
+        bytes(spec.affinity),
+        bytes(spec.tolerations),
+        bytes(spec.topology_spread_constraints),
+        tuple([port for container in running for port in container.ports if port.host_port]),
+    )
+    claims: tuple[str, ...] = ()
+    disks: tuple[tuple[str, str], ...] = ()
+    for volume in spec.volumes:
+        if volume.persistent_volume_claim:
+            claims += (volume.persistent_volume_claim.claim_name,)
+        elif volume.ephemeral:
+            claims += (f"{meta.name}-{volume.name}",)
+        elif not volume.projected and (disk := volume.disk):
+            disks += (disk,)
+    requests = pod_requests(spec, wire.status)
+    traits = (
+        intern(spec.priority_class_name),
+        meta.class_was_defaulted,
+        spec.priority,
+        spec.preemption_policy == "Never",
+        intern(owner_kind),
+        notes.safe_to_evict == "false" or notes.do_not_disrupt not in ("", "false") or notes.do_not_evict == "true",
+    )
+    key = (meta.namespace, bytes(meta.labels), placement, claims, disks, *traits, *requests, *requests.values())
+    template = _templates.get(key)
+    if template is None:
+        labels = msgspec.json.decode(meta.labels, type=Labels | None) or {}
+        labels = {intern(name): intern(value) for name, value in labels.items()}
+        template = Template(intern(meta.namespace), labels, *traits, requests, placement, claims, disks)
+        _templates[key] = template
+    return template
+
+
+def _waiting(wire: PodWire, json: bytes | msgspec.Raw) -> Waiting:
+    since, message = 0.0, ""
+    for each in wire.status.conditions:
+        if (each.type, each.status, each.reason) == ("PodScheduled", "False", "Unschedulable"):
+            since, message = _seconds(each.last_transition_time or wire.metadata.creation_timestamp), each.message
+    verdict, clause, _ = message.partition("preemption:")
+    return Waiting(
+        queued=wire.spec.scheduler_name == "default-scheduler" and not wire.spec.scheduling_gates,
+        since=since,
+        shortage=bool(_SHORTAGE.search(verdict)),
+        scheduler_preempts=bool(clause),
+        nominated=wire.status.nominated_node_name,
+        nominated_by_us=any(
+            each.manager == FIELD_MANAGER and each.owns.status.nomination for each in wire.metadata.managed_fields
+        ),
+        unmodelled=unmodelled(json),
+    )
+
+
+def _unreadable(json: bytes | msgspec.Raw, error: ValueError) -> Pod:
+    """Stands in for a pod we cannot read: it fills its node, so that no plan counts on room there."""
+    meta = msgspec.json.decode(json, type=Named).metadata
+    node = msgspec.json.decode(json).get("spec", {}).get("nodeName", "")
+    blank = _template(PodWire(PodMeta(namespace=meta.namespace)), owner_kind="Node")
+    template = msgspec.structs.replace(blank, requests={"pods": LARGEST})
+    waiting = None if node else Waiting(unmodelled=(f"a field that cannot be read ({error})",))
+    return Pod(meta.uid or meta.key, meta.name, template, "", node, 0.0, waiting=waiting)
+
+
+def _seconds(moment: datetime | None) -> float:
+    return moment.timestamp() if moment else 0.0

@@ -1,0 +1,58 @@
+"""What the scheduler reserves for a pod."""
+
+from priority_operator.model.pod_wire import Container, ContainerStatus, Spec, Status
+from priority_operator.model.quantity import all_millis, scheduler_units
+
+Amounts = dict[str, int]
+
+
+def pod_requests(spec: Spec, status: Status) -> Amounts:
+    statuses = {
+        each.name: each for each in status.container_statuses + status.init_container_statuses if each.resources
+    }
+    refused = bool(statuses or status.resources) and any(
+        each.type == "PodResizePending" and each.reason == "Infeasible" for each in status.conditions
+    )
+
+    def held_by(container: Container) -> Amounts:
+        return _while_resizing(all_millis(container.resources.requests), statuses.get(container.name), refused)
+
+    total: Amounts = {"pods": 1000}
+    for container in spec.containers:
+        _add(total, held_by(container))
+
+    sidecars: Amounts = {}
+    start_up_peak: Amounts = {}
+    for container in spec.init_containers:
+        if container.restart_policy == "Always":
+            _add(sidecars, held_by(container))
+        else:
+            _raise_to(start_up_peak, _add(all_millis(container.resources.requests), sidecars))
+    _raise_to(_add(total, sidecars), start_up_peak)
+
+    if spec.resources:
+        for resource, amount in _while_resizing(all_millis(spec.resources.requests), status, refused).items():
+            if resource in spec.resources.requests and resource.startswith(("cpu", "memory", "hugepages-")):
+                total[resource] = amount
+    return scheduler_units(_add(total, all_millis(spec.overhead)))
+
+
+def _while_resizing(wanted: Amounts, status: ContainerStatus | Status | None, refused: bool) -> Amounts:
+    """A resize holds the larger of old and new, unless the kubelet has refused it for good."""
+    if status is None or status.resources is None:
+        return wanted
+    actual = _raise_to(all_millis(status.resources.requests), all_millis(status.allocated_resources))
+    return actual if refused else _raise_to(actual, wanted)
+
+
+def _add(total: Amounts, more: Amounts) -> Amounts:
+    for resource, amount in more.items():
+        total[resource] = total.get(resource, 0) + amount
+    return total
+
+
+def _raise_to(total: Amounts, floor: Amounts) -> Amounts:
+    for resource, amount in floor.items():
+        if amount > total.get(resource, 0):
+            total[resource] = amount
+    return total

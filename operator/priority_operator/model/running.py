@@ -1,0 +1,80 @@
+"""The pods that hold room on a node, one row each in a few parallel arrays."""
+
+from collections import defaultdict
+
+import numpy as np
+
+from priority_operator.model.arrays import Floats, Ints, Mask, grown
+from priority_operator.model.nodes import NodeTable
+from priority_operator.model.pods import Pod
+from priority_operator.model.templates import TemplateTable
+
+
+class RunningTable:
+    def __init__(self, nodes: NodeTable) -> None:
+        self._nodes = nodes
+        self.templates = TemplateTable()
+        self.rows: dict[str, int] = {}
+        self.at: list[Pod | None] = []
+        self.on_node: defaultdict[str, list[int]] = defaultdict(list)
+        self.terminating: dict[str, Pod] = {}
+        self.used: Mask = np.zeros(8, bool)
+        self.node: Ints = np.zeros(8, np.int64)
+        self.template: Ints = np.zeros(8, np.int64)
+        self.started: Floats = np.zeros(8)
+        self.ready: Mask = np.zeros(8, bool)
+        self.starting: Mask = np.zeros(8, bool)
+        self._unused: list[int] = []
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def pod(self, row: int) -> Pod:
+        pod = self.at[row]
+        assert pod
+        return pod
+
+    def pods_on(self, node: str) -> list[Pod]:
+        return [self.pod(row) for row in self.on_node.get(node, ())]
+
+    def put(self, pod: Pod) -> None:
+        row = self.rows.get(pod.uid)
+        if row is not None and (self.pod(row).template, self.pod(row).node) != (pod.template, pod.node):
+            self.drop(pod.uid)
+            row = None
+        if row is None:
+            row = self.rows[pod.uid] = self._unused.pop() if self._unused else self._new_row()
+            self.used[row] = True
+            self.node[row] = self._nodes.occupy(pod.node, pod.template.requests)
+            self.template[row] = self.templates.acquire(pod.template)
+            self.on_node[pod.node].append(row)
+        self.at[row] = pod
+        self.started[row] = pod.started
+        self.ready[row] = pod.ready
+        self.starting[row] = pod.phase == "Pending"
+        if pod.deadline:
+            self.terminating[pod.uid] = pod
+        elif self.terminating:
+            self.terminating.pop(pod.uid, None)
+
+    def drop(self, uid: str) -> None:
+        row = self.rows.pop(uid, None)
+        if row is None:
+            return
+        pod = self.pod(row)
+        self._nodes.vacate(pod.node, pod.template.requests)
+        self.templates.release(pod.template)
+        self.on_node[pod.node].remove(row)
+        if not self.on_node[pod.node]:
+            del self.on_node[pod.node]
+        self.terminating.pop(uid, None)
+        self.used[row] = False
+        self.at[row] = None
+        self._unused.append(row)
+
+    def _new_row(self) -> int:
+        if len(self.at) == len(self.used):
+            for name in ("used", "node", "template", "started", "ready", "starting"):
+                setattr(self, name, grown(getattr(self, name), len(self.at) * 5 // 4 + 8))
+        self.at.append(None)
+        return len(self.at) - 1

@@ -1,0 +1,68 @@
+"""Label selectors and node selectors."""
+
+import operator
+import re
+from collections.abc import Mapping
+
+from priority_operator.model.wire import Labels, Wire
+
+_INTEGER = re.compile(r"[+-]?[0-9]{1,19}")
+_ORDERINGS = {"Gt": operator.gt, "Lt": operator.lt}
+
+
+class Requirement(Wire, frozen=True):
+    key: str
+    operator: str = "In"
+    values: tuple[str, ...] = ()
+
+    def accepts(self, value: str | None) -> bool:
+        """Whether a label with this value, or None for no such label, meets the requirement."""
+        match self.operator:
+            case "In":
+                return value in self.values
+            case "NotIn":
+                return value not in self.values
+            case "Exists":
+                return value is not None
+            case "DoesNotExist":
+                return value is None
+        sides = (value or "", *self.values)
+        if self.operator not in _ORDERINGS or len(sides) != 2 or not all(map(_INTEGER.fullmatch, sides)):
+            return False
+        return bool(_ORDERINGS[self.operator](*map(int, sides)))
+
+
+class Selector(Wire, frozen=True):
+    match_labels: Labels = {}
+    match_expressions: tuple[Requirement, ...] = ()
+
+    def __hash__(self) -> int:
+        return hash((frozenset(self.match_labels.items()), self.match_expressions))
+
+    @property
+    def empty(self) -> bool:
+        return not self.match_labels and not self.match_expressions
+
+    @property
+    def requirements(self) -> tuple[Requirement, ...]:
+        exact = (Requirement(key, "In", (value,)) for key, value in self.match_labels.items())
+        return (*exact, *self.match_expressions)
+
+    def matches(self, labels: Mapping[str, str]) -> bool:
+        return self.match_labels.items() <= labels.items() and all(
+            requirement.accepts(labels.get(requirement.key)) for requirement in self.match_expressions
+        )
+
+    def narrowed(self, keys: tuple[str, ...], labels: Labels, operator: str = "In") -> "Selector":
+        """This selector with a pod's own values for `matchLabelKeys` added."""
+        own = (Requirement(key, operator, (labels[key],)) for key in keys if key in labels)
+        return Selector(self.match_labels, (*self.match_expressions, *own))
+
+
+class NodeTerm(Wire, frozen=True):
+    match_expressions: tuple[Requirement, ...] = ()
+    match_fields: tuple[Requirement, ...] = ()
+
+
+class NodeSelector(Wire, frozen=True):
+    node_selector_terms: tuple[NodeTerm, ...] = ()

@@ -1,0 +1,51 @@
+"""A kind of API object, and the objects of that kind that the view holds."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Generic, Protocol, TypeVar
+from urllib.parse import quote
+
+import msgspec
+
+
+class Keyed(Protocol):
+    @property
+    def key(self) -> str: ...
+
+
+T = TypeVar("T", bound=Keyed)
+Json = bytes | msgspec.Raw
+
+
+@dataclass(frozen=True)
+class Kind:
+    api_version: str
+    name: str
+    plural: str
+
+    def path(self, namespace: str = "", name: str = "") -> str:
+        root = "/api/v1" if self.api_version == "v1" else f"/apis/{self.api_version}"
+        scope = f"/namespaces/{quote(namespace, safe='')}" if namespace else ""
+        return f"{root}{scope}/{self.plural}" + (f"/{quote(name, safe='')}" if name else "")
+
+
+class Store(dict[str, T], Generic[T]):
+    """Objects by "namespace/name". Observers hear of each real change, with the old and the new."""
+
+    def __init__(self, kind: Kind, read: Callable[[Json], T]) -> None:
+        self.kind = kind
+        self.read = read
+        self.observers: list[Callable[[T | None, T | None], None]] = []
+
+    def put(self, new: T) -> None:
+        key = new.key
+        old = self.get(key)
+        if old != new:
+            self[key] = new
+            for observer in self.observers:
+                observer(old, new)
+
+    def drop(self, key: str) -> None:
+        if (old := self.pop(key, None)) is not None:
+            for observer in self.observers:
+                observer(old, None)

@@ -1,0 +1,103 @@
+"""Arrays over the templates in use, so that a question about pods is answered once per template."""
+
+from collections import OrderedDict, defaultdict
+from collections.abc import Callable, Hashable, Iterable
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from priority_operator.model.arrays import Ints, grown
+from priority_operator.model.placement import PodTerm
+from priority_operator.model.pods import Template
+
+_CELL_LIMIT = 4_000_000  # bounds the memory of all remembered columns together
+
+
+class TemplateTable:
+    def __init__(self) -> None:
+        self.slots: dict[Template, int] = {}
+        self.at: list[Template | None] = []
+        self.by_namespace: defaultdict[str, set[int]] = defaultdict(set)
+        # Who repels other pods: the term, the namespace it is relative to, and the templates that carry it.
+        self.repellers: defaultdict[tuple[PodTerm, str], set[int]] = defaultdict(set)
+        self._users: list[int] = []
+        self._unused: list[int] = []
+        self._clock = 0
+        self._changed_at: Ints = np.zeros(8, np.int64)
+        self._columns: OrderedDict[Hashable, tuple[int, NDArray[Any]]] = OrderedDict()
+
+    def __len__(self) -> int:
+        return len(self._changed_at)
+
+    def acquire(self, template: Template) -> int:
+        slot = self.slots.get(template)
+        if slot is None:
+            if not self._unused:
+                self._unused.append(len(self.at))
+                self.at.append(None)
+                self._users.append(0)
+                if len(self.at) > len(self):
+                    self._changed_at = grown(self._changed_at, len(self) * 3 // 2)
+            slot = self.slots[template] = self._unused.pop()
+            self.at[slot] = template
+            self.by_namespace[template.namespace].add(slot)
+            for term in template.placement.anti_affinity:
+                self.repellers[term, template.namespace].add(slot)
+            self._clock += 1
+            self._changed_at[slot] = self._clock
+        self._users[slot] += 1
+        return slot
+
+    def release(self, template: Template) -> None:
+        slot = self.slots[template]
+        self._users[slot] -= 1
+        if not self._users[slot]:
+            self._unused.append(self.slots.pop(template))
+            self.at[slot] = None
+            _forget(self.by_namespace, template.namespace, slot)
+            for term in set(template.placement.anti_affinity):
+                _forget(self.repellers, (term, template.namespace), slot)
+
+    def touch(self, namespace: str | None = None) -> None:
+        """Has every column computed again, for one namespace or all."""
+        self._clock += 1
+        if namespace is None:
+            self._changed_at[:] = self._clock
+        else:
+            self._changed_at[list(self.by_namespace.get(namespace, ()))] = self._clock
+
+    def column(
+        self,
+        key: Hashable,
+        value: Callable[[Template], Any],
+        dtype: DTypeLike = bool,
+        namespaces: Iterable[str] | None = None,
+    ) -> NDArray[Any]:
+        """`value` for every template, computed only for those that are new. Zero outside `namespaces`."""
+        computed_at, values = self._columns.pop(key, None) or (0, np.zeros(len(self), dtype))
+        if computed_at != self._clock:
+            if len(values) < len(self):
+                values = grown(values, len(self))
+            changed = self._changed_at > computed_at
+            if namespaces is not None:
+                values[changed] = 0
+                inside = np.zeros(len(self), bool)
+                inside[[slot for name in namespaces for slot in self.by_namespace.get(name, ())]] = True
+                changed &= inside
+            for slot in np.flatnonzero(changed[: len(self.at)]).tolist():
+                if template := self.at[slot]:
+                    values[slot] = value(template)
+        self._columns[key] = (self._clock, values)
+        if len(self._columns) > max(32, min(2048, _CELL_LIMIT // len(self))):
+            self._columns.popitem(last=False)
+        return values
+
+    def requests(self, resource: str) -> Ints:
+        return self.column(("requests", resource), lambda each: each.requests.get(resource, 0), np.int64)
+
+
+def _forget(index: dict[Any, set[int]], key: Hashable, slot: int) -> None:
+    index[key].discard(slot)
+    if not index[key]:
+        del index[key]

@@ -1,0 +1,119 @@
+"""The cluster view: every object that bears on scheduling, with the indexes the planner needs."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import msgspec
+
+from priority_operator.model import storage
+from priority_operator.model.nodes import NodeTable, read_node
+from priority_operator.model.objects import DisruptionBudget, PriorityClass
+from priority_operator.model.pods import Pod, Template, read_pod
+from priority_operator.model.running import RunningTable
+from priority_operator.model.store import Json, Keyed, Kind, Store
+from priority_operator.model.wire import Labels, Named
+
+T = TypeVar("T", bound=Keyed)
+
+PODS = Kind("v1", "Pod", "pods")
+NODES = Kind("v1", "Node", "nodes")
+NAMESPACES = Kind("v1", "Namespace", "namespaces")
+CLASSES = Kind("scheduling.k8s.io/v1", "PriorityClass", "priorityclasses")
+PDBS = Kind("policy/v1", "PodDisruptionBudget", "poddisruptionbudgets")
+_STORAGE = "storage.k8s.io/v1"
+
+
+def reader(type: type[T]) -> Callable[[Json], T]:
+    return msgspec.json.Decoder(type).decode
+
+
+class View:
+    def __init__(self) -> None:
+        self.stores: dict[str, Store[Any]] = {}
+        self.namespaces = self._store(NAMESPACES, reader(Named))
+        self.classes = self._store(CLASSES, reader(PriorityClass))
+        self.nodes = self._store(NODES, read_node)
+        self.pods = self._store(PODS, read_pod)
+        self.pdbs = self._store(PDBS, reader(DisruptionBudget))
+        self.claims = self._store(
+            Kind("v1", "PersistentVolumeClaim", "persistentvolumeclaims"), reader(storage.Claim)
+        )
+        self.volumes = self._store(Kind("v1", "PersistentVolume", "persistentvolumes"), storage.read_volume)
+        self.storage_classes = self._store(
+            Kind(_STORAGE, "StorageClass", "storageclasses"), reader(storage.StorageClass)
+        )
+        self.csi_nodes = self._store(Kind(_STORAGE, "CSINode", "csinodes"), reader(storage.CsiNode))
+        self.csi_drivers = self._store(Kind(_STORAGE, "CSIDriver", "csidrivers"), reader(storage.CsiDriver))
+        self.capacities = self._store(
+            Kind(_STORAGE, "CSIStorageCapacity", "csistoragecapacities"), reader(storage.StorageCapacity)
+        )
+        self.attachments = self._store(
+            Kind(_STORAGE, "VolumeAttachment", "volumeattachments"), reader(storage.Attachment)
+        )
+
+        self.node_table = NodeTable()
+        self.running = RunningTable(self.node_table)
+        self.pending: dict[Template, dict[str, Pod]] = {}
+        self.nominated: dict[str, Pod] = {}
+        self.pdbs_in: defaultdict[str, dict[str, DisruptionBudget]] = defaultdict(dict)
+
+        self.nodes.observers.append(self.node_table.replace)
+        self.pods.observers.append(self._index_pod)
+        self.pdbs.observers.append(self._index_pdb)
+        self.namespaces.observers.append(self._namespace_changed)
+        self.classes.observers.append(self._rules_changed)
+
+    def _store(self, kind: Kind, read: Callable[[Json], T]) -> Store[T]:
+        store = self.stores[kind.name] = Store(kind, read)
+        return store
+
+    def current(self, pod: Pod) -> Pod | None:
+        """The pod as it is now; None if it is gone, or another has taken its name."""
+        now = self.pods.get(pod.key)
+        return now if now and now.uid == pod.uid else None
+
+    def namespace_labels(self, name: str) -> Labels:
+        namespace = self.namespaces.get(name)
+        return namespace.metadata.labels if namespace else {"kubernetes.io/metadata.name": name}
+
+    def pdbs_over(self, template: Template) -> list[DisruptionBudget]:
+        return [
+            pdb
+            for pdb in self.pdbs_in.get(template.namespace, {}).values()
+            if pdb.spec.selector and pdb.spec.selector.matches(template.labels)
+        ]
+
+    def _index_pod(self, old: Pod | None, new: Pod | None) -> None:
+        runs = new is not None and bool(new.node) and not new.finished
+        if old and old.waiting:
+            self.nominated.pop(old.uid, None)
+            group = self.pending.get(old.template, {})
+            if group.pop(old.uid, None) and not group:
+                del self.pending[old.template]
+        elif old and not (new and runs and new.uid == old.uid):
+            self.running.drop(old.uid)
+        if new and runs:
+            self.running.put(new)
+        elif new and new.waiting and new.waiting.queued and not new.finished and not new.deadline:
+            self.pending.setdefault(new.template, {})[new.uid] = new
+            if new.waiting.nominated:
+                self.nominated[new.uid] = new
+
+    def _index_pdb(self, old: DisruptionBudget | None, new: DisruptionBudget | None) -> None:
+        pdb = new or old
+        assert pdb
+        namespace = pdb.metadata.namespace
+        if new:
+            self.pdbs_in[namespace][pdb.key] = new
+        elif self.pdbs_in[namespace].pop(pdb.key) and not self.pdbs_in[namespace]:
+            del self.pdbs_in[namespace]
+        if not (old and new and old.spec.selector == new.spec.selector):
+            self.running.templates.touch(namespace)
+
+    def _namespace_changed(self, old: Named | None, new: Named | None) -> None:
+        for namespace in filter(None, (new or old,)):
+            self.running.templates.touch(namespace.name)
+
+    def _rules_changed(self, old: object, new: object) -> None:
+        self.running.templates.touch()

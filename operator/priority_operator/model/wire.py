@@ -1,0 +1,40 @@
+"""What all API objects share. Structs name only the fields we read; msgspec skips the rest."""
+
+from datetime import datetime
+
+import msgspec
+
+Labels = dict[str, str]
+
+
+class Wire(msgspec.Struct, rename="camel", frozen=True, gc=False):
+    """A part of an API object."""
+
+
+class Meta(Wire, frozen=True):
+    name: str = ""
+    namespace: str = ""
+    uid: str = ""
+    generation: int = 0
+    labels: Labels = {}
+    deletion_timestamp: datetime | None = None
+
+    @property
+    def key(self) -> str:
+        return object_key(self.namespace, self.name)
+
+
+class Named(Wire, frozen=True):
+    metadata: Meta = Meta()
+
+    @property
+    def key(self) -> str:
+        return self.metadata.key
+
+    @property
+    def name(self) -> str:
+        return self.metadata.name
+
+
+def object_key(namespace: str, name: str) -> str:
+    return f"{namespace}/{name}" if namespace else name

@@ -1,0 +1,56 @@
+"""Fetches the control plane's programs from conda-forge into the user's cache, once."""
+
+import asyncio
+import fcntl
+import os
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+VERSIONS = ("1.30", "1.31", "1.32", "1.33", "1.34")
+
+
+class SandboxError(Exception):
+    """The sandbox could not be set up; the message says why."""
+
+
+def default_version() -> str:
+    return os.environ.get("PRIORITY_SANDBOX_VERSION", VERSIONS[-1])
+
+
+def kubernetes_programs(version: str) -> Path:
+    """The folder with etcd, kubectl and the three servers of this Kubernetes version."""
+    return programs(f"kubernetes-server={version}", f"kubernetes-client={version}", "etcd")
+
+
+def programs(*specs: str) -> Path:
+    """The `bin` folder of an environment that holds these conda-forge packages."""
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "priority-operator"
+    prefix = cache / specs[0].replace("=", "-")
+    cache.mkdir(parents=True, exist_ok=True)
+    with (cache / "lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not (prefix / "complete").exists():
+            print(f"Fetching {', '.join(specs)} from conda-forge into {prefix}", file=sys.stderr)
+            # A thread of its own, because the caller may be inside an event loop.
+            with ThreadPoolExecutor(1) as thread:
+                thread.submit(asyncio.run, _install(specs, prefix, cache)).result()
+            (prefix / "complete").touch()
+    return prefix / "bin"
+
+
+async def _install(specs: tuple[str, ...], prefix: Path, cache: Path) -> None:
+    try:
+        import rattler
+    except ImportError as error:
+        raise SandboxError("the sandbox needs py-rattler: install this package with [sandbox]") from error
+    try:
+        records = await rattler.solve(
+            ["conda-forge"],
+            specs,
+            gateway=rattler.Gateway(cache_dir=cache / "index"),
+            virtual_packages=rattler.VirtualPackage.detect(),
+        )
+        await rattler.install(records, prefix, cache_dir=cache / "packages", show_progress=sys.stderr.isatty())
+    except Exception as error:  # rattler's errors share no base class
+        raise SandboxError(f"could not fetch {specs[0]} from conda-forge: {error}") from error
