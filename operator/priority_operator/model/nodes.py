@@ -139,7 +139,9 @@ class NodeTable:
 
         return self.memo(key, compute)
 
-    def where(self, key: Hashable, trait: Callable[[Node], T | None], test: Callable[[T | None], bool]) -> Mask:
+    def where(
+        self, key: Hashable, trait: Callable[[Node], T | None], test: Callable[[T | None], bool]
+    ) -> Mask:
         codes, values = self.groups(key, trait)
         return np.array([test(value) for value in values])[codes]
 

@@ -128,7 +128,9 @@ def _pod(wire: PodWire, json: bytes | msgspec.Raw) -> Pod:
 def _template(wire: PodWire, owner_kind: str) -> Template:
     meta, spec = wire.metadata, wire.spec
     notes = meta.annotations
-    running = spec.containers + tuple([each for each in spec.init_containers if each.restart_policy == "Always"])
+    running = spec.containers + tuple(
+        [each for each in spec.init_containers if each.restart_policy == "Always"]
+    )
     placement = read_placement(
         bytes(spec.node_selector),
         bytes(spec.affinity),
@@ -152,9 +154,20 @@ def _template(wire: PodWire, owner_kind: str) -> Template:
         spec.priority,
         spec.preemption_policy == "Never",
         intern(owner_kind),
-        notes.safe_to_evict == "false" or notes.do_not_disrupt not in ("", "false") or notes.do_not_evict == "true",
+        notes.safe_to_evict == "false"
+        or notes.do_not_disrupt not in ("", "false")
+        or notes.do_not_evict == "true",
     )
-    key = (meta.namespace, bytes(meta.labels), placement, claims, disks, *traits, *requests, *requests.values())
+    key = (
+        meta.namespace,
+        bytes(meta.labels),
+        placement,
+        claims,
+        disks,
+        *traits,
+        *requests,
+        *requests.values(),
+    )
     template = _templates.get(key)
     if template is None:
         labels = msgspec.json.decode(meta.labels, type=Labels | None) or {}
@@ -168,7 +181,10 @@ def _waiting(wire: PodWire, json: bytes | msgspec.Raw) -> Waiting:
     since, message = 0.0, ""
     for each in wire.status.conditions:
         if (each.type, each.status, each.reason) == ("PodScheduled", "False", "Unschedulable"):
-            since, message = _seconds(each.last_transition_time or wire.metadata.creation_timestamp), each.message
+            since, message = (
+                _seconds(each.last_transition_time or wire.metadata.creation_timestamp),
+                each.message,
+            )
     verdict, clause, _ = message.partition("preemption:")
     return Waiting(
         queued=wire.spec.scheduler_name == "default-scheduler" and not wire.spec.scheduling_gates,
@@ -177,7 +193,8 @@ def _waiting(wire: PodWire, json: bytes | msgspec.Raw) -> Waiting:
         scheduler_preempts=bool(clause),
         nominated=wire.status.nominated_node_name,
         nominated_by_us=any(
-            each.manager == FIELD_MANAGER and each.owns.status.nomination for each in wire.metadata.managed_fields
+            each.manager == FIELD_MANAGER and each.owns.status.nomination
+            for each in wire.metadata.managed_fields
         ),
         unmodelled=unmodelled(json),
     )

@@ -8,14 +8,18 @@ Amounts = dict[str, int]
 
 def pod_requests(spec: Spec, status: Status) -> Amounts:
     statuses = {
-        each.name: each for each in status.container_statuses + status.init_container_statuses if each.resources
+        each.name: each
+        for each in status.container_statuses + status.init_container_statuses
+        if each.resources
     }
     refused = bool(statuses or status.resources) and any(
         each.type == "PodResizePending" and each.reason == "Infeasible" for each in status.conditions
     )
 
     def held_by(container: Container) -> Amounts:
-        return _while_resizing(all_millis(container.resources.requests), statuses.get(container.name), refused)
+        return _while_resizing(
+            all_millis(container.resources.requests), statuses.get(container.name), refused
+        )
 
     total: Amounts = {"pods": 1000}
     for container in spec.containers:

@@ -5,23 +5,16 @@ from typing import Any
 import msgspec
 
 MODELLED = frozenset(
-    """affinity containers initContainers nodeName nodeSelector overhead preemptionPolicy priority
-    priorityClassName resources schedulerName schedulingGates tolerations topologySpreadConstraints
-    volumes""".split()
+    ["affinity", "containers", "initContainers", "nodeName", "nodeSelector", "overhead", "preemptionPolicy", "priority", "priorityClassName", "resources", "schedulerName", "schedulingGates", "tolerations", "topologySpreadConstraints", "volumes"]
 )
 # Admission has already folded `runtimeClassName` into the overhead, node selector and tolerations.
 NO_BEARING_ON_FIT = frozenset(
-    """activeDeadlineSeconds automountServiceAccountToken dnsConfig dnsPolicy enableServiceLinks
-    ephemeralContainers evictionResponders hostAliases hostIPC hostNetwork hostPID hostUsers hostname
-    hostnameOverride imagePullSecrets os readinessGates restartPolicy runtimeClassName securityContext
-    serviceAccount serviceAccountName setHostnameAsFQDN shareProcessNamespace subdomain
-    terminationGracePeriodSeconds""".split()
+    ["activeDeadlineSeconds", "automountServiceAccountToken", "dnsConfig", "dnsPolicy", "enableServiceLinks", "ephemeralContainers", "evictionResponders", "hostAliases", "hostIPC", "hostNetwork", "hostPID", "hostUsers", "hostname", "hostnameOverride", "imagePullSecrets", "os", "readinessGates", "restartPolicy", "runtimeClassName", "securityContext", "serviceAccount", "serviceAccountName", "setHostnameAsFQDN", "shareProcessNamespace", "subdomain", "terminationGracePeriodSeconds"]
 )
 NOT_MODELLED = {"resourceClaims": "device claims", "schedulingGroup": "gang scheduling"}
 
 _SAFE_VOLUME_FIELDS = frozenset(
-    """name cephfs configMap csi downwardAPI emptyDir ephemeral fc flexVolume flocker gitRepo glusterfs
-    hostPath image nfs persistentVolumeClaim projected quobyte secret""".split()
+    ["name", "cephfs", "configMap", "csi", "downwardAPI", "emptyDir", "ephemeral", "fc", "flexVolume", "flocker", "gitRepo", "glusterfs", "hostPath", "image", "nfs", "persistentVolumeClaim", "projected", "quobyte", "secret"]
 )
 _AFFINITIES = frozenset({"nodeAffinity", "podAffinity", "podAntiAffinity"})
 _KNOWN = MODELLED | NO_BEARING_ON_FIT
@@ -46,7 +39,9 @@ def unmodelled(pod_json: bytes | msgspec.Raw) -> tuple[str, ...]:
         if name not in NOT_MODELLED or part(name)
     ]
     found += [f"spec.affinity.{name}" for name in part("affinity") if name not in _AFFINITIES]
-    found += [f"inline {name} volumes" for each in part("volumes") for name in each.keys() - _SAFE_VOLUME_FIELDS]
+    found += [
+        f"inline {name} volumes" for each in part("volumes") for name in each.keys() - _SAFE_VOLUME_FIELDS
+    ]
     found += [
         f"toleration operator {each['operator']}"
         for each in part("tolerations")

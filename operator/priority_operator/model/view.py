@@ -57,6 +57,7 @@ class View:
         self.pending: dict[Template, dict[str, Pod]] = {}
         self.nominated: dict[str, Pod] = {}
         self.pdbs_in: defaultdict[str, dict[str, DisruptionBudget]] = defaultdict(dict)
+        self.exhausted_pdbs: set[str] = set()
 
         self.nodes.observers.append(self.node_table.replace)
         self.pods.observers.append(self._index_pod)
@@ -108,6 +109,9 @@ class View:
             self.pdbs_in[namespace][pdb.key] = new
         elif self.pdbs_in[namespace].pop(pdb.key) and not self.pdbs_in[namespace]:
             del self.pdbs_in[namespace]
+        self.exhausted_pdbs.discard(pdb.key)
+        if new and not new.allowed:
+            self.exhausted_pdbs.add(new.key)
         if not (old and new and old.spec.selector == new.spec.selector):
             self.running.templates.touch(namespace)
 

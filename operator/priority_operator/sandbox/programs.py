@@ -51,6 +51,8 @@ async def _install(specs: tuple[str, ...], prefix: Path, cache: Path) -> None:
             gateway=rattler.Gateway(cache_dir=cache / "index"),
             virtual_packages=rattler.VirtualPackage.detect(),
         )
-        await rattler.install(records, prefix, cache_dir=cache / "packages", show_progress=sys.stderr.isatty())
+        await rattler.install(
+            records, prefix, cache_dir=cache / "packages", show_progress=sys.stderr.isatty()
+        )
     except Exception as error:  # rattler's errors share no base class
         raise SandboxError(f"could not fetch {specs[0]} from conda-forge: {error}") from error

@@ -1,0 +1,26 @@
+"""The planner's entry point: decides for one Pending pod after another, each on top of the last."""
+
+from priority_operator.model.nodes import NodeTable
+from priority_operator.model.pods import Pod
+from priority_operator.planner.choice import choose
+from priority_operator.planner.draft import Draft
+from priority_operator.planner.eligibility import objection
+from priority_operator.planner.plan import Plan, Refusal
+from priority_operator.policy.terms import terms_of
+
+
+def queue_order(nodes: NodeTable, pod: Pod) -> tuple[int, float, float, str]:
+    """As the scheduler's queue. Within one second, larger pods go first: they have the fewest choices."""
+    requests = pod.template.requests
+    size = max((requests.get(resource, 0) / mean for resource, mean in nodes.average.items()), default=0)
+    return -pod.priority, pod.started, -size, pod.key
+
+
+def decide(draft: Draft, pod: Pod) -> Plan | Refusal:
+    """A plan is added to the draft. Any room that the pod held before is given up."""
+    draft.release(pod)
+    terms = terms_of(draft.cluster, pod.template)
+    decision = objection(draft.cluster, pod, terms, draft.now) or choose(draft, pod, terms)
+    if isinstance(decision, Plan):
+        draft.add(decision)
+    return decision

@@ -1,0 +1,83 @@
+"""All hard rules together: where a pod fits, and what would have to go where it does not."""
+
+from collections.abc import Callable, Iterable
+
+import numpy as np
+
+from priority_operator.model.arrays import Mask
+from priority_operator.model.pods import Template
+from priority_operator.planner.draft import Draft
+from priority_operator.planner.rules import (
+    affinity,
+    attach,
+    node,
+    ports,
+    provisioning,
+    resources,
+    spread,
+    volumes,
+)
+from priority_operator.planner.rules.check import Check, Keep
+
+Rule = Callable[[Draft, Template], Iterable[Check | Keep]]
+
+RULES: list[Rule] = [
+    node.ready,
+    node.cordons,
+    node.taints,
+    node.node_affinity,
+    volumes.usable_claims,
+    volumes.bound_volumes,
+    provisioning.unbound_claims,
+    affinity.pod_affinity,
+    affinity.own_anti_affinity,
+    affinity.others_anti_affinity,
+    spread.topology_spread,
+    ports.host_ports,
+    volumes.exclusive_claims,
+    attach.attach_limits,
+    resources.resources,
+]
+
+
+class Fit:
+    def __init__(self, draft: Draft, pod: Template) -> None:
+        self._draft = draft
+        answers = [answer for rule in RULES for answer in rule(draft, pod)]
+        self.keeps = [each for each in answers if isinstance(each, Keep)]
+        checks = [each for each in answers if isinstance(each, Check)]
+        self.fixed = [check for check in checks if not check.relief]
+        self.possible: Mask = draft.nodes.present.copy()  # nothing is wrong that eviction cannot mend
+        for check in self.fixed:
+            self.possible &= check.excess <= 0
+        self.as_is = self.possible.copy()
+        self.relievable: list[Check] = []
+        for check in checks:
+            if check.relief and (failing := self.possible & (check.excess > 0)).any():
+                self.relievable.append(check)
+                self.as_is &= ~failing
+
+    def failure(self, slot: int, without: list[int]) -> Check | None:
+        """The first check that fails on a node once these of its pods are gone."""
+        rows = np.array(without, np.int64)
+        for check in self.fixed + self.relievable:
+            if check.excess[slot] > (check.relief(rows).sum() if check.relief else 0):
+                return check
+        return None
+
+    def keeps_enough(self, slot: int, without: list[int]) -> bool:
+        templates = self._draft.running.template[without]
+        return all(keep.templates[templates].sum() <= keep.spare[slot] for keep in self.keeps)
+
+    def relieved(self, rows: np.ndarray) -> list[Mask]:
+        """For each relievable check, the nodes that pass it once all these pods are gone."""
+        nodes = self._draft.running.node[rows]
+        return [
+            np.bincount(nodes, check.relief(rows), len(self.possible)) >= check.excess
+            for check in self.relievable
+            if check.relief
+        ]
+
+    def fits_without(self, rows: np.ndarray) -> Mask:
+        fits: Mask = np.logical_and.reduce([self.possible, *self.relieved(rows)])
+        return fits

@@ -1,0 +1,1 @@
+"""The default scheduler's hard rules, one module each. `fit.RULES` lists them."""

@@ -1,0 +1,81 @@
+"""Required pod affinity, and anti-affinity in both directions.
+
+The API server folds `matchLabelKeys` into these selectors when it admits a pod.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from functools import partial
+
+import numpy as np
+
+from priority_operator.model.arrays import Mask
+from priority_operator.model.pods import Template
+from priority_operator.planner.draft import Draft, Hold
+from priority_operator.planner.reasons import Reason
+from priority_operator.planner.rules.check import Check, Keep, by_template
+from priority_operator.planner.rules.topology import count_holds, in_domain, matched_by, term_matches
+
+
+def pod_affinity(draft: Draft, pod: Template) -> Iterator[Check | Keep]:
+    terms = pod.placement.affinity
+    if not terms:
+        return
+
+    def is_partner(other: Template) -> bool:
+        return all(term_matches(draft, term, pod.namespace, other) for term in terms)
+
+    partners = partners_of(draft, pod)
+    domains = [draft.nodes.domains(term.topology_key) for term in terms]
+    present = draft.per_node(draft.rows_of(partners))
+    counts = [in_domain(each, present) for each in domains]
+    if is_partner(pod) and not np.any(counts):
+        # The first pod of a group that attracts itself may go anywhere, and the rest must follow it.
+        held = count_holds(draft, draft.holds_against(pod, is_partner))[0]
+        counts = [in_domain(each, held) for each in domains]
+        yield Check(Reason.PodAffinity, np.min(counts if np.any(counts) else domains, axis=0) == 0)
+    else:
+        fewest = np.min(counts, axis=0)
+        yield Check(Reason.PodAffinity, fewest == 0)
+        yield Keep(partners, fewest - 1)
+
+
+def partners_of(draft: Draft, pod: Template) -> Mask:
+    """The scheduler counts only pods that match all of the terms."""
+    matches = [matched_by(draft, term, pod.namespace) for term in pod.placement.affinity]
+    partners: Mask = np.logical_and.reduce(matches)
+    return partners
+
+
+def own_anti_affinity(draft: Draft, pod: Template) -> Iterator[Check]:
+    for term in pod.placement.anti_affinity:
+        holds = draft.holds_against(pod, partial(term_matches, draft, term, pod.namespace))
+        yield _apart(draft, term.topology_key, matched_by(draft, term, pod.namespace), holds, "its own")
+
+
+def others_anti_affinity(draft: Draft, pod: Template) -> Iterator[Check]:
+    repelling: defaultdict[str, Mask] = defaultdict(lambda: np.zeros(len(draft.templates), bool))
+    for key, slots in draft.memo(("repelling", pod), lambda: _running_repellers(draft, pod)):
+        repelling[key][slots] = True
+    holds: defaultdict[str, list[Hold]] = defaultdict(list)
+    for hold in draft.holds_against(pod, lambda other: other.placement.anti_affinity):
+        for term in hold.pod.template.placement.anti_affinity:
+            if term_matches(draft, term, hold.pod.namespace, pod):
+                holds[term.topology_key].append(hold)
+    for key in sorted(repelling.keys() | holds.keys()):
+        yield _apart(draft, key, repelling[key], holds[key], "another pod's")
+
+
+def _running_repellers(draft: Draft, pod: Template) -> list[tuple[str, list[int]]]:
+    return [
+        (term.topology_key, list(slots))
+        for (term, home), slots in draft.templates.repellers.items()
+        if term_matches(draft, term, home, pod)
+    ]
+
+
+def _apart(draft: Draft, key: str, templates: Mask, holds: Iterable[Hold], whose: str) -> Check:
+    domains = draft.nodes.domains(key)
+    ours, others = count_holds(draft, holds)
+    excess = in_domain(domains, draft.per_node(draft.rows_of(templates)) + ours) + others * (domains > 0)
+    return Check(Reason.AntiAffinity, excess, by_template(draft, templates), whose)

@@ -1,0 +1,65 @@
+"""Topology spread constraints that say DoNotSchedule."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from priority_operator.model.arrays import Mask
+from priority_operator.model.placement import PodTerm, Spread
+from priority_operator.model.pods import Template
+from priority_operator.planner.draft import Draft
+from priority_operator.planner.reasons import Reason
+from priority_operator.planner.rules.check import Check, by_template
+from priority_operator.planner.rules.node import selected, tolerated
+from priority_operator.planner.rules.topology import count_holds, in_domain, matched_by, term_matches
+
+
+def topology_spread(draft: Draft, pod: Template) -> Iterator[Check]:
+    if constraints := pod.placement.spread:
+        labelled = np.logical_and.reduce([draft.nodes.domains(each.topology_key) > 0 for each in constraints])
+        yield Check(Reason.TopologySpread, ~labelled, detail="a topology label is missing")
+        for constraint in constraints:
+            yield _skew(draft, pod, constraint, labelled)
+
+
+def peers_of(draft: Draft, pod: Template, constraint: Spread) -> Mask:
+    """The scheduler counts no running pod for an empty selector."""
+    term = _term(pod, constraint)
+    if term.label_selector is None or term.label_selector.empty:
+        return np.zeros(len(draft.templates), bool)
+    return matched_by(draft, term, pod.namespace)
+
+
+def _term(pod: Template, constraint: Spread) -> PodTerm:
+    selector = constraint.label_selector
+    return PodTerm(
+        constraint.topology_key, selector and selector.narrowed(constraint.match_label_keys, pod.labels)
+    )
+
+
+def _skew(draft: Draft, pod: Template, constraint: Spread, eligible: Mask) -> Check:
+    if constraint.node_affinity_policy == "Honor":
+        eligible = eligible & selected(draft.nodes, pod.placement)
+    if constraint.node_taints_policy == "Honor":
+        eligible = eligible & tolerated(draft.nodes, pod.placement)
+    domains = draft.nodes.domains(constraint.topology_key) * eligible
+    term, peers = _term(pod, constraint), peers_of(draft, pod, constraint)
+
+    def is_peer(other: Template) -> bool:
+        return term_matches(draft, term, pod.namespace, other)
+
+    rows = draft.rows_of(peers)
+    running = draft.per_node(rows[~np.isin(rows, draft.terminating)])
+    ours, others = count_holds(draft, draft.holds_against(pod, is_peer))
+    if term.label_selector and term.label_selector.empty:
+        ours, others = draft.nodes.zeros(), ours + others
+    counts = in_domain(domains, running + ours)
+
+    # A nomination on a node can lift that node's domain above the next emptiest.
+    per_domain = np.sort(counts[np.unique(domains, return_index=True)[1][int(not eligible.all()) :]])
+    fewest = draft.nodes.zeros()
+    if len(per_domain) >= constraint.min_domains:
+        runner_up = per_domain[1] if len(per_domain) > 1 else np.iinfo(np.int64).max
+        fewest = np.where(counts == per_domain[0], np.minimum(counts + others, runner_up), per_domain[0])
+    excess = counts + others + is_peer(pod) - fewest - constraint.max_skew
+    return Check(Reason.TopologySpread, excess, by_template(draft, peers), constraint.topology_key)

@@ -1,0 +1,178 @@
+"""The cheapest victims on one node, by branch and bound with a limit on steps.
+
+Tiers of equal rank are settled from the highest down. A victim is taken from a tier only if it is needed
+even with every pod of the lower tiers gone.
+"""
+
+from bisect import bisect_left
+from collections.abc import Sequence
+from itertools import accumulate, groupby
+from math import inf
+from operator import add, sub
+from typing import NamedTuple
+
+STEP_LIMIT = 600
+STEP_LIMIT_UNTIL_FOUND = 5000
+
+Amounts = tuple[int, ...]
+
+
+class Option(NamedTuple):
+    row: int
+    rank: int
+    cost: float
+    relief: Amounts  # for each check that fails on the node
+    caps: Amounts = ()  # indexes of the PDBs and budgets that its eviction draws on
+
+
+def cheapest(
+    options: Sequence[Option], need: Amounts, room: Amounts, ceiling: float = inf
+) -> list[Option] | None:
+    """Victims that relieve `need`, stay within each cap's `room` and cost less than `ceiling`."""
+    search = _Search(options, need, ceiling)
+    if search.coverable(0, need, room):
+        search.extend(0, 0, need, room, 0.0, [])
+    return search.best
+
+
+class _Search:
+    def __init__(self, options: Sequence[Option], need: Amounts, ceiling: float) -> None:
+        self.best: list[Option] | None = None
+        self.ceiling = ceiling
+        self.steps = 0
+        supply = [
+            sum(amounts) for amounts in zip((0,) * len(need), *(each.relief for each in options), strict=True)
+        ]
+        hardest = self.hardest = max(range(len(need)), key=lambda index: need[index] / max(1, supply[index]))
+
+        def price(option: Option) -> float:
+            return option.cost / max(min(option.relief[hardest], need[hardest]), 1e-9)
+
+        ordered = self.options = sorted(options, key=lambda each: (-each.rank, price(each), each.cost))
+        self.tier_end: list[int] = []
+        for _, tier in groupby(ordered, key=lambda each: each.rank):
+            size = len(list(tier))
+            self.tier_end += [len(self.tier_end) + size] * size
+        self.supply_from = [(0,) * len(need)]
+        for option in reversed(ordered):
+            self.supply_from.append(tuple(map(add, option.relief, self.supply_from[-1])))
+        self.supply_from.reverse()
+        self.cheapest_from = list(accumulate((each.cost for each in reversed(ordered)), min))[::-1]
+        self.relief_before = [0, *accumulate(min(each.relief[hardest], need[hardest]) for each in ordered)]
+        self.cost_before = [0.0, *accumulate(each.cost for each in ordered)]
+
+    def out_of_steps(self) -> bool:
+        self.steps += 1
+        return self.steps > (STEP_LIMIT if self.ceiling < inf else STEP_LIMIT_UNTIL_FOUND)
+
+    def coverable(self, start: int, need: Amounts, room: Amounts) -> bool:
+        """Whether the options from `start` on can relieve the need within the caps, at any cost."""
+        if max(need) <= 0:
+            return True
+        if max(map(sub, need, self.supply_from[start])) > 0:
+            return False
+        rest = self.options[start:]
+        tight = [cap for cap, left in enumerate(room) if sum(cap in each.caps for each in rest) > left]
+        return not tight or self._coverable_within(rest, need, room, tight)
+
+    def _coverable_within(
+        self, options: list[Option], need: Amounts, room: Amounts, tight: list[int]
+    ) -> bool:
+        capped = []
+        for option in options:
+            if not any(cap in tight for cap in option.caps):
+                need = tuple(map(sub, need, option.relief))
+            elif _drawn(room, option) is not None:
+                capped.append(option)
+        capped.sort(key=lambda each: -each.relief[self.hardest])
+
+        def cover(rest: list[Option], need: Amounts, room: Amounts) -> bool:
+            if max(need) <= 0:
+                return True
+            if self.out_of_steps() or _beyond_reach(rest, need, room, tight):
+                return False
+            return any(
+                (left := _drawn(room, option)) is not None
+                and cover(rest[index + 1 :], tuple(map(sub, need, option.relief)), left)
+                for index, option in enumerate(rest)
+            )
+
+        return cover(capped, need, room)
+
+    def extend(
+        self, tier: int, start: int, need: Amounts, room: Amounts, cost: float, chosen: list[Option]
+    ) -> None:
+        """Adds victims of the tier that begins at `tier`, from `start` on, until lower tiers can do the rest."""
+        end = self.tier_end[tier]
+        if self.coverable(end, need, room):
+            self._descend(tier, need, room, chosen)
+            return
+        tried = set()
+        for index in range(start, end):
+            if max(map(sub, need, self.supply_from[index])) > 0 or self.out_of_steps():
+                return
+            if cost + self._least_cost(index, end, need[self.hardest]) >= self.ceiling:
+                return
+            option = self.options[index]
+            kind = (option.relief, option.caps)
+            helps = any(
+                relief > 0 and missing > 0 for relief, missing in zip(option.relief, need, strict=True)
+            )
+            if helps and kind not in tried and cost + option.cost < self.ceiling:
+                tried.add(kind)  # a later option of the same kind only costs more
+                if (left := _drawn(room, option)) is not None:
+                    remaining = tuple(map(sub, need, option.relief))
+                    self.extend(tier, index + 1, remaining, left, cost + option.cost, [*chosen, option])
+
+    def _descend(self, tier: int, need: Amounts, room: Amounts, chosen: list[Option]) -> None:
+        end, rank = self.tier_end[tier], self.options[tier].rank
+        for option in sorted((each for each in chosen if each.rank == rank), key=lambda each: -each.cost):
+            spared_need = tuple(map(add, need, option.relief))
+            spared_room = tuple(left + (cap in option.caps) for cap, left in enumerate(room))
+            if self.coverable(end, spared_need, spared_room):
+                need, room, chosen = spared_need, spared_room, [each for each in chosen if each is not option]
+        cost = sum(each.cost for each in chosen)
+        if max(need) > 0:
+            self.extend(end, end, need, room, cost, chosen)
+        elif cost < self.ceiling:
+            self.best, self.ceiling = chosen, cost
+
+    def _least_cost(self, start: int, end: int, missing: int) -> float:
+        """In the last tier the options are in order of price, so fractions of them give a tight bound."""
+        least = self.cheapest_from[start]
+        if end < len(self.options) or missing <= 0:
+            return least
+        target = self.relief_before[start] + missing
+        last = bisect_left(self.relief_before, target)
+        if last > end:
+            return inf
+        unused = (self.relief_before[last] - target) / (
+            self.relief_before[last] - self.relief_before[last - 1]
+        )
+        return max(
+            least, self.cost_before[last] - self.cost_before[start] - unused * self.options[last - 1].cost
+        )
+
+
+def _drawn(room: Amounts, option: Option) -> Amounts | None:
+    if not option.caps:
+        return room
+    left = tuple(amount - (cap in option.caps) for cap, amount in enumerate(room))
+    return left if all(left[cap] >= 0 for cap in option.caps) else None
+
+
+def _beyond_reach(options: list[Option], need: Amounts, room: Amounts, tight: list[int]) -> bool:
+    """Even the largest options that each cap allows fall short."""
+    groups: dict[int, list[Option]] = {}
+    for option in options:
+        groups.setdefault(min((cap for cap in option.caps if cap in tight), key=room.__getitem__), []).append(
+            option
+        )
+    return any(
+        missing
+        > sum(
+            sum(sorted((each.relief[index] for each in group), reverse=True)[: max(0, room[cap])])
+            for cap, group in groups.items()
+        )
+        for index, missing in enumerate(need)
+    )

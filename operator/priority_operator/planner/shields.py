@@ -1,0 +1,146 @@
+"""Everything that keeps a lower-priority pod from being a victim."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from priority_operator.model.arrays import Ints, Mask
+from priority_operator.model.pods import Template
+from priority_operator.planner.disruptions import charged_pdb, disruptions_left
+from priority_operator.planner.draft import Draft
+from priority_operator.planner.fit import Fit
+from priority_operator.planner.reasons import Reason
+from priority_operator.planner.rules.affinity import partners_of
+from priority_operator.planner.rules.spread import peers_of
+from priority_operator.planner.standing import LASTING_SHIELDS, SEVERAL_PDBS, standings
+from priority_operator.policy.budgets import Limit
+from priority_operator.policy.terms import Terms
+
+
+class Shield(NamedTuple):
+    reason: Reason
+    rows: Mask
+    names: Callable[[int], Iterable[str]] = lambda row: ()
+    until: Callable[[Ints], float] = lambda rows: 0
+
+
+def lower_priority(draft: Draft, pod: Template) -> Mask:
+    """The staying pods that the scheduler itself would consider."""
+
+    def compute() -> Mask:
+        lower: Mask = (standings(draft).priority < pod.priority)[draft.running.template]
+        lower[draft.terminating] = False
+        return lower
+
+    return draft.staying & draft.memo(("lower", pod.priority), compute)
+
+
+def passing_shields(draft: Draft, pod: Template) -> Iterator[Shield]:
+    """Those that other plans and recent evictions raise."""
+    yield from _marked(draft, Reason.NeededByPlan, _needed_by_plans(draft))
+    for limit in draft.budgets.limits:
+        if draft.budgets.left(limit, pod.priority) <= 0:
+            yield _budget(draft, limit, pod.priority)
+    yield from _pdbs(draft)
+
+
+def own_shields(draft: Draft, pod: Template, terms: Terms, fit: Fit) -> Iterator[Shield]:
+    """Those that hold whatever other plans do, the shortest-lived first."""
+    running = draft.running
+    yield from draft.memo("brief shields", lambda: list(_brief(draft)))
+    for keep in fit.keeps:
+        yield Shield(
+            Reason.NeededByAffinity, keep.templates[running.template] & (keep.spare <= 0)[running.node]
+        )
+    if terms.confined:
+        at_home = draft.templates.column(("namespace", pod.namespace), bool, namespaces=(pod.namespace,))
+        yield from _marked(draft, Reason.OtherNamespace, ~at_home, lambda row: terms.confined)
+    yield from draft.memo(("lasting shields", pod.priority), lambda: list(_lasting(draft, pod.priority)))
+
+
+def _marked(
+    draft: Draft,
+    reason: Reason,
+    templates: NDArray[Any],
+    names: Callable[[int], Iterable[str]] = lambda row: (),
+) -> Iterator[Shield]:
+    if templates.any():
+        yield Shield(reason, templates[draft.running.template], names)
+
+
+def _needed_by_plans(draft: Draft) -> Mask:
+    """Evicting a pod that a held pod's affinity or spread counts on could strand the held pod."""
+    needed = np.zeros(len(draft.templates), bool)
+    for held, holds in draft.holds.items():
+        placement = held.placement
+        if (placement.affinity or placement.spread) and any(hold.ours for hold in holds.values()):
+            if placement.affinity:
+                needed |= partners_of(draft, held)
+            for constraint in placement.spread:
+                needed |= peers_of(draft, held, constraint)
+    return needed
+
+
+def _budget(draft: Draft, limit: Limit, priority: int) -> Shield:
+    def counted(template: Template) -> bool:
+        return limit.cluster_wide or limit.policy in standings(draft).of(template).terms.policies
+
+    rows = draft.templates.column(("budget", limit[:2]), counted)[draft.running.template]
+    return Shield(
+        Reason.Budget,
+        rows,
+        lambda row: (budget_name(limit),),
+        lambda rows: draft.budgets.returns_at(limit, priority),
+    )
+
+
+def budget_name(limit: Limit) -> str:
+    return limit.policy or "the default cluster budget"
+
+
+def _pdbs(draft: Draft) -> Iterator[Shield]:
+    running, standing = draft.running, standings(draft)
+
+    def blocked_by(keys: Iterable[str]) -> Mask:
+        rows: Mask = np.isin(standing.pdb, [hash(key) for key in keys])[running.template] & running.used
+        for row in np.flatnonzero(rows & (running.starting | ~running.ready)).tolist():
+            rows[row] = bool(charged_pdb(draft, row))
+        return rows
+
+    spent = [key for key in draft.pdb_spent if disruptions_left(draft, key) <= 0]
+    if spent or draft.cluster.exhausted_pdbs:
+        rows = draft.memo("exhausted PDBs", lambda: blocked_by(draft.cluster.exhausted_pdbs))
+        yield Shield(
+            Reason.PDB, rows | blocked_by(spent) if spent else rows, lambda row: standing.at(row).pdbs
+        )
+
+
+def _brief(draft: Draft) -> Iterator[Shield]:
+    running, standing = draft.running, standings(draft)
+    if standing.min_run_time.any():
+        needs = standing.min_run_time[running.template]
+        matures = running.started + needs
+        yield Shield(
+            Reason.MinRunTime,
+            (needs > 0) & (matures > draft.now),
+            lambda row: standing.at(row).terms.policies,
+            lambda rows: float(matures[rows].min()),
+        )
+    if denied := [running.rows[uid] for uid in draft.denied if uid in running.rows]:
+        rows = np.isin(np.arange(len(running.used)), denied)
+        yield Shield(Reason.EvictionDenied, rows, lambda row: (running.pod(row).key,))
+
+
+def _lasting(draft: Draft, priority: int) -> Iterator[Shield]:
+    running, standing = draft.running, standings(draft)
+    for code, reason in reversed(list(enumerate(LASTING_SHIELDS, 1))):
+        if not (reason is Reason.Observed and draft.observing):
+            yield from _marked(
+                draft, reason, standing.shield == code, lambda row: standing.at(row).shielded_by
+            )
+    for shield in _marked(draft, Reason.OverlappingPDBs, standing.pdb == SEVERAL_PDBS):
+        yield Shield(shield.reason, shield.rows & ~running.starting, lambda row: standing.at(row).pdbs)
+    returns_higher = (standing.rank >= priority) & (standing.priority < priority)
+    yield from _marked(draft, Reason.WouldReturnHigher, returns_higher, lambda row: (running.pod(row).key,))

@@ -1,0 +1,56 @@
+"""The view together with our own three kinds."""
+
+from functools import partial
+
+from priority_operator.model.objects import PriorityClass
+from priority_operator.model.pods import Pod
+from priority_operator.model.store import Store
+from priority_operator.model.view import View, reader
+from priority_operator.policy.classes import defaults
+from priority_operator.policy.ledger import Ledger
+from priority_operator.policy.policies import EvictionPolicy, PriorityPolicy, read_policy
+from priority_operator.policy.record import PREEMPTIONS, Preemption
+from priority_operator.policy.resources import (
+    EVICTION_POLICIES,
+    PRIORITY_POLICIES,
+    EvictionSpec,
+    PrioritySpec,
+)
+
+NAME = "priority-operator"
+
+
+class Cluster(View):
+    def __init__(self, home: str = NAME) -> None:
+        super().__init__()
+        self.home = home  # the operator's namespace
+        self.priority_policies: Store[PriorityPolicy] = self._store(
+            PRIORITY_POLICIES, partial(read_policy, PrioritySpec)
+        )
+        self.eviction_policies: Store[EvictionPolicy] = self._store(
+            EVICTION_POLICIES, partial(read_policy, EvictionSpec)
+        )
+        self.preemptions = self._store(PREEMPTIONS, reader(Preemption))
+        self.ledger = Ledger()
+        self.global_default: PriorityClass | None = None
+        self.scheduler_preempted_at = 0.0  # the latest sign that its preemption plugin is on
+
+        self.priority_policies.observers.append(self._rules_changed)
+        self.eviction_policies.observers.append(self._rules_changed)
+        self.preemptions.observers += [self.ledger.follow, self._note_scheduler_record]
+        self.classes.observers.append(self._find_default)
+        self.pods.observers.append(self._note_scheduler_verdict)
+
+    def _find_default(self, old: PriorityClass | None, new: PriorityClass | None) -> None:
+        if (old and old.global_default) or (new and new.global_default):
+            self.global_default = next(iter(defaults(self.classes.values())), None)
+
+    def _note_scheduler_verdict(self, old: Pod | None, new: Pod | None) -> None:
+        if new and (waiting := new.waiting):
+            it_nominated = waiting.shortage and waiting.nominated and not waiting.nominated_by_us
+            if waiting.queued and (waiting.scheduler_preempts or it_nominated):
+                self.scheduler_preempted_at = max(self.scheduler_preempted_at, waiting.since)
+
+    def _note_scheduler_record(self, old: Preemption | None, new: Preemption | None) -> None:
+        if new and new.spec.by == "Scheduler":
+            self.scheduler_preempted_at = max(self.scheduler_preempted_at, new.time)

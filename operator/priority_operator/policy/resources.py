@@ -1,0 +1,110 @@
+"""The two policy kinds. `crds/` and the reference page are generated from these types."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta
+
+from priority_operator.model.store import Kind
+from priority_operator.policy.fields import (
+    API_VERSION,
+    ClassName,
+    Duration,
+    Invariant,
+    LabelSelector,
+    Status,
+    Strict,
+    doc,
+    seconds,
+)
+
+PRIORITY_POLICIES = Kind(API_VERSION, "PriorityPolicy", "prioritypolicies")
+EVICTION_POLICIES = Kind(API_VERSION, "EvictionPolicy", "evictionpolicies")
+
+NamespaceSelector = Annotated[LabelSelector, doc("The namespaces covered. Missing or empty: all.")]
+
+
+class PrioritySpec(Strict, frozen=True):
+    mode: Annotated[
+        Literal["Enforce", "Warn"],
+        doc("Enforce refuses a pod that breaks the policy; Warn admits it with a warning."),
+    ] = "Enforce"
+    namespace_selector: NamespaceSelector = LabelSelector()
+    allowed_classes: Annotated[
+        Annotated[tuple[ClassName, ...], Meta(max_length=256)] | None,
+        doc(
+            "The classes that pods may name. Missing: any. Empty: none. The global default is always allowed."
+        ),
+    ] = None
+    max_priority: Annotated[
+        Annotated[int, Meta(ge=-(2**31), le=2**31 - 1)] | None,
+        doc("The highest priority that pods may ask for. Missing: no limit."),
+    ] = None
+    default_class: Annotated[
+        ClassName | None, doc("The class for pods that name none, in place of the global default.")
+    ] = None
+
+    invariants = (
+        Invariant(
+            "defaultClass",
+            "add the default class to allowedClasses, or choose one that is listed there",
+            "!has(self.defaultClass) || !has(self.allowedClasses) || self.defaultClass in self.allowedClasses",
+            lambda self: self.allowed_classes is None or self.default_class in (None, *self.allowed_classes),
+        ),
+    )
+
+
+class PriorityStatus(Status, frozen=True):
+    namespaces: Annotated[int, doc("How many namespaces the policy covers.")] = 0
+    violations: Annotated[int, doc("How many running pods break the policy.")] = 0
+
+
+class Budget(Strict, frozen=True):
+    max_evictions: Annotated[int, Meta(ge=0, le=2**31 - 1), doc("The most evictions in any one window.")] = 50
+    per: Annotated[Duration, doc("The length of the sliding window.")] = "5m"
+
+    invariants = (
+        Invariant(
+            "per",
+            "give a window longer than zero, such as 5m",
+            "!has(self.per) || self.per.matches('[1-9]')",
+            lambda self: seconds(self.per) > 0,
+        ),
+    )
+
+
+class AsPreemptor(Strict, frozen=True):
+    wait_for: Annotated[
+        Duration,
+        doc("How long a pod must be unschedulable before room is made, so that an autoscaler can act."),
+    ] = "0s"
+    victims_from: Annotated[
+        Literal["AnyNamespace", "SameNamespace"], doc("Where victims for the selected pods may come from.")
+    ] = "AnyNamespace"
+
+
+class AsVictim(Strict, frozen=True):
+    min_run_time: Annotated[Duration, doc("How long a pod runs before it can be evicted.")] = "0s"
+    protected: Annotated[bool, doc("Never evict the selected pods.")] = False
+
+
+class EvictionSpec(Strict, frozen=True):
+    mode: Annotated[
+        Literal["Enforce", "Observe"],
+        doc("Observe plans and records, but evicts nothing for or of the selected pods."),
+    ] = "Enforce"
+    namespace_selector: NamespaceSelector = LabelSelector()
+    pod_selector: Annotated[LabelSelector, doc("The pods covered. Missing or empty: all.")] = LabelSelector()
+    as_preemptor: Annotated[AsPreemptor, doc("How room is made for the selected pods.")] = AsPreemptor()
+    as_victim: Annotated[AsVictim, doc("How the selected pods are shielded.")] = AsVictim()
+    budget: Annotated[Budget | None, doc("A cap on evictions of the selected pods.")] = None
+    cluster_budget: Annotated[
+        Budget | None,
+        doc(
+            "A cap on all evictions, whatever the selectors. It replaces the default: "
+            "the larger of 50 pods and 25% of running pods per 5 minutes."
+        ),
+    ] = None
+
+
+class EvictionStatus(Status, frozen=True):
+    pods: Annotated[int, doc("How many running pods the policy covers.")] = 0

@@ -1,0 +1,45 @@
+"""What all the policies that cover a pod add up to. The strictest wins."""
+
+from typing import NamedTuple
+
+from priority_operator.model.pods import Template
+from priority_operator.policy.cluster import Cluster
+from priority_operator.policy.fields import seconds
+from priority_operator.policy.priority import policies_over
+
+
+class Terms(NamedTuple):
+    """Each tuple names the policies that impose the term."""
+
+    policies: tuple[str, ...] = ()
+    unreadable: tuple[str, ...] = ()
+    observed: tuple[str, ...] = ()
+    protected: tuple[str, ...] = ()
+    confined: tuple[str, ...] = ()
+    wait_for: float = 0
+    min_run_time: float = 0
+
+
+_NONE = Terms()
+
+
+def terms_of(cluster: Cluster, template: Template) -> Terms:
+    if not cluster.eviction_policies and not cluster.priority_policies:
+        return _NONE
+    labels = cluster.namespace_labels(template.namespace)
+    covering = [
+        each for _, each in sorted(cluster.eviction_policies.items()) if each.covers(labels, template.labels)
+    ]
+    unreadable = [each.name for each in covering if each.problem]
+    unreadable += [each.name for each in policies_over(cluster, template.namespace) if each.problem]
+    return Terms(
+        policies=tuple(each.name for each in covering),
+        unreadable=tuple(unreadable),
+        observed=tuple(each.name for each in covering if each.spec.mode == "Observe"),
+        protected=tuple(each.name for each in covering if each.spec.as_victim.protected),
+        confined=tuple(
+            each.name for each in covering if each.spec.as_preemptor.victims_from == "SameNamespace"
+        ),
+        wait_for=max((seconds(each.spec.as_preemptor.wait_for) for each in covering), default=0),
+        min_run_time=max((seconds(each.spec.as_victim.min_run_time) for each in covering), default=0),
+    )
