@@ -11,6 +11,8 @@ Mask = NDArray[np.bool_]
 
 
 def grown(array: NDArray[Any], size: int) -> NDArray[Any]:
+    if size == len(array):
+        return array
     return np.concatenate([array, np.zeros(size - len(array), array.dtype)])
 
 

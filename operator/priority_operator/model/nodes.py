@@ -166,14 +166,18 @@ class NodeTable:
         label = requirement.key
         return self.where(("label", label), lambda node: node.labels.get(label), requirement.accepts)
 
+    def named(self, names: tuple[str, ...]) -> Mask:
+        mask = np.zeros(len(self), bool)
+        mask[[self.slots[name] for name in names if name in self.slots]] = True
+        return mask
+
     def selected(self, selector: NodeSelector) -> Mask:
         mask = np.zeros(len(self), bool)
         for term in selector.node_selector_terms:
             if term.match_expressions or term.match_fields:
                 matched = self.matching(term.match_expressions)
                 for each in term.match_fields:
-                    named = np.zeros(len(self), bool)
-                    named[[self.slots[name] for name in each.values if name in self.slots]] = True
+                    named = self.named(each.values)
                     matched = matched & (named if each.operator == "In" else ~named)
                 mask |= matched
         return mask

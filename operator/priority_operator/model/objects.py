@@ -3,7 +3,7 @@
 from msgspec import field
 
 from priority_operator.model.selectors import Selector
-from priority_operator.model.wire import Meta, Named, Wire
+from priority_operator.model.wire import Labels, Meta, Named, Wire
 
 MANAGED_ANNOTATION = "priorityoperator.dev/preemption"
 
@@ -46,6 +46,10 @@ class _BudgetStatus(Wire, frozen=True):
 class DisruptionBudget(Named, frozen=True):
     spec: _BudgetSpec = _BudgetSpec()
     status: _BudgetStatus = _BudgetStatus()
+
+    def covers(self, namespace: str, labels: Labels) -> bool:
+        selector = self.spec.selector
+        return namespace == self.metadata.namespace and selector is not None and selector.matches(labels)
 
     @property
     def allowed(self) -> int:

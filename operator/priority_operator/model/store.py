@@ -1,6 +1,7 @@
 """A kind of API object, and the objects of that kind that the view holds."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Generic, Protocol, TypeVar
 from urllib.parse import quote
@@ -30,22 +31,43 @@ class Kind:
 
 
 class Store(dict[str, T], Generic[T]):
-    """Objects by "namespace/name". Observers hear of each real change, with the old and the new."""
+    """Objects by "namespace/name". Indexers, then observers, hear of each real change: the old and the new."""
 
     def __init__(self, kind: Kind, read: Callable[[Json], T]) -> None:
         self.kind = kind
         self.read = read
+        self.indexers: list[Callable[[T | None, T | None], None]] = []
         self.observers: list[Callable[[T | None, T | None], None]] = []
 
     def put(self, new: T) -> None:
-        key = new.key
-        old = self.get(key)
-        if old != new:
-            self[key] = new
-            for observer in self.observers:
-                observer(old, new)
+        self.replace(new.key, new)
 
     def drop(self, key: str) -> None:
-        if (old := self.pop(key, None)) is not None:
-            for observer in self.observers:
-                observer(old, None)
+        self.replace(key, None)
+
+    def replace(self, key: str, new: T | None) -> None:
+        old = self.get(key)
+        if old == new:
+            return
+        if new is None:
+            del self[key]
+        else:
+            self[key] = new
+        for indexer in self.indexers:
+            indexer(old, new)
+        for observer in self.observers:
+            observer(old, new)
+
+    @contextmanager
+    def pretending(self, objects: Mapping[str, T | None]) -> Iterator[None]:
+        """Holds other objects, or none, under these keys for a while. Observers hear nothing of it."""
+        real = {key: self.get(key) for key in objects}
+        observers, self.observers = self.observers, []
+        try:
+            for key, pretended in objects.items():
+                self.replace(key, pretended)
+            yield
+        finally:
+            for key, actual in real.items():
+                self.replace(key, actual)
+            self.observers = observers

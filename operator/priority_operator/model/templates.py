@@ -23,7 +23,7 @@ class TemplateTable:
         self.repellers: defaultdict[tuple[PodTerm, str], set[int]] = defaultdict(set)
         self._users: list[int] = []
         self._unused: list[int] = []
-        self._clock = 0
+        self._clock = 1
         self._changed_at: Ints = np.zeros(8, np.int64)
         self._columns: OrderedDict[Hashable, tuple[int, NDArray[Any]]] = OrderedDict()
 
@@ -75,10 +75,9 @@ class TemplateTable:
         namespaces: Iterable[str] | None = None,
     ) -> NDArray[Any]:
         """`value` for every template, computed only for those that are new. Zero outside `namespaces`."""
-        computed_at, values = self._columns.pop(key, None) or (0, np.zeros(len(self), dtype))
+        computed_at, values = self._columns.pop(key, (0, np.zeros(0, dtype)))
         if computed_at != self._clock:
-            if len(values) < len(self):
-                values = grown(values, len(self))
+            values = grown(values, len(self))
             changed = self._changed_at > computed_at
             if namespaces is not None:
                 values[changed] = 0

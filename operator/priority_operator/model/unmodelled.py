@@ -5,16 +5,79 @@ from typing import Any
 import msgspec
 
 MODELLED = frozenset(
-    ["affinity", "containers", "initContainers", "nodeName", "nodeSelector", "overhead", "preemptionPolicy", "priority", "priorityClassName", "resources", "schedulerName", "schedulingGates", "tolerations", "topologySpreadConstraints", "volumes"]
+    [
+        "affinity",
+        "containers",
+        "initContainers",
+        "nodeName",
+        "nodeSelector",
+        "overhead",
+        "preemptionPolicy",
+        "priority",
+        "priorityClassName",
+        "resources",
+        "schedulerName",
+        "schedulingGates",
+        "tolerations",
+        "topologySpreadConstraints",
+        "volumes",
+    ]
 )
 # Admission has already folded `runtimeClassName` into the overhead, node selector and tolerations.
 NO_BEARING_ON_FIT = frozenset(
-    ["activeDeadlineSeconds", "automountServiceAccountToken", "dnsConfig", "dnsPolicy", "enableServiceLinks", "ephemeralContainers", "evictionResponders", "hostAliases", "hostIPC", "hostNetwork", "hostPID", "hostUsers", "hostname", "hostnameOverride", "imagePullSecrets", "os", "readinessGates", "restartPolicy", "runtimeClassName", "securityContext", "serviceAccount", "serviceAccountName", "setHostnameAsFQDN", "shareProcessNamespace", "subdomain", "terminationGracePeriodSeconds"]
+    [
+        "activeDeadlineSeconds",
+        "automountServiceAccountToken",
+        "dnsConfig",
+        "dnsPolicy",
+        "enableServiceLinks",
+        "ephemeralContainers",
+        "evictionResponders",
+        "hostAliases",
+        "hostIPC",
+        "hostNetwork",
+        "hostPID",
+        "hostUsers",
+        "hostname",
+        "hostnameOverride",
+        "imagePullSecrets",
+        "os",
+        "readinessGates",
+        "restartPolicy",
+        "runtimeClassName",
+        "securityContext",
+        "serviceAccount",
+        "serviceAccountName",
+        "setHostnameAsFQDN",
+        "shareProcessNamespace",
+        "subdomain",
+        "terminationGracePeriodSeconds",
+    ]
 )
 NOT_MODELLED = {"resourceClaims": "device claims", "schedulingGroup": "gang scheduling"}
 
 _SAFE_VOLUME_FIELDS = frozenset(
-    ["name", "cephfs", "configMap", "csi", "downwardAPI", "emptyDir", "ephemeral", "fc", "flexVolume", "flocker", "gitRepo", "glusterfs", "hostPath", "image", "nfs", "persistentVolumeClaim", "projected", "quobyte", "secret"]
+    [
+        "name",
+        "cephfs",
+        "configMap",
+        "csi",
+        "downwardAPI",
+        "emptyDir",
+        "ephemeral",
+        "fc",
+        "flexVolume",
+        "flocker",
+        "gitRepo",
+        "glusterfs",
+        "hostPath",
+        "image",
+        "nfs",
+        "persistentVolumeClaim",
+        "projected",
+        "quobyte",
+        "secret",
+    ]
 )
 _AFFINITIES = frozenset({"nodeAffinity", "podAffinity", "podAntiAffinity"})
 _KNOWN = MODELLED | NO_BEARING_ON_FIT

@@ -59,11 +59,11 @@ class View:
         self.pdbs_in: defaultdict[str, dict[str, DisruptionBudget]] = defaultdict(dict)
         self.exhausted_pdbs: set[str] = set()
 
-        self.nodes.observers.append(self.node_table.replace)
-        self.pods.observers.append(self._index_pod)
-        self.pdbs.observers.append(self._index_pdb)
-        self.namespaces.observers.append(self._namespace_changed)
-        self.classes.observers.append(self._rules_changed)
+        self.nodes.indexers.append(self.node_table.replace)
+        self.pods.indexers.append(self._index_pod)
+        self.pdbs.indexers.append(self._index_pdb)
+        self.namespaces.indexers.append(self._namespace_changed)
+        self.classes.indexers.append(self._rules_changed)
 
     def _store(self, kind: Kind, read: Callable[[Json], T]) -> Store[T]:
         store = self.stores[kind.name] = Store(kind, read)
@@ -82,7 +82,7 @@ class View:
         return [
             pdb
             for pdb in self.pdbs_in.get(template.namespace, {}).values()
-            if pdb.spec.selector and pdb.spec.selector.matches(template.labels)
+            if pdb.covers(template.namespace, template.labels)
         ]
 
     def _index_pod(self, old: Pod | None, new: Pod | None) -> None:

@@ -50,8 +50,9 @@ def _without_victims(draft: Draft, pod: Pod, fits: Mask) -> Plan:
     """Prefers room that is free now, and then the tightest fit, which keeps larger gaps whole."""
     slots = np.flatnonzero(fits)
     waits = draft.per_node(np.array(draft.leaving, np.int64))[slots] > 0
-    slack = sum(
-        draft.free(each, pod.priority)[slots] / draft.nodes.average[each] for each in pod.template.requests
+    average = draft.nodes.average
+    slack = np.sum(
+        [draft.free(each, pod.priority)[slots] / average[each] for each in pod.template.requests], 0
     )
     moves = slots != draft.nodes.slots.get(pod.nominated, -1)
     best = np.lexsort((draft.nodes.name_order[slots], slack, moves, waits))[0]

@@ -20,7 +20,12 @@ def decide(draft: Draft, pod: Pod) -> Plan | Refusal:
     """A plan is added to the draft. Any room that the pod held before is given up."""
     draft.release(pod)
     terms = terms_of(draft.cluster, pod.template)
-    decision = objection(draft.cluster, pod, terms, draft.now) or choose(draft, pod, terms)
+    if refusal := objection(draft.cluster, pod, terms, draft.now):
+        return refusal
+    # Replicas get the same answer until a plan changes the draft.
+    decision = draft.memo(
+        ("choice", pod.template, pod.nominated, len(draft.plans)), lambda: choose(draft, pod, terms)
+    )
     if isinstance(decision, Plan):
         draft.add(decision)
     return decision

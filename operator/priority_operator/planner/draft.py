@@ -5,6 +5,7 @@ A draft lies over the view without changing it, and is good only until the view 
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
+from contextlib import contextmanager
 from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
 
@@ -42,7 +43,6 @@ class Draft:
         *,
         observing: bool = False,
         denied: Collection[str] = (),
-        nominated: Iterable[Pod] | None = None,
         terminating_stay: bool = False,
     ) -> None:
         self.cluster, self.now, self.observing, self.denied = cluster, now, observing, denied
@@ -61,7 +61,7 @@ class Draft:
         for row in self.terminating:
             if not terminating_stay and not stuck(self.running.pod(row), now):
                 self.vacate(row)
-        for pod in cluster.nominated.values() if nominated is None else nominated:
+        for pod in cluster.nominated.values():
             self.hold(pod, pod.nominated, ours=False)
         for plan in plans:
             self.add(plan)
@@ -77,20 +77,41 @@ class Draft:
                 if pdb and victim.pod.name not in pdb.status.disrupted_pods:
                     self.pdb_spent[victim.pdb] += 1
         if "budgets" in self.__dict__:
-            _charge(self.budgets, plan)
+            self._charge(self.budgets, plan)
 
     @cached_property
     def budgets(self) -> Budgets:
-        budgets = Budgets(self.cluster, self.now, self.observing, skip={plan.record for plan in self.plans})
+        budgets = Budgets(self.cluster, self.now, self.observing)
         for plan in self.plans:
-            _charge(budgets, plan)
+            self._charge(budgets, plan)
         return budgets
 
-    def vacate(self, row: int) -> None:
-        self.staying[row] = False
-        self.leaving.append(row)
+    def _charge(self, budgets: Budgets, plan: Plan) -> None:
+        if plan.victims and plan.record not in self.cluster.ledger.records:
+            budgets.spend(plan.pod.priority, [victim.policies for victim in plan.victims])
+
+    def vacate(self, row: int, gone: bool = True) -> None:
+        self.staying[row] = not gone
+        (self.leaving.append if gone else self.leaving.remove)(row)
+        requests = self.running.pod(row).template.requests
         for resource, free in self._free.items():
-            free[self.running.node[row]] += self.running.pod(row).template.requests.get(resource, 0)
+            free[self.running.node[row]] += requests.get(resource, 0) * (1 if gone else -1)
+
+    @contextmanager
+    def without(self, plan: Plan) -> Iterator[list[int]]:
+        """Takes a plan's hold out for a while, and puts back its victims that still run. Yields their rows."""
+        rows = self._still_running(plan)
+        self.release(plan.pod)
+        for row in rows:
+            self.vacate(row, gone=False)
+        yield rows
+        for row in rows:
+            self.vacate(row)
+        self.hold(plan.pod, plan.node)
+
+    def _still_running(self, plan: Plan) -> list[int]:
+        rows = (self.running.rows.get(victim.pod.uid) for victim in plan.victims if not victim.evicted)
+        return [row for row in rows if row is not None and not self.running.pod(row).deadline]
 
     def hold(self, pod: Pod, node: str, ours: bool = True) -> None:
         self.release(pod)
@@ -146,8 +167,3 @@ class Draft:
             self._memo[key] = compute()
         value: T = self._memo[key]
         return value
-
-
-def _charge(budgets: Budgets, plan: Plan) -> None:
-    if plan.victims:
-        budgets.spend(plan.pod.priority, [victim.policies for victim in plan.victims])

@@ -13,6 +13,8 @@ class Victim(msgspec.Struct, frozen=True):
     moves: bool = False  # its replacement fits elsewhere at once
     pdb: str = ""
     policies: tuple[str, ...] = ()
+    broke_pdb: bool = False
+    evicted: bool = False  # the view may not show it yet
 
 
 class Plan(msgspec.Struct, frozen=True):

@@ -102,7 +102,7 @@ class _Search:
     def extend(
         self, tier: int, start: int, need: Amounts, room: Amounts, cost: float, chosen: list[Option]
     ) -> None:
-        """Adds victims of the tier that begins at `tier`, from `start` on, until lower tiers can do the rest."""
+        """Adds victims from `start` on, in the tier that begins at `tier`, until lower tiers suffice."""
         end = self.tier_end[tier]
         if self.coverable(end, need, room):
             self._descend(tier, need, room, chosen)

@@ -1,7 +1,6 @@
 """Eviction budgets over sliding windows."""
 
 from collections import Counter
-from collections.abc import Container
 from typing import NamedTuple
 
 from priority_operator.policy.cluster import Cluster
@@ -42,16 +41,14 @@ def limits_of(cluster: Cluster) -> list[Limit]:
 class Budgets:
     """What is left of each limit. Only an observing count includes plans that were merely recorded."""
 
-    def __init__(
-        self, cluster: Cluster, now: float, observing: bool = False, skip: Container[str] = ()
-    ) -> None:
+    def __init__(self, cluster: Cluster, now: float, observing: bool = False) -> None:
         self.limits = limits_of(cluster)
         self._now = now
         start = now - max(limit.window for limit in self.limits)
         self._spends = [
             spend
-            for name, spend in cluster.ledger.spends.items()
-            if spend.time > start and (observing or not spend.observed) and name not in skip
+            for spend in cluster.ledger.spends.values()
+            if spend.time > start and (observing or not spend.observed)
         ]
         self._used: dict[tuple[Limit, int], int] = {}
 

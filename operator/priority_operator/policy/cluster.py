@@ -35,11 +35,11 @@ class Cluster(View):
         self.global_default: PriorityClass | None = None
         self.scheduler_preempted_at = 0.0  # the latest sign that its preemption plugin is on
 
-        self.priority_policies.observers.append(self._rules_changed)
-        self.eviction_policies.observers.append(self._rules_changed)
-        self.preemptions.observers += [self.ledger.follow, self._note_scheduler_record]
-        self.classes.observers.append(self._find_default)
-        self.pods.observers.append(self._note_scheduler_verdict)
+        self.priority_policies.indexers.append(self._rules_changed)
+        self.eviction_policies.indexers.append(self._rules_changed)
+        self.preemptions.indexers += [self.ledger.follow, self._note_scheduler_record]
+        self.classes.indexers.append(self._find_default)
+        self.pods.indexers.append(self._note_scheduler_verdict)
 
     def _find_default(self, old: PriorityClass | None, new: PriorityClass | None) -> None:
         if (old and old.global_default) or (new and new.global_default):

@@ -63,9 +63,10 @@ def namespace_default(cluster: Cluster, namespace: str) -> PriorityClass | None:
 def _usable_defaults(cluster: Cluster, namespace: str) -> Iterator[PriorityClass]:
     for policy in policies_over(cluster, namespace):
         named = cluster.classes.get(policy.spec.default_class or "")
-        if named and not flaws(named.name, named.value):
-            if not enforced(breaches(cluster, namespace, named.name, named.value)):
-                yield named
+        if not named or flaws(named.name, named.value):
+            continue
+        if not enforced(breaches(cluster, namespace, named.name, named.value)):
+            yield named
 
 
 def class_on_admission(cluster: Cluster, namespace: str, class_name: str) -> PriorityClass | None:
@@ -79,3 +80,15 @@ def replacement_priority(cluster: Cluster, template: Template) -> int:
     asked_for = "" if template.class_was_defaulted else template.class_name
     admitted = class_on_admission(cluster, template.namespace, asked_for)
     return admitted.value if admitted else template.priority if asked_for else 0
+
+
+def outranked_by_default(cluster: Cluster, value: int) -> int:
+    """How many running pods with no class would come back higher under a global default of this value."""
+    running = cluster.running
+    below = running.templates.column(
+        ("classless below", value),
+        lambda pod: (
+            not pod.class_name and pod.priority < value and not namespace_default(cluster, pod.namespace)
+        ),
+    )
+    return int((below[running.template] & running.used).sum())

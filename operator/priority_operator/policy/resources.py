@@ -31,9 +31,7 @@ class PrioritySpec(Strict, frozen=True):
     namespace_selector: NamespaceSelector = LabelSelector()
     allowed_classes: Annotated[
         Annotated[tuple[ClassName, ...], Meta(max_length=256)] | None,
-        doc(
-            "The classes that pods may name. Missing: any. Empty: none. The global default is always allowed."
-        ),
+        doc("The classes that pods may name besides the global default. Missing: any. Empty: none."),
     ] = None
     max_priority: Annotated[
         Annotated[int, Meta(ge=-(2**31), le=2**31 - 1)] | None,

@@ -23,7 +23,7 @@ def unbound_claims(draft: Draft, pod: Template) -> Iterator[Check]:
     promised: dict[str, Mask] = {}
     for hold in draft.holds_against(pod, lambda other: other.claims):
         if hold.ours:
-            there = np.arange(len(draft.nodes)) == hold.slot
+            there = draft.nodes.named((draft.nodes.name(hold.slot),))
             for claim in _unbound(draft, hold.pod.template):
                 promised[claim.key] = there
                 for volume in _candidates(draft, claim):
@@ -42,7 +42,7 @@ def _unbound(draft: Draft, pod: Template) -> list[Claim]:
 
 def _served(draft: Draft, claim: Claim, taken: dict[str, Mask]) -> Mask:
     if chosen := claim.metadata.annotations.selected_node:
-        return _provisionable(draft, claim) & (np.arange(len(draft.nodes)) == draft.nodes.slots.get(chosen))
+        return _provisionable(draft, claim) & draft.nodes.named((chosen,))
     matched = np.zeros(len(draft.nodes), bool)
     for volume in _candidates(draft, claim):
         takes = reachable(draft.nodes, volume) & ~taken[volume.name] & ~matched

@@ -1,0 +1,3 @@
+from priority_operator.cli.operator import main
+
+main()

@@ -1,0 +1,185 @@
+"""Requests to the API server. Replies stay bytes, so that callers decode only the fields they need."""
+
+import asyncio
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator
+from contextlib import contextmanager
+from typing import Any, Self
+
+import aiohttp
+import msgspec
+
+from priority_operator.cluster.credentials import Credentials, CredentialsError
+from priority_operator.model.pods import FIELD_MANAGER
+from priority_operator.model.wire import Wire
+
+MERGE_PATCH = "application/merge-patch+json"
+JSON_PATCH = "application/json-patch+json"
+PAGE_SIZE = 1000
+_THROTTLED_RETRIES = 5
+
+
+class ApiError(Exception):
+    """A status of 0 means that no answer came, so the request may or may not have taken effect."""
+
+    def __init__(
+        self, status: int, message: str, causes: tuple[str, ...] = (), retry_after: float = 0
+    ) -> None:
+        super().__init__(message)
+        self.status, self.causes, self.retry_after = status, causes, retry_after
+
+    @property
+    def lacks_permission(self) -> bool:
+        return self.status == 401 or (self.status == 403 and " cannot " in str(self) and "User " in str(self))
+
+
+class _Cause(Wire, frozen=True):
+    reason: str = ""
+
+
+class _Details(Wire, frozen=True):
+    causes: tuple[_Cause, ...] = ()
+
+
+class Failure(Wire, frozen=True):
+    code: int = 0
+    message: str = ""
+    details: _Details = _Details()
+
+
+class _ListMeta(Wire, frozen=True):
+    resource_version: str = ""
+    next: str = msgspec.field(name="continue", default="")
+
+
+class Page(Wire, frozen=True):
+    metadata: _ListMeta = _ListMeta()
+    items: list[msgspec.Raw] | None = None
+
+
+class Api:
+    def __init__(self, credentials: Credentials) -> None:
+        self.credentials = credentials
+        self.session = self.new_session()
+
+    def new_session(self) -> aiohttp.ClientSession:
+        return aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(ssl=self.credentials.ssl, limit=0, keepalive_timeout=60),
+            middlewares=(self.credentials.authorize,),
+            # The API server takes the field manager from this name. Compression would cost both sides CPU.
+            headers={
+                "User-Agent": FIELD_MANAGER,
+                "Accept": "application/json",
+                "Accept-Encoding": "identity",
+            },
+            proxy=self.credentials.proxy,
+            cookie_jar=aiohttp.DummyCookieJar(),
+        )
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.session.close()
+
+    async def send_once(
+        self,
+        method: str,
+        path: str,
+        body: Any = None,
+        *,
+        params: dict[str, str] | None = None,
+        content_type: str = "application/json",
+        timeout: float = 10,
+    ) -> bytes:
+        with self._failures_as_api_errors():
+            async with self.session.request(
+                method,
+                self.credentials.server + path,
+                params=params,
+                data=None if body is None else msgspec.json.encode(body),
+                headers={"Content-Type": content_type},
+                timeout=aiohttp.ClientTimeout(total=timeout),
+            ) as response:
+                await _raise_for_status(response)
+                return await response.read()
+
+    async def send(self, method: str, path: str, body: Any = None, **options: Any) -> bytes:
+        """Waits and tries again as long as API Priority and Fairness asks, a few times."""
+        for _ in range(_THROTTLED_RETRIES):
+            try:
+                return await self.send_once(method, path, body, **options)
+            except ApiError as error:
+                if error.status != 429:
+                    raise
+                await asyncio.sleep(error.retry_after or 1)
+        return await self.send_once(method, path, body, **options)
+
+    async def get(self, path: str) -> Any:
+        return msgspec.json.decode(await self.send("GET", path))
+
+    async def patch(self, path: str, patch: Any) -> bytes:
+        content_type = JSON_PATCH if isinstance(patch, list) else MERGE_PATCH
+        return await self.send("PATCH", path, patch, content_type=content_type)
+
+    async def pages(self, path: str, fields: str = "") -> AsyncIterator[Page]:
+        """A consistent list. The next page is on its way while the caller reads this one."""
+
+        async def fetch(token: str) -> Page:
+            params = {"limit": str(PAGE_SIZE), "fieldSelector": fields, "continue": token}
+            reply = await self.send("GET", path, params=params, timeout=60)
+            return msgspec.json.decode(reply, type=Page)
+
+        page = await fetch("")
+        while page.metadata.next:
+            upcoming = asyncio.create_task(fetch(page.metadata.next))
+            try:
+                yield page
+                page = await upcoming
+            finally:
+                upcoming.cancel()
+        yield page
+
+    async def items(self, path: str, fields: str = "") -> list[msgspec.Raw]:
+        return [item async for page in self.pages(path, fields) for item in page.items or ()]
+
+    async def lines(self, path: str, params: dict[str, str], silence: float) -> AsyncGenerator[bytes]:
+        """Whole lines of a stream, as many as have arrived. An empty first chunk says that it is open."""
+        timeout = aiohttp.ClientTimeout(connect=10, sock_read=silence)
+        with self._failures_as_api_errors():
+            async with self.session.get(
+                self.credentials.server + path, params=params, timeout=timeout
+            ) as response:
+                await _raise_for_status(response)
+                yield b""
+                unfinished: list[bytes] = []
+                async for chunk in response.content.iter_any():
+                    whole, newline, rest = chunk.rpartition(b"\n")
+                    if newline:
+                        yield b"".join([*unfinished, whole])
+                        unfinished.clear()
+                    unfinished.append(rest)
+
+    @contextmanager
+    def _failures_as_api_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except (aiohttp.ClientError, OSError, CredentialsError) as error:
+            raise ApiError(
+                0, f"cannot reach {self.credentials.server}: {str(error) or 'timed out'}"
+            ) from error
+
+
+async def _raise_for_status(response: aiohttp.ClientResponse) -> None:
+    if response.ok:
+        return
+    try:
+        failure = msgspec.json.decode(await response.read(), type=Failure)
+    except msgspec.DecodeError:  # a load balancer's page, or the plain text of a throttled request
+        failure = Failure()
+    wait = response.headers.get("Retry-After", "")
+    raise ApiError(
+        response.status,
+        failure.message or f"{response.status} {response.reason}",
+        tuple(cause.reason for cause in failure.details.causes),
+        min(60, int(wait)) if wait.isdecimal() else 0,
+    )

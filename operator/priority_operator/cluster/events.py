@@ -1,0 +1,51 @@
+"""Kubernetes Events. The same news about the same object always gets the same name, so it is told once."""
+
+import hashlib
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+from priority_operator.cluster.api import Api, ApiError
+from priority_operator.model.pods import FIELD_MANAGER
+from priority_operator.model.store import Kind
+
+EVENTS = Kind("v1", "Event", "events")
+_MESSAGE_LIMIT = 1024
+
+
+class Subject(NamedTuple):
+    kind: Kind
+    namespace: str
+    name: str
+    uid: str
+
+
+def derived_name(base: str, *parts: object) -> str:
+    return f"{base[:40].rstrip('.-')}-{hashlib.sha256(repr(parts).encode()).hexdigest()[:10]}"
+
+
+async def post_event(
+    api: Api, about: Subject, reason: str, message: str, warning: bool, news: object
+) -> None:
+    now = datetime.now(UTC).replace(microsecond=0)
+    event = {
+        "metadata": {"name": derived_name(about.name, about.uid, reason, news)},
+        "involvedObject": {
+            "apiVersion": about.kind.api_version,
+            "kind": about.kind.name,
+            "namespace": about.namespace,
+            "name": about.name,
+            "uid": about.uid,
+        },
+        "type": "Warning" if warning else "Normal",
+        "reason": reason,
+        "message": message[:_MESSAGE_LIMIT],
+        "source": {"component": FIELD_MANAGER},
+        "firstTimestamp": now,
+        "lastTimestamp": now,
+        "count": 1,
+    }
+    try:
+        await api.send("POST", EVENTS.path(about.namespace or "default"), event)
+    except ApiError as error:
+        if error.status != 409:
+            raise

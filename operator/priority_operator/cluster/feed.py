@@ -1,0 +1,138 @@
+"""Keeps one store of the view current: list, then watch, and list again when the watch cannot resume."""
+
+import asyncio
+import logging
+import random
+import time
+from collections.abc import Callable
+from contextlib import aclosing
+from typing import Any
+
+import msgspec
+
+from priority_operator.cluster.api import Api, ApiError, Failure
+from priority_operator.model.store import Json, Store
+from priority_operator.model.view import PODS
+from priority_operator.model.wire import Wire, object_key
+
+log = logging.getLogger(__name__)
+
+# The server ends each watch after this long, so a longer silence means that the connection is dead.
+WATCH_SECONDS = 20
+_SILENCE = WATCH_SECONDS + 5
+_UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
+_OBJECTS_PER_TURN = 100
+
+
+class _Identity(Wire, frozen=True):
+    name: str = ""
+    namespace: str = ""
+    resource_version: str = ""
+
+
+class _Identified(Wire, frozen=True):
+    metadata: _Identity = _Identity()
+
+
+class _Event(Wire, frozen=True):
+    type: str
+    object: msgspec.Raw
+
+
+_identify = msgspec.json.Decoder(_Identified).decode
+_events = msgspec.json.Decoder(_Event).decode_lines
+
+
+class Feed:
+    def __init__(self, api: Api, store: Store[Any], on_state: Callable[[], None] = lambda: None) -> None:
+        self.store = store
+        self.live = False  # listed, and the watch is open
+        self.heard_at = time.monotonic()
+        self.version = ""
+        self._api, self._on_state = api, on_state
+        self._fields = _UNFINISHED if store.kind is PODS else ""
+
+    async def run(self) -> None:
+        delay, reported = 0.0, ""
+        while True:
+            try:
+                if not self.version:
+                    await self.list()
+                await self._watch()
+                delay, reported = 0, ""
+            except (ApiError, msgspec.DecodeError) as error:
+                self._set_live(False)
+                status = error.status if isinstance(error, ApiError) else 0
+                # 504 is how a restored or lagging server says that it has not reached our version.
+                if status in (410, 504):
+                    self.version = ""
+                if status != 410 and str(error) != reported:
+                    reported = str(error)
+                    log.warning("The view is stale", extra={"kind": self.store.kind.name, "cause": reported})
+                wait = error.retry_after if isinstance(error, ApiError) else 0
+                await asyncio.sleep(wait or delay * random.uniform(0.5, 1))
+                delay = min(5.0, delay * 2 + 0.2)
+
+    async def list(self, progress: Callable[[int], None] = lambda count: None) -> None:
+        unseen = set(self.store)
+        async for page in self._api.pages(self.store.kind.path(), self._fields):
+            for count, item in enumerate(page.items or (), 1):
+                unseen.discard(self._put(item))
+                if count % _OBJECTS_PER_TURN == 0:
+                    await asyncio.sleep(0)  # webhooks and the Lease share this thread
+            progress(len(self.store))
+        for key in unseen:
+            self.store.drop(key)
+        self.version = page.metadata.resource_version
+
+    async def _watch(self) -> None:
+        params = {
+            "watch": "true",
+            "allowWatchBookmarks": "true",
+            "resourceVersion": self.version,
+            "fieldSelector": self._fields,
+            "timeoutSeconds": str(WATCH_SECONDS),
+        }
+        async with aclosing(self._api.lines(self.store.kind.path(), params, _SILENCE)) as stream:
+            async for lines in stream:
+                self.absorb(lines)
+                self.heard_at = time.monotonic()
+                self._set_live(True)
+                await asyncio.sleep(0)
+
+    def absorb(self, lines: bytes) -> None:
+        events = _events(lines)
+        for event in events:
+            if event.type == "ERROR":
+                failure = msgspec.json.decode(event.object, type=Failure)
+                raise ApiError(failure.code, failure.message)
+            if event.type == "DELETED":
+                self.store.drop(_key(event.object))
+            elif event.type != "BOOKMARK":
+                self._put(event.object)
+        if events:
+            self.version = _identify(events[-1].object).metadata.resource_version
+
+    def _put(self, json: Json) -> str:
+        try:
+            value = self.store.read(json)
+        except ValueError as error:
+            key = _key(json)
+            log.warning(
+                "Cannot read an object", extra={"kind": self.store.kind.name, "key": key, "cause": str(error)}
+            )
+            self.store.drop(key)
+            return key
+        key = value.key
+        self.store.replace(key, value)
+        return key
+
+    def _set_live(self, live: bool) -> None:
+        if live != self.live:
+            self.live = live
+            self._on_state()
+
+
+def _key(json: Json) -> str:
+    identity = _identify(json).metadata
+    return object_key(identity.namespace, identity.name)

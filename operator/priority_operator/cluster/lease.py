@@ -1,0 +1,110 @@
+"""Leadership: a Lease taken by compare-and-swap, and trusted only until a deadline on our own clocks."""
+
+import asyncio
+import logging
+import time
+from contextlib import suppress
+from datetime import UTC, datetime
+from typing import Any
+
+import msgspec
+
+from priority_operator.cluster.api import Api, ApiError
+from priority_operator.model.store import Kind
+
+log = logging.getLogger(__name__)
+
+LEASES = Kind("coordination.k8s.io/v1", "Lease", "leases")
+DURATION = 15
+TRUSTED_FOR = 10  # the rest of the duration is for requests still in flight
+RENEW_EVERY = 2.0
+POLL_EVERY = 1.0
+_TIMEOUT = 4
+
+
+def micro_time() -> str:
+    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+
+
+class Leadership:
+    def __init__(self, api: Api, namespace: str, name: str, identity: str) -> None:
+        self._api, self._path, self.identity = api, LEASES.path(namespace, name), identity
+        self._lease: dict[str, Any] = {}
+        self._unchanged_since = 0.0
+        self._renewed_at = (-float(DURATION), 0.0)
+        self._reported = ""
+
+    @property
+    def held(self) -> bool:
+        # The monotonic clock stands still while a machine is suspended; the wall clock can be set back.
+        monotonic, wall = self._renewed_at
+        return max(time.monotonic() - monotonic, time.time() - wall) < TRUSTED_FOR
+
+    async def acquire(self) -> None:
+        while not await self._try():
+            await asyncio.sleep(POLL_EVERY)
+
+    async def keep(self) -> None:
+        """Returns when leadership is lost. A lapse ends the term, even if nobody else took over."""
+        while self.held:
+            await asyncio.sleep(RENEW_EVERY)
+            if self.held:
+                await self._try()
+
+    async def release(self) -> None:
+        self._resign()
+        with suppress(ApiError):
+            await self._read()
+            if self._holder == self.identity:
+                await self._write({"holderIdentity": None})
+
+    @property
+    def _holder(self) -> str:
+        return str(self._lease.get("spec", {}).get("holderIdentity") or "")
+
+    def _resign(self) -> None:
+        self._renewed_at = (-float(DURATION), 0.0)
+
+    async def _try(self) -> bool:
+        try:
+            if not self.held:
+                await self._read()
+            ours = self._holder == self.identity
+            if self._holder and not ours and time.monotonic() - self._unchanged_since < DURATION:
+                return False
+            started = time.monotonic(), time.time()
+            spec = {
+                "holderIdentity": self.identity,
+                "leaseDurationSeconds": DURATION,
+                "renewTime": micro_time(),
+            }
+            await self._write(spec if ours else spec | {"acquireTime": spec["renewTime"]})
+            self._renewed_at, self._reported = started, ""
+        except ApiError as error:
+            if error.status == 409:
+                await self._after_conflict()
+            elif str(error) != self._reported:
+                self._reported = str(error)
+                log.warning("Cannot take or renew the Lease", extra={"cause": self._reported})
+            return False
+        return True
+
+    async def _after_conflict(self) -> None:
+        """Someone else wrote: a rival, or only `kubectl apply`."""
+        with suppress(ApiError):
+            await self._read()
+            if self._holder == self.identity:
+                return
+        self._resign()
+
+    async def _read(self) -> None:
+        lease = msgspec.json.decode(await self._api.send_once("GET", self._path, timeout=_TIMEOUT))
+        if lease.get("spec") != self._lease.get("spec"):
+            self._unchanged_since = time.monotonic()
+        self._lease = lease
+
+    async def _write(self, spec: dict[str, Any]) -> None:
+        changed = self._lease | {"spec": self._lease.get("spec", {}) | spec}
+        self._lease = msgspec.json.decode(
+            await self._api.send_once("PUT", self._path, changed, timeout=_TIMEOUT)
+        )

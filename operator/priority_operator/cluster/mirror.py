@@ -1,0 +1,79 @@
+"""The whole view, kept current, and the means to prove that it is."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Hashable
+from typing import Any
+
+from priority_operator.cluster.api import Api, ApiError
+from priority_operator.cluster.feed import Feed
+from priority_operator.model.store import Store
+from priority_operator.model.view import View
+
+PROOF_LASTS = 1.0
+
+
+class Mirror:
+    def __init__(self, api: Api, view: View) -> None:
+        self._api, self._view = api, view
+        self.feeds = {name: Feed(api, store, self._feed_changed) for name, store in view.stores.items()}
+        self.fresh = asyncio.Event()
+        self.listed = asyncio.Event()  # fresh at least once
+        self._proofs: dict[Hashable, asyncio.Future[bool]] = {}
+
+    async def run(self) -> None:
+        await asyncio.gather(*(feed.run() for feed in self.feeds.values()))
+
+    def _feed_changed(self) -> None:
+        if all(feed.live for feed in self.feeds.values()):
+            self.fresh.set()
+            self.listed.set()
+        else:
+            self.fresh.clear()
+
+    @property
+    def age(self) -> float:
+        """Seconds since the quietest watch last showed life."""
+        return time.monotonic() - min(feed.heard_at for feed in self.feeds.values())
+
+    # A watch can stall without any sign. These read the server itself and compare.
+
+    async def has_object(self, store: Store[Any], key: str) -> bool:
+        namespace, _, name = key.rpartition("/")
+        try:
+            return bool(
+                store.get(key) == store.read(await self._api.send("GET", store.kind.path(namespace, name)))
+            )
+        except ApiError as error:
+            if error.status != 404:
+                raise
+            return key not in store
+
+    async def has_all(self, store: Store[Any], namespace: str = "") -> bool:
+        actual = {
+            each.key: each for each in map(store.read, await self._api.items(store.kind.path(namespace)))
+        }
+        prefix = f"{namespace}/" if namespace else ""
+        return actual == {key: each for key, each in store.items() if key.startswith(prefix)}
+
+    async def has_pods_of(self, node: str) -> bool:
+        pods = self._view.pods
+        actual = map(pods.read, await self._api.items(pods.kind.path(), f"spec.nodeName={node}"))
+        return {pod.uid: (pod.template, pod.deadline) for pod in actual if not pod.finished} == {
+            pod.uid: (pod.template, pod.deadline) for pod in self._view.running.pods_on(node)
+        }
+
+    def recently(self, key: Hashable, proof: Callable[[], Awaitable[bool]]) -> Awaitable[bool]:
+        """Shares one proof among the plans of a burst."""
+        if key not in self._proofs:
+            shared = self._proofs[key] = asyncio.ensure_future(proof())
+
+            def expire(_: object = None) -> None:
+                if self._proofs.get(key) is shared:
+                    del self._proofs[key]
+
+            asyncio.get_running_loop().call_later(PROOF_LASTS, expire)
+            shared.add_done_callback(
+                lambda done: (done.cancelled() or done.exception() or not done.result()) and expire()
+            )
+        return asyncio.shield(self._proofs[key])

@@ -1,0 +1,1 @@
+"""The webhooks, and the rules that the API server enforces for us."""

@@ -1,0 +1,57 @@
+"""Acts on the classes as they stand: flags invalid ones, and demotes all defaults but one."""
+
+import asyncio
+import logging
+import time
+
+from priority_operator.cluster.api import ApiError
+from priority_operator.cluster.events import Subject
+from priority_operator.controller.context import Context
+from priority_operator.controller.waking import observing, woken
+from priority_operator.model.objects import PriorityClass
+from priority_operator.model.view import CLASSES
+from priority_operator.policy.classes import defaults, flaws
+
+log = logging.getLogger(__name__)
+
+_REMIND_EVERY = 1800.0
+
+
+async def keep_classes(context: Context) -> None:
+    cluster, changed = context.cluster, context.class_event
+    with observing(lambda old, new: changed.set(), cluster.classes):
+        while True:
+            await context.mirror.fresh.wait()
+            for each in cluster.classes.values():
+                if found := flaws(each.name, each.value):
+                    message = f"{'; '.join(found.values())}. Nothing is evicted for pods of this class."
+                    news = time.time() // _REMIND_EVERY
+                    context.clerk.tell(
+                        _subject(each), "InvalidPriorityClass", message, news=news, warning=True
+                    )
+            try:
+                if len(defaults(cluster.classes.values())) > 1:
+                    await _demote_extra_defaults(context)
+            except ApiError as error:
+                log.warning("Cannot demote a second global default", extra={"cause": str(error)})
+                await asyncio.sleep(10)
+                changed.set()
+            await woken(changed, _REMIND_EVERY)
+            await asyncio.sleep(0.1)
+
+
+async def _demote_extra_defaults(context: Context) -> None:
+    """Decides on a fresh list: the view may be in the middle of a move from one default to another."""
+    stored = await context.api.items(CLASSES.path())
+    kept, *extras = defaults(map(context.cluster.classes.read, stored)) or [PriorityClass()]
+    for extra in extras:
+        await context.api.patch(
+            CLASSES.path(name=extra.name), {"metadata": {"uid": extra.metadata.uid}, "globalDefault": False}
+        )
+        message = f"Set globalDefault to false: {kept.name} is also a default, and Kubernetes uses the lowest value."
+        context.clerk.tell(_subject(extra), "GlobalDefaultDemoted", message, news=time.time(), warning=True)
+        log.warning("Demoted a second global default", extra={"class": extra.name, "kept": kept.name})
+
+
+def _subject(priority_class: PriorityClass) -> Subject:
+    return Subject(CLASSES, "", priority_class.name, priority_class.metadata.uid)

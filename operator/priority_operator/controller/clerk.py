@@ -1,0 +1,83 @@
+"""Paperwork that can wait a moment: Events and outcomes. It gives way while pods are being placed."""
+
+import asyncio
+import logging
+import time
+from collections import deque
+from collections.abc import Awaitable, Callable
+from functools import partial
+
+from priority_operator.cluster.api import Api, ApiError
+from priority_operator.cluster.events import Subject, post_event
+
+log = logging.getLogger(__name__)
+
+Job = Callable[[], Awaitable[object]]
+
+_LULL = 0.1
+_LONGEST_DELAY = 10.0
+_CHATTER_PER_SECOND = 20
+_CHATTER_LIMIT = 20_000
+
+
+class Clerk:
+    def __init__(self, api: Api) -> None:
+        self._api = api
+        self._jobs: asyncio.Queue[tuple[float, Job]] = asyncio.Queue()
+        self._chatter: deque[Job] = deque(maxlen=_CHATTER_LIMIT)
+        self._has_chatter = asyncio.Event()
+        self._busy_until = 0.0
+
+    def give_way(self) -> None:
+        self._busy_until = time.monotonic() + _LULL
+
+    def do(self, job: Job) -> None:
+        self._jobs.put_nowait((time.monotonic(), job))
+
+    def tell(
+        self, about: Subject, reason: str, message: str, *, news: object = None, warning: bool = False
+    ) -> None:
+        self.do(partial(post_event, self._api, about, reason, message, warning, news or message))
+
+    def mention(self, about: Subject, reason: str, message: str, *, news: object, warning: bool) -> None:
+        """For Events that thousands of pods may get at once: paced, and never ahead of other paperwork."""
+        self._chatter.append(partial(post_event, self._api, about, reason, message, warning, news))
+        self._has_chatter.set()
+
+    async def drain(self) -> None:
+        await self._jobs.join()
+
+    async def run(self) -> None:
+        await asyncio.gather(self._work(), self._work(), self._chat())
+
+    async def _work(self) -> None:
+        while True:
+            filed_at, job = await self._jobs.get()
+            while (wait := min(self._busy_until, filed_at + _LONGEST_DELAY) - time.monotonic()) > 0:
+                await asyncio.sleep(wait)
+            await _persist(job)
+            self._jobs.task_done()
+
+    async def _chat(self) -> None:
+        while await self._has_chatter.wait():
+            await self.drain()
+            await _persist(self._chatter.popleft())
+            if not self._chatter:
+                self._has_chatter.clear()
+            await asyncio.sleep(1 / _CHATTER_PER_SECOND)
+
+
+async def _persist(job: Job) -> None:
+    """Sees a job through an outage. A request that the server rejects would only be rejected again."""
+    delay = 0.2
+    while True:
+        try:
+            await job()
+            return
+        except ApiError as error:
+            if error.status not in (0, 401, 429) and error.status < 500:
+                if error.status != 404:
+                    log.warning("A write was rejected", extra={"cause": str(error)})
+                return
+        await asyncio.sleep(delay)
+        delay = min(5.0, delay * 2)

@@ -1,0 +1,105 @@
+"""Runs Kopf: its event handlers wake our loops, and its admission handlers serve the webhooks.
+
+Kopf keeps no cache for us and writes nothing to users' objects. It gives up on some API errors, so it is
+started again whenever it does.
+"""
+
+import asyncio
+import itertools
+import logging
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import kopf
+
+from priority_operator.cluster.api import ApiError
+from priority_operator.cluster.feed import WATCH_SECONDS
+from priority_operator.controller.admission.default_claim import DefaultClaim
+from priority_operator.controller.admission.server import WebhookServer
+from priority_operator.controller.admission.webhooks import register_webhooks
+from priority_operator.controller.context import Context
+from priority_operator.policy.fields import GROUP
+
+log = logging.getLogger(__name__)
+
+
+class _NoHistory(kopf.DiffBaseStorage):
+    """The default reads an annotation, and skips any object in which that is not valid JSON."""
+
+    def fetch(self, *, body: kopf.Body) -> None:
+        return None
+
+    def store(self, *, body: kopf.Body, patch: kopf.Patch, essence: kopf.BodyEssence) -> None:
+        return None
+
+    def build(self, *, body: kopf.Body, extra_fields: Any = None) -> kopf.BodyEssence:
+        return {}
+
+
+def _registry(context: Context) -> kopf.OperatorRegistry:
+    registry, claim = kopf.OperatorRegistry(), DefaultClaim(context.api, context.cluster.home)
+    register_webhooks(registry, context, claim)
+
+    @kopf.on.event("scheduling.k8s.io/v1", "priorityclasses", registry=registry)
+    async def class_changed(body: kopf.Body, **_: Any) -> None:
+        context.class_event.set()
+        if body.get("globalDefault"):
+            with suppress(ApiError):  # the claim then lapses by itself
+                await claim.settle(body["metadata"]["uid"], body["metadata"]["resourceVersion"])
+
+    @kopf.on.event("v1", "pods", registry=registry)
+    async def unplaced_pod_changed(**_: Any) -> None:
+        context.wake.set()
+
+    return registry
+
+
+def _settings(webhooks: WebhookServer) -> kopf.OperatorSettings:
+    settings = kopf.OperatorSettings()
+    settings.admission.server = webhooks
+    settings.posting.enabled = False
+    settings.scanning.disabled = True
+    settings.process.ultimate_exiting_timeout = None
+    settings.persistence.finalizer = f"{GROUP}/unused"  # or Kopf would strip other Kopf operators' finalizers
+    settings.persistence.diffbase_storage = _NoHistory()
+    settings.networking.error_backoffs = itertools.repeat(5)
+    settings.watching.field_selectors["v1", "pods"] = (
+        "spec.nodeName=,status.nominatedNodeName=,status.phase=Pending"
+    )
+    settings.watching.chunk_size = 200
+    settings.watching.server_timeout = 3 * WATCH_SECONDS
+    settings.watching.client_timeout = 3 * WATCH_SECONDS + 10
+    return settings
+
+
+async def run_kopf(context: Context, webhooks: WebhookServer, reclaim_signals: Callable[[], None]) -> None:
+    while True:
+        registry = _registry(context)
+        async with context.api.new_session() as session:
+            login = kopf.AiohttpSession(server=context.api.credentials.server, aiohttp_session=session)
+            # No login handler: our session renews its own credentials, and a 401 that gets through
+            # ends Kopf, to be started again with a new one.
+            vault = kopf.Vault({"priority-operator": login})
+            # `kopf.operator` would cancel our own tasks when it ends, so its tasks are managed here.
+            tasks = await kopf.spawn_tasks(
+                registry=registry,
+                settings=_settings(webhooks),
+                vault=vault,
+                standalone=True,
+                clusterwide=True,
+            )
+            reclaim_signals()
+            try:
+                await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+            finally:
+                for task in tasks:
+                    task.cancel()
+                await asyncio.wait(tasks, timeout=5)
+        causes = [
+            repr(task.exception())
+            for task in tasks
+            if task.done() and not task.cancelled() and task.exception()
+        ]
+        log.warning("Restarting Kopf", extra={"cause": "; ".join(causes)})
+        await asyncio.sleep(2)

@@ -1,0 +1,158 @@
+"""Makes a plan's room: hold it, check the plan whole, write the record, then evict one victim at a time."""
+
+import asyncio
+import time
+from collections.abc import Awaitable
+from contextlib import AsyncExitStack
+from math import inf
+from typing import Any
+
+from msgspec.structs import replace
+
+from priority_operator.cluster.api import ApiError
+from priority_operator.cluster.pods import evict
+from priority_operator.controller.context import Context
+from priority_operator.controller.preemption.board import Board
+from priority_operator.controller.preemption.flight import STALE, Abandoned, Flight
+from priority_operator.controller.preemption.journal import Journal
+from priority_operator.controller.preemption.nomination import hold_room
+from priority_operator.controller.preemption.proof import covering_pdbs, pdbs_allow, rules_are_current
+from priority_operator.model.pods import Pod
+from priority_operator.planner.reasons import Reason
+
+PROOF_AGE_LIMIT = 2.0
+_TRIES = 6
+
+
+class Eviction:
+    def __init__(self, context: Context, board: Board, journal: Journal, flight: Flight) -> None:
+        self._context, self._board, self._journal, self._flight = context, board, journal, flight
+        self._proved_at = -inf
+
+    async def run(self, cautious: bool) -> None:
+        """A dry run finds out whether admission would refuse a later victim; if cautious, the first too."""
+        context, flight = self._context, self._flight
+        flight.pending_pod(context.cluster)
+        context.clerk.give_way()
+        started = time.monotonic()
+        remaining = [victim.pod for victim in flight.plan.victims if not victim.evicted]
+        held_anew, current, *_ = await _all(
+            hold_room(context, flight),
+            rules_are_current(context, flight.plan),
+            *map(self._rehearse, remaining[0 if cautious else 1 :]),
+        )
+        if not current:
+            raise Abandoned(STALE, back_off=True)
+        if held_anew:  # our own write came back through the pod watch, so that is current too
+            self._proved_at = started
+        for earlier in flight.after:
+            await earlier.wait()
+
+        pdbs = covering_pdbs(context, flight.plan)
+        async with AsyncExitStack() as locks:
+            for key in pdbs:
+                await locks.enter_async_context(self._board.pdb_lock(key))
+            if pdbs and not await pdbs_allow(context, flight.plan, pdbs):
+                raise Abandoned(Reason.PDB.value, back_off=True)
+            if not flight.record:
+                flight.pending_pod(context.cluster)
+                flight.record = self._journal.draw_up(flight.plan, time.time())
+                flight.plan = replace(flight.plan, record=flight.record.name)
+                await self._journal.open(flight.record)
+            try:
+                for victim in remaining:
+                    await self._evict(victim)
+            finally:
+                self._journal.room_made(flight.record, flight.evicted, among={each.uid for each in remaining})
+
+    async def _rehearse(self, victim: Pod) -> None:
+        try:
+            await evict(self._context.api, victim, dry_run=True)
+        except ApiError as error:
+            if error.status not in (404, 409):
+                raise self._refusal(victim, error) or error from error
+
+    async def _evict(self, victim: Pod) -> None:
+        flight = self._flight
+        for attempt in range(_TRIES):
+            if not await self._cleared_to_evict(victim):
+                break
+            self._context.clerk.give_way()
+            in_doubt = victim.uid in flight.evicted
+            flight.evicted.add(victim.uid)
+            flight.evicted_at = time.time()
+            try:
+                await evict(self._context.api, victim)
+                break
+            except ApiError as error:
+                refusal = self._refusal(victim, error)
+                if not in_doubt and (refusal or 0 < error.status < 500):
+                    flight.evicted.discard(victim.uid)
+                if error.status in (404, 409):  # it is gone, or another pod has its name
+                    break
+                if refusal or error.lacks_permission or attempt + 1 == _TRIES:
+                    raise refusal or error from error
+                await asyncio.sleep(error.retry_after or 0.1 * 2**attempt)
+                self._proved_at = -inf
+        victims = (
+            replace(each, evicted=True) if each.pod is victim else each for each in flight.plan.victims
+        )
+        flight.plan = replace(flight.plan, victims=tuple(victims))
+
+    async def _cleared_to_evict(self, victim: Pod) -> bool:
+        """True only while the plan stands, its room is held, the view is proved fresh and we lead."""
+        context, flight = self._context, self._flight
+        for attempt in range(_TRIES):
+            await context.mirror.fresh.wait()
+            if not self._runs(victim):
+                return False
+            await hold_room(context, flight)
+            if not self._proved and not await self._prove():
+                await asyncio.sleep(0.05 * 2**attempt)
+                continue
+            if why := await self._board.flaw_of(flight):
+                raise Abandoned(why)
+            if not context.leadership.held:
+                await asyncio.Future()  # this term is about to be cancelled
+            held = flight.pending_pod(context.cluster).nominated == flight.plan.node
+            if held and self._proved and context.mirror.fresh.is_set():
+                return self._runs(victim)
+        raise Abandoned(STALE, back_off=True)
+
+    @property
+    def _proved(self) -> bool:
+        return time.monotonic() - self._proved_at < PROOF_AGE_LIMIT
+
+    async def _prove(self) -> bool:
+        context, plan, started = self._context, self._flight.plan, time.monotonic()
+        proofs = (
+            rules_are_current(context, plan),
+            context.mirror.has_pods_of(plan.node),
+            context.mirror.has_object(context.cluster.pods, plan.pod.key),
+        )
+        if all(await _all(*proofs)):
+            self._proved_at = started
+        return self._proved
+
+    def _runs(self, victim: Pod) -> bool:
+        pod = self._context.cluster.current(victim)
+        return pod is not None and not pod.deadline and not pod.finished
+
+    def _refusal(self, victim: Pod, error: ApiError) -> Abandoned | None:
+        """The server's definite no to this one eviction."""
+        if "DisruptionBudget" in error.causes or "PodDisruptionBudget" in str(error):
+            return Abandoned(Reason.PDB.value, back_off=True)
+        by_admission = "denied the request" in str(error) or error.status in (400, 403, 422)
+        if by_admission and not error.lacks_permission:
+            self._board.denied[victim.uid] = time.time()
+            return Abandoned(Reason.EvictionDenied.value)
+        return None
+
+
+async def _all(*steps: Awaitable[Any]) -> list[Any]:
+    """Lets every step end before a failure is raised, so that no write outlives its plan."""
+    results = await asyncio.gather(*steps, return_exceptions=True)
+    for result in results:
+        if isinstance(result, BaseException):
+            raise result
+    return results

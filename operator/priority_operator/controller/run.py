@@ -1,0 +1,130 @@
+"""One replica. Each keeps a warm view and serves admission; the one that holds the Lease also acts."""
+
+import asyncio
+import gc
+import logging
+import signal
+import ssl
+from contextlib import AsyncExitStack, suppress
+
+from aiohttp import web
+
+from priority_operator.cluster.api import Api, ApiError
+from priority_operator.cluster.credentials import Credentials
+from priority_operator.controller.admission.certificates import Certificates
+from priority_operator.controller.admission.server import WebhookServer
+from priority_operator.controller.classes import keep_classes
+from priority_operator.controller.context import Context
+from priority_operator.controller.handlers import run_kopf
+from priority_operator.controller.policies import PolicyKeeper
+from priority_operator.controller.preemption.journal import Journal
+from priority_operator.controller.preemption.loop import PreemptionLoop
+from priority_operator.controller.preemption.retention import prune_records
+from priority_operator.controller.preemption.witness import Witness
+from priority_operator.controller.probes import probes_app
+
+log = logging.getLogger(__name__)
+
+NEWEST_TESTED = (1, 34)
+_DRAIN_SECONDS = 5
+
+
+class _Ended(Exception):
+    """Raised inside a task group to cancel all of its tasks."""
+
+
+async def run(
+    credentials: Credentials, namespace: str, listen: str, webhook_port: int, http_port: int
+) -> None:
+    stop = asyncio.Event()
+
+    def claim_signals() -> None:
+        for each in (signal.SIGINT, signal.SIGTERM):
+            asyncio.get_running_loop().add_signal_handler(each, stop.set)
+
+    claim_signals()
+    async with Api(credentials) as api, AsyncExitStack() as servers:
+        context, webhooks, certificates = (
+            Context(api, namespace),
+            WebhookServer(),
+            Certificates(api, namespace),
+        )
+        serving = asyncio.Event()
+
+        async def serve(app: web.Application, port: int, tls: ssl.SSLContext | None = None) -> None:
+            runner = web.AppRunner(app, access_log=None, shutdown_timeout=2)
+            await runner.setup()
+            servers.push_async_callback(runner.cleanup)
+            await web.TCPSite(runner, listen or None, port, ssl_context=tls).start()
+
+        async def serve_webhooks() -> None:
+            for precondition in (certificates.ready, webhooks.attached, context.mirror.listed):
+                await precondition.wait()
+            await serve(webhooks.app, webhook_port, certificates.ssl)
+            gc.freeze()  # a full collection over the start-up heap would stall a webhook
+            serving.set()
+            log.info("Ready", extra={"nodes": len(context.cluster.nodes), "pods": len(context.cluster.pods)})
+            await _note_untested_version(api)
+
+        await serve(probes_app(context, serving.is_set), http_port)
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                tasks.create_task(context.mirror.run())
+                tasks.create_task(context.clerk.run())
+                tasks.create_task(certificates.run())
+                tasks.create_task(run_kopf(context, webhooks, claim_signals))
+                tasks.create_task(serve_webhooks())
+                leading = tasks.create_task(_lead(context))
+                await stop.wait()
+                leading.cancel()
+                await asyncio.wait([leading])
+                await context.leadership.release()
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(context.clerk.drain(), _DRAIN_SECONDS)
+                raise _Ended
+        except* _Ended:
+            log.info("Stopped")
+
+
+async def _lead(context: Context) -> None:
+    while True:
+        await context.mirror.fresh.wait()
+        await context.leadership.acquire()
+        log.info("Leading", extra={"identity": context.leadership.identity})
+        try:
+            async with asyncio.TaskGroup() as term:
+                term.create_task(_act(context, term))
+                await context.leadership.keep()
+                raise _Ended
+        except* _Ended:
+            log.warning("Lost the Lease")
+
+
+async def _act(context: Context, term: asyncio.TaskGroup) -> None:
+    await _catch_up_on_records(context)
+    journal = Journal(context)
+    term.create_task(PreemptionLoop(context, journal, term).run())
+    term.create_task(Witness(context, journal).run())
+    term.create_task(PolicyKeeper(context).run())
+    term.create_task(keep_classes(context))
+    term.create_task(prune_records(context))
+
+
+async def _catch_up_on_records(context: Context) -> None:
+    """Plans in flight, budgets and tries come from the last leader's records, so none may be missing."""
+    while True:
+        await context.mirror.fresh.wait()
+        with suppress(ApiError):
+            if await context.mirror.has_all(context.cluster.preemptions):
+                return
+        await asyncio.sleep(0.2)
+
+
+async def _note_untested_version(api: Api) -> None:
+    with suppress(ApiError):
+        version = await api.get("/version")
+        if (int(version["major"]), int(version["minor"].rstrip("+"))) > NEWEST_TESTED:
+            log.warning(
+                "This Kubernetes is newer than any the operator is tested on",
+                extra={"version": version["gitVersion"]},
+            )
