@@ -1,6 +1,7 @@
 """Credentials from a kubeconfig or from the pod, kept current as tokens and client certificates rotate."""
 
 import asyncio
+import importlib
 import os
 import ssl
 import time
@@ -34,9 +35,9 @@ class Credentials:
         self._authorization = self._refresh()
 
     def _load(self) -> Any:
-        from kubernetes import client, config  # slow to import, and `lint` needs none of it
-
-        loaded = client.Configuration()
+        # Imported late, since offline commands need none of it. Its loaders carry no types.
+        config = importlib.import_module("kubernetes.config")
+        loaded = importlib.import_module("kubernetes.client").Configuration()
         path = self._kubeconfig or os.environ.get("KUBECONFIG")
         try:
             if not path and "KUBERNETES_SERVICE_HOST" in os.environ:

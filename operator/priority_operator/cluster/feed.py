@@ -123,8 +123,7 @@ class Feed:
             )
             self.store.drop(key)
             return key
-        key = value.key
-        self.store.replace(key, value)
+        self.store.replace(key := str(value.key), value)
         return key
 
     def _set_live(self, live: bool) -> None:

@@ -65,15 +65,8 @@ class Mirror:
 
     def recently(self, key: Hashable, proof: Callable[[], Awaitable[bool]]) -> Awaitable[bool]:
         """Shares one proof among the plans of a burst."""
-        if key not in self._proofs:
-            shared = self._proofs[key] = asyncio.ensure_future(proof())
-
-            def expire(_: object = None) -> None:
-                if self._proofs.get(key) is shared:
-                    del self._proofs[key]
-
-            asyncio.get_running_loop().call_later(PROOF_LASTS, expire)
-            shared.add_done_callback(
-                lambda done: (done.cancelled() or done.exception() or not done.result()) and expire()
-            )
-        return asyncio.shield(self._proofs[key])
+        known = self._proofs.get(key)
+        if known is None or (known.done() and (known.exception() or not known.result())):
+            known = self._proofs[key] = asyncio.ensure_future(proof())
+            asyncio.get_running_loop().call_later(PROOF_LASTS, self._proofs.pop, key, None)
+        return asyncio.shield(known)

@@ -48,7 +48,7 @@ async def _demote_extra_defaults(context: Context) -> None:
         await context.api.patch(
             CLASSES.path(name=extra.name), {"metadata": {"uid": extra.metadata.uid}, "globalDefault": False}
         )
-        message = f"Set globalDefault to false: {kept.name} is also a default, and Kubernetes uses the lowest value."
+        message = f"No longer the global default: {kept.name} is one too, and Kubernetes uses the lowest."
         context.clerk.tell(_subject(extra), "GlobalDefaultDemoted", message, news=time.time(), warning=True)
         log.warning("Demoted a second global default", extra={"class": extra.name, "kept": kept.name})
 

@@ -40,6 +40,15 @@ class _NoHistory(kopf.DiffBaseStorage):
 def _registry(context: Context) -> kopf.OperatorRegistry:
     registry, claim = kopf.OperatorRegistry(), DefaultClaim(context.api, context.cluster.home)
     register_webhooks(registry, context, claim)
+    logins = itertools.count()
+
+    @kopf.on.login(registry=registry)
+    async def login(**_: Any) -> kopf.AiohttpSession:
+        """Our session renews its own credentials; Kopf's built-in logins would drop exec plugins."""
+        if next(logins):
+            await asyncio.sleep(2)  # it was refused even after a renewal
+        api = context.api
+        return kopf.AiohttpSession(server=api.credentials.server, aiohttp_session=api.new_session())
 
     @kopf.on.event("scheduling.k8s.io/v1", "priorityclasses", registry=registry)
     async def class_changed(body: kopf.Body, **_: Any) -> None:
@@ -75,27 +84,17 @@ def _settings(webhooks: WebhookServer) -> kopf.OperatorSettings:
 
 async def run_kopf(context: Context, webhooks: WebhookServer, reclaim_signals: Callable[[], None]) -> None:
     while True:
-        registry = _registry(context)
-        async with context.api.new_session() as session:
-            login = kopf.AiohttpSession(server=context.api.credentials.server, aiohttp_session=session)
-            # No login handler: our session renews its own credentials, and a 401 that gets through
-            # ends Kopf, to be started again with a new one.
-            vault = kopf.Vault({"priority-operator": login})
-            # `kopf.operator` would cancel our own tasks when it ends, so its tasks are managed here.
-            tasks = await kopf.spawn_tasks(
-                registry=registry,
-                settings=_settings(webhooks),
-                vault=vault,
-                standalone=True,
-                clusterwide=True,
-            )
-            reclaim_signals()
-            try:
-                await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-            finally:
-                for task in tasks:
-                    task.cancel()
-                await asyncio.wait(tasks, timeout=5)
+        # `kopf.operator` would cancel our own tasks when it ends, so its tasks are managed here.
+        tasks = await kopf.spawn_tasks(
+            registry=_registry(context), settings=_settings(webhooks), standalone=True, clusterwide=True
+        )
+        reclaim_signals()
+        try:
+            await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            for task in tasks:
+                task.cancel()
+            await asyncio.wait(tasks, timeout=5)
         causes = [
             repr(task.exception())
             for task in tasks

@@ -31,7 +31,7 @@ class Kind:
 
 
 class Store(dict[str, T], Generic[T]):
-    """Objects by "namespace/name". Indexers, then observers, hear of each real change: the old and the new."""
+    """Objects by "namespace/name". Indexers, then observers, get the old and new of each real change."""
 
     def __init__(self, kind: Kind, read: Callable[[Json], T]) -> None:
         self.kind = kind

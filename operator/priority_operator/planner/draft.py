@@ -99,7 +99,7 @@ class Draft:
 
     @contextmanager
     def without(self, plan: Plan) -> Iterator[list[int]]:
-        """Takes a plan's hold out for a while, and puts back its victims that still run. Yields their rows."""
+        """For a while, lifts a plan's hold and puts back its victims that still run. Yields their rows."""
         rows = self._still_running(plan)
         self.release(plan.pod)
         for row in rows:

@@ -52,7 +52,7 @@ def _rule(cluster: Cluster, policy: PriorityPolicy, allowed: str) -> dict[str, s
     return {
         "expression": f"variables.className in {literal(always_allowed)} || !({selected}) || ({allowed})",
         "message": allowance(policy),
-        "messageExpression": f"{literal(allowance(policy) + ', but the pod asks for ')} + variables.className",
+        "messageExpression": f"{literal(allowance(policy) + ', not the class ')} + variables.className",
         "reason": "Forbidden",
     }
 

@@ -26,7 +26,7 @@ NamespaceSelector = Annotated[LabelSelector, doc("The namespaces covered. Missin
 class PrioritySpec(Strict, frozen=True):
     mode: Annotated[
         Literal["Enforce", "Warn"],
-        doc("Enforce refuses a pod that breaks the policy; Warn admits it with a warning."),
+        doc("Enforce refuses a pod that breaks the policy; Warn only warns."),
     ] = "Enforce"
     namespace_selector: NamespaceSelector = LabelSelector()
     allowed_classes: Annotated[

@@ -41,7 +41,8 @@ class DefaultClaim:
                 return  # the create is about to fail as a duplicate
             for holder in defaults(each for each in classes if each.name != name):
                 raise DefaultTaken(
-                    f"PriorityClass {holder.name} is already the global default; set its globalDefault to false first"
+                    f"PriorityClass {holder.name} is already the global default; "
+                    "set its globalDefault to false first"
                 )
             rival = _claimant(lease)
             if dry_run or (rival in ("", name) and await self._write(lease, f"{name} {uid} {version or 0}")):

@@ -22,9 +22,8 @@ def register_webhooks(registry: kopf.OperatorRegistry, context: Context, claim: 
     cluster = context.cluster
 
     @kopf.on.validate("scheduling.k8s.io/v1", "priorityclasses", id=CLASS_HOOK, registry=registry)
-    async def one_global_default(
-        body: kopf.Body, old: Any, dryrun: bool, warnings: list[str], **_: Any
-    ) -> None:
+    async def one_global_default(body: kopf.Body, dryrun: bool, warnings: list[str], **cause: Any) -> None:
+        old = cause["old"]
         if not body.get("globalDefault") or (old and old.get("globalDefault")):
             return
         meta = body["metadata"]

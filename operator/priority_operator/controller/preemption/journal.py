@@ -43,7 +43,7 @@ class Journal:
         self._clerk, self._metrics = context.clerk, context.metrics
 
     def draw_up(self, plan: Plan, *identity: object) -> Preemption:
-        """The record of a plan. Its name follows from the pod and `identity`, so writing twice is harmless."""
+        """A plan's record. Its name follows from the pod and `identity`, so writing it twice is harmless."""
         policies = {*terms_of(self._cluster, plan.pod.template).policies}
         spec = PreemptionSpec(
             preemptor=PodRecord(*_particulars(plan.pod)),

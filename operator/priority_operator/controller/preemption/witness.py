@@ -89,10 +89,9 @@ class Witness:
             return
         if new.preempted_by_scheduler and not old.preempted_by_scheduler and new.node:
             self._scene(new.node).victims.append(self._sight(old))
-        elif new.waiting and new.nominated not in ("", old.nominated) and not new.waiting.nominated_by_us:
-            if new.waiting.since and not new.template.never_preempts:
-                scene = self._scene(new.nominated)
-                scene.nominations.append(_Nomination(time.time(), new, self._shadow(new, scene)))
+        elif new.nominated not in ("", old.nominated) and _by_preemption(new):
+            scene = self._scene(new.nominated)
+            scene.nominations.append(_Nomination(time.time(), new, self._shadow(new, scene)))
 
     def _scene(self, node: str) -> _Scene:
         self._scenes[node].last_at = time.time()
@@ -174,3 +173,9 @@ class Witness:
         else:
             return False
         return True
+
+
+def _by_preemption(pod: Pod) -> bool:
+    """Newer schedulers also nominate a pod that they are about to bind."""
+    waiting = pod.waiting
+    return bool(waiting and waiting.since and not waiting.nominated_by_us and not pod.template.never_preempts)

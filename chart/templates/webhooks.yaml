@@ -1,0 +1,41 @@
+# The operator adds the CA bundles, and match conditions that spare namespaces without a default class.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingWebhookConfiguration
+metadata:
+  name: priority-operator
+  {{- include "labels" . | nindent 2 }}
+webhooks:
+  - name: global-default.priorityoperator.dev
+    admissionReviewVersions: [v1]
+    failurePolicy: Fail
+    sideEffects: NoneOnDryRun
+    timeoutSeconds: 10
+    clientConfig:
+      service: {namespace: {{ .Values.namespace | quote }}, name: priority-operator, port: 9443, path: /global-default}
+    rules:
+      - {apiGroups: [scheduling.k8s.io], apiVersions: [v1], resources: [priorityclasses], operations: [CREATE, UPDATE]}
+    matchConditions:
+      - name: newly-default
+        expression: >-
+          object.?globalDefault.orValue(false) && (oldObject == null || !oldObject.?globalDefault.orValue(false))
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: MutatingWebhookConfiguration
+metadata:
+  name: priority-operator
+  {{- include "labels" . | nindent 2 }}
+webhooks:
+  - name: default-class.priorityoperator.dev
+    admissionReviewVersions: [v1]
+    failurePolicy: Ignore
+    sideEffects: None
+    timeoutSeconds: 2
+    clientConfig:
+      service: {namespace: {{ .Values.namespace | quote }}, name: priority-operator, port: 9443, path: /default-class}
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
+    {{- include "exempt" . | nindent 4 }}
+    matchConditions:
+      - name: classless
+        expression: >-
+          !({{ include "authorNamedClass" . | indent 10 | trim }})

@@ -1,0 +1,743 @@
+# Generated from the policy package by `make generate`.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: prioritypolicies.priorityoperator.dev
+spec:
+  group: priorityoperator.dev
+  scope: Cluster
+  names:
+    kind: PriorityPolicy
+    plural: prioritypolicies
+    singular: prioritypolicy
+    shortNames:
+    - ppol
+    categories:
+    - priority
+  versions:
+  - name: v1alpha1
+    served: true
+    storage: true
+    subresources:
+      status: {}
+    additionalPrinterColumns:
+    - name: Mode
+      type: string
+      jsonPath: .spec.mode
+    - name: Max priority
+      type: integer
+      jsonPath: .spec.maxPriority
+    - name: Default class
+      type: string
+      jsonPath: .spec.defaultClass
+    - name: Namespaces
+      type: integer
+      jsonPath: .status.namespaces
+    - name: Violations
+      type: integer
+      jsonPath: .status.violations
+    - name: Ready
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].status
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    - name: Allowed classes
+      type: string
+      jsonPath: .spec.allowedClasses
+      priority: 1
+    schema:
+      openAPIV3Schema:
+        type: object
+        description: Who may use which PriorityClass. Where several policies match, all apply.
+        properties:
+          spec:
+            type: object
+            properties:
+              mode:
+                type: string
+                enum:
+                - Enforce
+                - Warn
+                description: Enforce refuses a pod that breaks the policy; Warn only warns.
+                default: Enforce
+              namespaceSelector:
+                type: object
+                properties:
+                  matchLabels:
+                    type: object
+                    maxProperties: 32
+                    additionalProperties:
+                      type: string
+                      maxLength: 63
+                      x-kubernetes-validations:
+                      - rule: self.matches("^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$")
+                        message: 'write a label value: up to 63 letters, digits, ''-'', ''_'' and ''.'''
+                    x-kubernetes-validations:
+                    - rule: self.all(key, key.matches("^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$"))
+                      message: write a label key, such as tier or example.com/tier
+                    description: Labels that must all be present.
+                  matchExpressions:
+                    type: array
+                    items:
+                      type: object
+                      required:
+                      - key
+                      - operator
+                      properties:
+                        key:
+                          type: string
+                          maxLength: 317
+                          description: The label to test.
+                          x-kubernetes-validations:
+                          - rule: self.matches("^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$")
+                            message: write a label key, such as tier or example.com/tier
+                        operator:
+                          type: string
+                          enum:
+                          - DoesNotExist
+                          - Exists
+                          - In
+                          - NotIn
+                          description: How to test it.
+                        values:
+                          type: array
+                          items:
+                            type: string
+                            maxLength: 63
+                            x-kubernetes-validations:
+                            - rule: self.matches("^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$")
+                              message: 'write a label value: up to 63 letters, digits, ''-'', ''_'' and ''.'''
+                          maxItems: 128
+                          description: The values for In and NotIn.
+                      x-kubernetes-validations:
+                      - rule: (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)
+                        message: list values for In and NotIn, and none for Exists and DoesNotExist
+                        fieldPath: .values
+                    maxItems: 32
+                    description: Requirements that must all hold.
+                description: 'The namespaces covered. Missing or empty: all.'
+              allowedClasses:
+                type: array
+                items:
+                  type: string
+                  maxLength: 253
+                  x-kubernetes-validations:
+                  - rule: self.matches("^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$")
+                    message: 'write a PriorityClass name: lower-case letters, digits, ''-'' and ''.'''
+                maxItems: 256
+                description: 'The classes that pods may name besides the global default. Missing: any. Empty: none.'
+              maxPriority:
+                type: integer
+                minimum: -2147483648
+                maximum: 2147483647
+                description: 'The highest priority that pods may ask for. Missing: no limit.'
+              defaultClass:
+                type: string
+                maxLength: 253
+                x-kubernetes-validations:
+                - rule: self.matches("^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$")
+                  message: 'write a PriorityClass name: lower-case letters, digits, ''-'' and ''.'''
+                description: The class for pods that name none, in place of the global default.
+            x-kubernetes-validations:
+            - rule: '!has(self.defaultClass) || !has(self.allowedClasses) || self.defaultClass in self.allowedClasses'
+              message: add the default class to allowedClasses, or choose one that is listed there
+              fieldPath: .defaultClass
+            description: What is asked for.
+            default: {}
+          status:
+            type: object
+            properties:
+              observedGeneration:
+                type: integer
+                description: The generation that the operator has acted on.
+              conditions:
+                type: array
+                items:
+                  type: object
+                  required:
+                  - type
+                  - status
+                  - reason
+                  - message
+                  - lastTransitionTime
+                  properties:
+                    type:
+                      type: string
+                      description: Always Ready.
+                    status:
+                      type: string
+                      enum:
+                      - 'False'
+                      - 'True'
+                      - Unknown
+                      description: Whether the condition holds.
+                    reason:
+                      type: string
+                      description: The cause, in one word.
+                    message:
+                      type: string
+                      description: The cause, for people.
+                    lastTransitionTime:
+                      type: string
+                      format: date-time
+                      description: When the status last changed.
+                    observedGeneration:
+                      type: integer
+                      description: The generation that the condition describes.
+                x-kubernetes-list-type: map
+                x-kubernetes-list-map-keys:
+                - type
+                description: The Ready condition.
+              namespaces:
+                type: integer
+                description: How many namespaces the policy covers.
+              violations:
+                type: integer
+                description: How many running pods break the policy.
+            description: What the operator has seen.
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: evictionpolicies.priorityoperator.dev
+spec:
+  group: priorityoperator.dev
+  scope: Cluster
+  names:
+    kind: EvictionPolicy
+    plural: evictionpolicies
+    singular: evictionpolicy
+    shortNames:
+    - epol
+    categories:
+    - priority
+  versions:
+  - name: v1alpha1
+    served: true
+    storage: true
+    subresources:
+      status: {}
+    additionalPrinterColumns:
+    - name: Mode
+      type: string
+      jsonPath: .spec.mode
+    - name: Wait for
+      type: string
+      jsonPath: .spec.asPreemptor.waitFor
+    - name: Min run time
+      type: string
+      jsonPath: .spec.asVictim.minRunTime
+    - name: Protected
+      type: boolean
+      jsonPath: .spec.asVictim.protected
+    - name: Pods
+      type: integer
+      jsonPath: .status.pods
+    - name: Ready
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].status
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    schema:
+      openAPIV3Schema:
+        type: object
+        description: How room is made for and from the selected pods. Where several policies match, all apply.
+        properties:
+          spec:
+            type: object
+            properties:
+              mode:
+                type: string
+                enum:
+                - Enforce
+                - Observe
+                description: Observe plans and records, but evicts nothing for or of the selected pods.
+                default: Enforce
+              namespaceSelector:
+                type: object
+                properties:
+                  matchLabels:
+                    type: object
+                    maxProperties: 32
+                    additionalProperties:
+                      type: string
+                      maxLength: 63
+                      x-kubernetes-validations:
+                      - rule: self.matches("^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$")
+                        message: 'write a label value: up to 63 letters, digits, ''-'', ''_'' and ''.'''
+                    x-kubernetes-validations:
+                    - rule: self.all(key, key.matches("^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$"))
+                      message: write a label key, such as tier or example.com/tier
+                    description: Labels that must all be present.
+                  matchExpressions:
+                    type: array
+                    items:
+                      type: object
+                      required:
+                      - key
+                      - operator
+                      properties:
+                        key:
+                          type: string
+                          maxLength: 317
+                          description: The label to test.
+                          x-kubernetes-validations:
+                          - rule: self.matches("^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$")
+                            message: write a label key, such as tier or example.com/tier
+                        operator:
+                          type: string
+                          enum:
+                          - DoesNotExist
+                          - Exists
+                          - In
+                          - NotIn
+                          description: How to test it.
+                        values:
+                          type: array
+                          items:
+                            type: string
+                            maxLength: 63
+                            x-kubernetes-validations:
+                            - rule: self.matches("^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$")
+                              message: 'write a label value: up to 63 letters, digits, ''-'', ''_'' and ''.'''
+                          maxItems: 128
+                          description: The values for In and NotIn.
+                      x-kubernetes-validations:
+                      - rule: (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)
+                        message: list values for In and NotIn, and none for Exists and DoesNotExist
+                        fieldPath: .values
+                    maxItems: 32
+                    description: Requirements that must all hold.
+                description: 'The namespaces covered. Missing or empty: all.'
+              podSelector:
+                type: object
+                properties:
+                  matchLabels:
+                    type: object
+                    maxProperties: 32
+                    additionalProperties:
+                      type: string
+                      maxLength: 63
+                      x-kubernetes-validations:
+                      - rule: self.matches("^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$")
+                        message: 'write a label value: up to 63 letters, digits, ''-'', ''_'' and ''.'''
+                    x-kubernetes-validations:
+                    - rule: self.all(key, key.matches("^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$"))
+                      message: write a label key, such as tier or example.com/tier
+                    description: Labels that must all be present.
+                  matchExpressions:
+                    type: array
+                    items:
+                      type: object
+                      required:
+                      - key
+                      - operator
+                      properties:
+                        key:
+                          type: string
+                          maxLength: 317
+                          description: The label to test.
+                          x-kubernetes-validations:
+                          - rule: self.matches("^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$")
+                            message: write a label key, such as tier or example.com/tier
+                        operator:
+                          type: string
+                          enum:
+                          - DoesNotExist
+                          - Exists
+                          - In
+                          - NotIn
+                          description: How to test it.
+                        values:
+                          type: array
+                          items:
+                            type: string
+                            maxLength: 63
+                            x-kubernetes-validations:
+                            - rule: self.matches("^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$")
+                              message: 'write a label value: up to 63 letters, digits, ''-'', ''_'' and ''.'''
+                          maxItems: 128
+                          description: The values for In and NotIn.
+                      x-kubernetes-validations:
+                      - rule: (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)
+                        message: list values for In and NotIn, and none for Exists and DoesNotExist
+                        fieldPath: .values
+                    maxItems: 32
+                    description: Requirements that must all hold.
+                description: 'The pods covered. Missing or empty: all.'
+              asPreemptor:
+                type: object
+                properties:
+                  waitFor:
+                    type: string
+                    maxLength: 32
+                    description: How long a pod must be unschedulable before room is made, so that an autoscaler
+                      can act.
+                    x-kubernetes-validations:
+                    - rule: self.matches("^(([0-9]{1,6}(?:[.][0-9]+)?)(ms|s|m|h))+$")
+                      message: write a duration in h, m or s, such as 90s, 30m or 1h30m
+                    default: 0s
+                  victimsFrom:
+                    type: string
+                    enum:
+                    - AnyNamespace
+                    - SameNamespace
+                    description: Where victims for the selected pods may come from.
+                    default: AnyNamespace
+                description: How room is made for the selected pods.
+              asVictim:
+                type: object
+                properties:
+                  minRunTime:
+                    type: string
+                    maxLength: 32
+                    description: How long a pod runs before it can be evicted.
+                    x-kubernetes-validations:
+                    - rule: self.matches("^(([0-9]{1,6}(?:[.][0-9]+)?)(ms|s|m|h))+$")
+                      message: write a duration in h, m or s, such as 90s, 30m or 1h30m
+                    default: 0s
+                  protected:
+                    type: boolean
+                    description: Never evict the selected pods.
+                description: How the selected pods are shielded.
+              budget:
+                type: object
+                properties:
+                  maxEvictions:
+                    type: integer
+                    minimum: 0
+                    maximum: 2147483647
+                    description: The most evictions in any one window.
+                    default: 50
+                  per:
+                    type: string
+                    maxLength: 32
+                    description: The length of the sliding window.
+                    x-kubernetes-validations:
+                    - rule: self.matches("^(([0-9]{1,6}(?:[.][0-9]+)?)(ms|s|m|h))+$")
+                      message: write a duration in h, m or s, such as 90s, 30m or 1h30m
+                    default: 5m
+                x-kubernetes-validations:
+                - rule: '!has(self.per) || self.per.matches(''[1-9]'')'
+                  message: give a window longer than zero, such as 5m
+                  fieldPath: .per
+                description: A cap on evictions of the selected pods.
+              clusterBudget:
+                type: object
+                properties:
+                  maxEvictions:
+                    type: integer
+                    minimum: 0
+                    maximum: 2147483647
+                    description: The most evictions in any one window.
+                    default: 50
+                  per:
+                    type: string
+                    maxLength: 32
+                    description: The length of the sliding window.
+                    x-kubernetes-validations:
+                    - rule: self.matches("^(([0-9]{1,6}(?:[.][0-9]+)?)(ms|s|m|h))+$")
+                      message: write a duration in h, m or s, such as 90s, 30m or 1h30m
+                    default: 5m
+                x-kubernetes-validations:
+                - rule: '!has(self.per) || self.per.matches(''[1-9]'')'
+                  message: give a window longer than zero, such as 5m
+                  fieldPath: .per
+                description: 'A cap on all evictions, whatever the selectors. It replaces the default: the larger
+                  of 50 pods and 25% of running pods per 5 minutes.'
+            description: What is asked for.
+            default: {}
+          status:
+            type: object
+            properties:
+              observedGeneration:
+                type: integer
+                description: The generation that the operator has acted on.
+              conditions:
+                type: array
+                items:
+                  type: object
+                  required:
+                  - type
+                  - status
+                  - reason
+                  - message
+                  - lastTransitionTime
+                  properties:
+                    type:
+                      type: string
+                      description: Always Ready.
+                    status:
+                      type: string
+                      enum:
+                      - 'False'
+                      - 'True'
+                      - Unknown
+                      description: Whether the condition holds.
+                    reason:
+                      type: string
+                      description: The cause, in one word.
+                    message:
+                      type: string
+                      description: The cause, for people.
+                    lastTransitionTime:
+                      type: string
+                      format: date-time
+                      description: When the status last changed.
+                    observedGeneration:
+                      type: integer
+                      description: The generation that the condition describes.
+                x-kubernetes-list-type: map
+                x-kubernetes-list-map-keys:
+                - type
+                description: The Ready condition.
+              pods:
+                type: integer
+                description: How many running pods the policy covers.
+            description: What the operator has seen.
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: preemptions.priorityoperator.dev
+spec:
+  group: priorityoperator.dev
+  scope: Cluster
+  names:
+    kind: Preemption
+    plural: preemptions
+    singular: preemption
+    shortNames:
+    - pre
+    categories:
+    - priority
+  versions:
+  - name: v1alpha1
+    served: true
+    storage: true
+    subresources:
+      status: {}
+    additionalPrinterColumns:
+    - name: By
+      type: string
+      jsonPath: .spec.by
+    - name: Namespace
+      type: string
+      jsonPath: .spec.preemptor.namespace
+    - name: Preemptor
+      type: string
+      jsonPath: .spec.preemptor.name
+    - name: Node
+      type: string
+      jsonPath: .spec.node
+    - name: Victims
+      type: integer
+      jsonPath: .spec.victimCount
+    - name: Lost work
+      type: number
+      jsonPath: .spec.lostWork
+    - name: Outcome
+      type: string
+      jsonPath: .status.outcome
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    - name: Message
+      type: string
+      jsonPath: .status.message
+      priority: 1
+    schema:
+      openAPIV3Schema:
+        type: object
+        description: The record of one preemption, by the operator or by kube-scheduler. The operator writes these.
+        properties:
+          spec:
+            type: object
+            required:
+            - preemptor
+            - plannedAt
+            properties:
+              preemptor:
+                type: object
+                required:
+                - namespace
+                - name
+                - uid
+                properties:
+                  namespace:
+                    type: string
+                    description: The pod's namespace.
+                  name:
+                    type: string
+                    description: The pod's name.
+                  uid:
+                    type: string
+                    description: The pod's UID.
+                  owner:
+                    type: string
+                    description: Its workload as Kind/name; Pod/name if it has no controller.
+                  priority:
+                    type: integer
+                    description: The priority it was admitted with.
+                  priorityClassName:
+                    type: string
+                    description: Its class.
+                description: The pod that needed room.
+              plannedAt:
+                type: string
+                format: date-time
+                description: When the plan was made.
+              by:
+                type: string
+                enum:
+                - Operator
+                - Scheduler
+                description: Who chose the victims.
+                default: Operator
+              mode:
+                type: string
+                enum:
+                - Enforce
+                - Observe
+                description: Observe marks a plan that was only recorded.
+                default: Enforce
+              node:
+                type: string
+                description: Where the room was made. Empty if a shadow plan found no way.
+              victims:
+                type: array
+                items:
+                  type: object
+                  required:
+                  - namespace
+                  - name
+                  - uid
+                  properties:
+                    namespace:
+                      type: string
+                      description: The pod's namespace.
+                    name:
+                      type: string
+                      description: The pod's name.
+                    uid:
+                      type: string
+                      description: The pod's UID.
+                    owner:
+                      type: string
+                      description: Its workload as Kind/name; Pod/name if it has no controller.
+                    priority:
+                      type: integer
+                      description: The priority it was admitted with.
+                    priorityClassName:
+                      type: string
+                      description: Its class.
+                    lostWork:
+                      type: number
+                      description: Its largest share of an average node times its run time, in node-hours.
+                    policies:
+                      type: array
+                      items:
+                        type: string
+                      description: The EvictionPolicies that covered it.
+                    pdb:
+                      type: string
+                      description: The PodDisruptionBudget that covered it.
+                    brokePdb:
+                      type: boolean
+                      description: The scheduler deleted it although that budget allowed no disruption.
+                description: The pods chosen for eviction.
+              victimCount:
+                type: integer
+                description: How many victims were chosen.
+              lostWork:
+                type: number
+                description: The victims' lost work together, in node-hours.
+              policies:
+                type: array
+                items:
+                  type: string
+                description: The EvictionPolicies that covered the preemptor or a victim.
+              reason:
+                type: string
+                description: Why this node and these victims.
+              shadowOf:
+                type: string
+                description: For a shadow plan, the record of what the scheduler did instead.
+            description: The plan, as it was before the first eviction.
+          status:
+            type: object
+            properties:
+              observedGeneration:
+                type: integer
+                description: The generation that the operator has acted on.
+              conditions:
+                type: array
+                items:
+                  type: object
+                  required:
+                  - type
+                  - status
+                  - reason
+                  - message
+                  - lastTransitionTime
+                  properties:
+                    type:
+                      type: string
+                      description: Always Ready.
+                    status:
+                      type: string
+                      enum:
+                      - 'False'
+                      - 'True'
+                      - Unknown
+                      description: Whether the condition holds.
+                    reason:
+                      type: string
+                      description: The cause, in one word.
+                    message:
+                      type: string
+                      description: The cause, for people.
+                    lastTransitionTime:
+                      type: string
+                      format: date-time
+                      description: When the status last changed.
+                    observedGeneration:
+                      type: integer
+                      description: The generation that the condition describes.
+                x-kubernetes-list-type: map
+                x-kubernetes-list-map-keys:
+                - type
+                description: The Ready condition.
+              outcome:
+                type: string
+                enum:
+                - Bound
+                - BoundElsewhere
+                - Failed
+                - InProgress
+                - Observed
+                - Withdrawn
+                description: How the plan ended.
+                default: InProgress
+              message:
+                type: string
+                description: The outcome, for people.
+              evicted:
+                type: array
+                items:
+                  type: string
+                description: The UIDs of the victims that were really evicted.
+              evictedAt:
+                type: string
+                format: date-time
+                description: When the last victim was evicted.
+              finishedAt:
+                type: string
+                format: date-time
+                description: When the outcome was known.
+            description: What the operator has seen.
+            default: {}
+        required:
+        - spec

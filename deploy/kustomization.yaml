@@ -1,0 +1,11 @@
+# Generated from chart/ by `make generate`.
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+resources:
+- crds.yaml
+- namespace.yaml
+- rbac.yaml
+- state.yaml
+- operator.yaml
+- webhooks.yaml
+- policies.yaml

@@ -1,0 +1,156 @@
+# Generated from chart/ by `make generate`.
+# The operator compiles PriorityPolicies into `validations` here. The field is left out, so that applying
+# this file again does not touch it; a policy must then have an audit annotation, and a null one records nothing.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: priority-operator-enforce
+  labels:
+    app.kubernetes.io/name: priority-operator
+spec:
+  failurePolicy: Ignore
+  auditAnnotations:
+    - {key: unused, valueExpression: "null"}
+  matchConstraints:
+    namespaceSelector:
+      matchExpressions:
+        - key: kubernetes.io/metadata.name
+          operator: NotIn
+          values: [kube-system, "priority-operator"]
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
+  variables:
+    - name: className
+      expression: >-
+        has(object.spec.priorityClassName) &&
+        (size(object.metadata.?managedFields.orValue([])) == 0 ||
+        object.metadata.managedFields.exists(entry, has(entry.fieldsV1) &&
+        'f:spec' in entry.fieldsV1 && 'f:priorityClassName' in entry.fieldsV1['f:spec']))
+        ? object.spec.priorityClassName : ''
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: priority-operator-warn
+  labels:
+    app.kubernetes.io/name: priority-operator
+spec:
+  failurePolicy: Ignore
+  auditAnnotations:
+    - {key: unused, valueExpression: "null"}
+  matchConstraints:
+    namespaceSelector:
+      matchExpressions:
+        - key: kubernetes.io/metadata.name
+          operator: NotIn
+          values: [kube-system, "priority-operator"]
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
+  variables:
+    - name: className
+      expression: >-
+        has(object.spec.priorityClassName) &&
+        (size(object.metadata.?managedFields.orValue([])) == 0 ||
+        object.metadata.managedFields.exists(entry, has(entry.fieldsV1) &&
+        'f:spec' in entry.fieldsV1 && 'f:priorityClassName' in entry.fieldsV1['f:spec']))
+        ? object.spec.priorityClassName : ''
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: priority-operator-warn-workloads
+  labels:
+    app.kubernetes.io/name: priority-operator
+spec:
+  failurePolicy: Ignore
+  auditAnnotations:
+    - {key: unused, valueExpression: "null"}
+  matchConstraints:
+    namespaceSelector:
+      matchExpressions:
+        - key: kubernetes.io/metadata.name
+          operator: NotIn
+          values: [kube-system, "priority-operator"]
+    resourceRules:
+      - {apiGroups: [apps], apiVersions: [v1], resources: [deployments, statefulsets, daemonsets], operations: [CREATE, UPDATE]}
+      - {apiGroups: [batch], apiVersions: [v1], resources: [jobs, cronjobs], operations: [CREATE, UPDATE]}
+  variables:
+    - name: className
+      expression: >-
+        (has(dyn(object.spec).jobTemplate) ? dyn(object.spec).jobTemplate.spec : dyn(object.spec))
+        .template.spec.?priorityClassName.orValue('')
+---
+# RBAC grants whole objects. This narrows the operator to the one field that it needs of each.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: priority-operator-limits
+  labels:
+    app.kubernetes.io/name: priority-operator
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods/status], operations: [UPDATE]}
+      - {apiGroups: [scheduling.k8s.io], apiVersions: [v1], resources: [priorityclasses], operations: [UPDATE]}
+  matchConditions:
+    - name: by-the-operator
+      expression: request.userInfo.username == 'system:serviceaccount:priority-operator:priority-operator'
+  variables:
+    - {name: new, expression: dyn(object)}
+    - {name: old, expression: dyn(oldObject)}
+  validations:
+    - message: the operator may not change an object's metadata
+      expression: >-
+        ['labels', 'annotations', 'finalizers', 'ownerReferences'].all(field,
+        variables.new.metadata[?field] == variables.old.metadata[?field])
+    - message: of a pod's status the operator may change only nominatedNodeName
+      expression: >-
+        request.kind.kind != 'Pod' ||
+        (variables.old.status.all(field, field == 'nominatedNodeName' || field in variables.new.status) &&
+        variables.new.status.all(field, field == 'nominatedNodeName' ||
+        (field in variables.old.status && variables.new.status[field] == variables.old.status[field])))
+    - message: of a PriorityClass the operator may only unset globalDefault
+      expression: >-
+        request.kind.kind != 'PriorityClass' ||
+        (!variables.new.?globalDefault.orValue(false) && variables.new.?description == variables.old.?description)
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: priority-operator-enforce
+  labels:
+    app.kubernetes.io/name: priority-operator
+spec:
+  policyName: priority-operator-enforce
+  validationActions: [Deny]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: priority-operator-warn
+  labels:
+    app.kubernetes.io/name: priority-operator
+spec:
+  policyName: priority-operator-warn
+  validationActions: [Warn]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: priority-operator-warn-workloads
+  labels:
+    app.kubernetes.io/name: priority-operator
+spec:
+  policyName: priority-operator-warn-workloads
+  validationActions: [Warn]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: priority-operator-limits
+  labels:
+    app.kubernetes.io/name: priority-operator
+spec:
+  policyName: priority-operator-limits
+  validationActions: [Deny]

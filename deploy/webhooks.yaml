@@ -1,0 +1,51 @@
+# Generated from chart/ by `make generate`.
+apiVersion: admissionregistration.k8s.io/v1
+kind: MutatingWebhookConfiguration
+metadata:
+  name: priority-operator
+  labels:
+    app.kubernetes.io/name: priority-operator
+webhooks:
+  - name: default-class.priorityoperator.dev
+    admissionReviewVersions: [v1]
+    failurePolicy: Ignore
+    sideEffects: None
+    timeoutSeconds: 2
+    clientConfig:
+      service: {namespace: "priority-operator", name: priority-operator, port: 9443, path: /default-class}
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
+    namespaceSelector:
+      matchExpressions:
+        - key: kubernetes.io/metadata.name
+          operator: NotIn
+          values: [kube-system, "priority-operator"]
+    matchConditions:
+      - name: classless
+        expression: >-
+          !(has(object.spec.priorityClassName) &&
+          (size(object.metadata.?managedFields.orValue([])) == 0 ||
+          object.metadata.managedFields.exists(entry, has(entry.fieldsV1) &&
+          'f:spec' in entry.fieldsV1 && 'f:priorityClassName' in entry.fieldsV1['f:spec'])))
+---
+# The operator adds the CA bundles, and match conditions that spare namespaces without a default class.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingWebhookConfiguration
+metadata:
+  name: priority-operator
+  labels:
+    app.kubernetes.io/name: priority-operator
+webhooks:
+  - name: global-default.priorityoperator.dev
+    admissionReviewVersions: [v1]
+    failurePolicy: Fail
+    sideEffects: NoneOnDryRun
+    timeoutSeconds: 10
+    clientConfig:
+      service: {namespace: "priority-operator", name: priority-operator, port: 9443, path: /global-default}
+    rules:
+      - {apiGroups: [scheduling.k8s.io], apiVersions: [v1], resources: [priorityclasses], operations: [CREATE, UPDATE]}
+    matchConditions:
+      - name: newly-default
+        expression: >-
+          object.?globalDefault.orValue(false) && (oldObject == null || !oldObject.?globalDefault.orValue(false))

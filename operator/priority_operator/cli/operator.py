@@ -1,0 +1,122 @@
+"""The `priority-operator` command."""
+
+import logging
+import signal
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, NoReturn
+
+import typer
+
+from priority_operator.sandbox.programs import VERSIONS, SandboxError
+
+if TYPE_CHECKING:
+    from priority_operator.sandbox.control_plane import Sandbox
+
+app = typer.Typer(
+    help="Pod priority policy and safe preemption.", no_args_is_help=True, pretty_exceptions_enable=False
+)
+
+Version = Annotated[str, typer.Option(help=f"The Kubernetes version: {VERSIONS[0]} to {VERSIONS[-1]}.")]
+
+
+@app.command()
+def run(
+    kubeconfig: Annotated[str, typer.Option(help="Without it: $KUBECONFIG, or the pod's credentials.")] = "",
+    listen: Annotated[str, typer.Option(help="The address for both ports. Without it: all.")] = "",
+    webhook_port: Annotated[int, typer.Option(min=1, max=65535, help="Serves the webhooks.")] = 9443,
+    http_port: Annotated[
+        int, typer.Option(min=1, max=65535, help="Serves /readyz, /healthz and /metrics.")
+    ] = 8080,
+    namespace: Annotated[
+        str, typer.Option(envvar="POD_NAMESPACE", help="Where the operator is installed.")
+    ] = "priority-operator",
+    verbose: Annotated[bool, typer.Option(help="Also log why each plan is given up.")] = False,
+) -> None:
+    """Run the operator."""
+    import kopf
+    import uvloop
+
+    from priority_operator.cluster.credentials import Credentials, CredentialsError
+    from priority_operator.controller.run import run as run_replica
+
+    kopf.configure(log_format=kopf.LogFormat.JSON)
+    logging.getLogger().setLevel(logging.WARNING)
+    logging.getLogger("kopf").setLevel(logging.CRITICAL)  # it logs every denial and retry as an error
+    logging.getLogger("priority_operator").setLevel(logging.DEBUG if verbose else logging.INFO)
+    try:
+        uvloop.run(run_replica(Credentials(kubeconfig), namespace, listen, webhook_port, http_port))
+    except* (CredentialsError, OSError) as errors:
+        _fail(errors.exceptions[0])
+
+
+@app.command()
+def manifests(image: Annotated[str, typer.Option(help="The image that you built and pushed.")]) -> None:
+    """Print what `kubectl apply -f -` needs to install the operator."""
+    import yaml
+
+    from priority_operator.sandbox.install import DEPLOY
+
+    parts = yaml.safe_load((DEPLOY / "kustomization.yaml").read_text())["resources"]
+    documents = [each for part in parts for each in yaml.safe_load_all((DEPLOY / part).read_text())]
+    for document in documents:
+        if document["kind"] == "Deployment":
+            document["spec"]["template"]["spec"]["containers"][0]["image"] = image
+    yaml.safe_dump_all(documents, sys.stdout, sort_keys=False)
+
+
+@app.command()
+def demo(version: Version = VERSIONS[-1]) -> None:
+    """Compare stock preemption with the operator, on a real control plane on loopback."""
+    from rich.console import Console
+
+    from priority_operator.sandbox.demo import run_demo
+
+    with _sandbox(version, stop_seconds=1) as sandbox:
+        run_demo(sandbox, Console())
+
+
+@app.command()
+def sandbox(
+    version: Version = VERSIONS[-1],
+    nodes: Annotated[int, typer.Option(min=0, help="How many simulated 4-CPU nodes to start with.")] = 3,
+    stop_seconds: Annotated[float, typer.Option(min=0, help="How long simulated pods take to stop.")] = 1,
+    operator: Annotated[bool, typer.Option(help="Install and run the operator.")] = True,
+) -> None:
+    """Keep a local cluster up for trying things with kubectl, until Ctrl-C."""
+    from priority_operator.sandbox import objects
+    from priority_operator.sandbox.install import Replica, install
+
+    with _sandbox(version, stop_seconds) as cluster:
+        cluster.start()
+        cluster.apply([objects.node(f"node-{number}") for number in range(1, nodes + 1)])
+        if operator:
+            install(cluster)
+            Replica(cluster).start()
+        print(f"The sandbox is up, with logs in {cluster.folder}. Ctrl-C ends it. In another shell:\n")
+        print(f"  export KUBECONFIG={cluster.kubeconfig}")
+        print(f'  export PATH="{cluster.programs}:{Path(sys.executable).parent}:$PATH"', flush=True)
+        signal.pause()
+
+
+@contextmanager
+def _sandbox(version: str, stop_seconds: float) -> Iterator["Sandbox"]:
+    from priority_operator.sandbox.control_plane import Options, Sandbox
+
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        with Sandbox(Options(version, stop_seconds)) as started:
+            yield started
+    except SandboxError as error:
+        _fail(error)
+
+
+def _fail(error: BaseException) -> NoReturn:
+    print(f"error: {error}", file=sys.stderr)
+    sys.exit(2)
+
+
+def main() -> None:
+    app()

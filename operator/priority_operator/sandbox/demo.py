@@ -1,0 +1,140 @@
+"""The demo: one full cluster twice, under stock preemption and under the operator; then racing defaults."""
+
+import asyncio
+import json
+import time
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from rich.console import Console
+from rich.table import Table
+
+from priority_operator.cluster.api import Api
+from priority_operator.cluster.credentials import Credentials
+from priority_operator.model.view import CLASSES
+from priority_operator.sandbox import objects
+from priority_operator.sandbox.control_plane import Sandbox
+from priority_operator.sandbox.install import Replica, install
+from priority_operator.sandbox.objects import Object
+from priority_operator.sandbox.programs import SandboxError
+
+T = TypeVar("T")
+RACERS = 8
+_RACE_ROUNDS = 5
+
+
+def run_demo(sandbox: Sandbox, console: Console) -> None:
+    def step(text: str, action: Callable[[], T]) -> T:
+        with console.status(text):
+            result = action()
+        console.print(f"[green]✓[/] {text}")
+        return result
+
+    step(f"Starting Kubernetes {sandbox.options.version} on loopback", sandbox.start)
+    stock = step(
+        "Sending an urgent pod to a full cluster, under stock preemption", lambda: _scene(sandbox, "stock")
+    )
+    stock_race = step(f"Racing {RACERS} global defaults", lambda: _race(sandbox))
+    step("Installing the operator: kubectl apply -k deploy/", lambda: _install(sandbox))
+    ours = step(
+        "Sending the same pod to the same cluster, with its class managed", lambda: _scene(sandbox, "managed")
+    )
+    our_race = step(f"Racing {RACERS} global defaults again", lambda: _race(sandbox))
+
+    table = Table("", "kube-scheduler alone", "with priority-operator", show_lines=True)
+    for row in stock:
+        table.add_row(row, stock[row], ours[row])
+    table.add_row(f"Defaults admitted of {RACERS}\nat once, in {_RACE_ROUNDS} races", stock_race, our_race)
+    console.print(table)
+    _until(lambda: any(each["status"]["outcome"] == "Bound" for each in _list(sandbox, "preemptions")))
+    console.print("$ kubectl get preemptions", style="bold")
+    console.out(sandbox.kubectl("get", "preemptions"), highlight=False)
+
+
+def _install(sandbox: Sandbox) -> None:
+    install(sandbox)
+    replica = Replica(sandbox)
+    replica.start()
+    replica.wait_until_leading()
+
+
+def _scene(sandbox: Sandbox, name: str) -> dict[str, str]:
+    """Each node runs a database pod and a batch job that is worth more, but only the database has a PDB."""
+    sandbox.kubectl("delete", "nodes", "--all")
+    _until(lambda: not _list(sandbox, "pods", "--all-namespaces"))
+    urgent_class = f"urgent-{name}"
+    cluster = [
+        objects.namespace(name),
+        objects.priority_class(urgent_class, 10_000, managed=name == "managed"),
+    ]
+    cluster += [objects.priority_class("database", 100), objects.priority_class("batch", 200)]
+    cluster.append(objects.pdb("database", {"app": "database"}, name, minAvailable=2))
+    cluster += [objects.node("node-1", cpu=4), objects.node("node-2", cpu=4)]
+    for index in (1, 2):
+        database: Object = {"age": 86_400, "namespace": name, "labels": {"app": "database"}}
+        cluster.append(objects.pod(f"database-{index}", "database", 2, f"node-{index}", **database))
+        cluster.append(
+            objects.pod(f"batch-{index}", "batch", 2, f"node-{index}", age=600 * index, namespace=name)
+        )
+    sandbox.apply(cluster)
+    scope = f"--namespace={name}"
+    _until(lambda: _list(sandbox, "pdb", scope)[0]["status"]["currentHealthy"] == 2)
+    _until(lambda: all(pod["status"]["phase"] == "Running" for pod in _list(sandbox, "pods", scope)))
+    before = _list(sandbox, "pods", scope)
+
+    sandbox.apply([objects.pod("urgent", urgent_class, 2, namespace=name)])
+    _until(lambda: all(pod["status"]["phase"] == "Running" for pod in _list(sandbox, "pods", scope)))
+    after = _list(sandbox, "pods", scope)
+    survivors = {pod["metadata"]["name"] for pod in after}
+    healthy = sum(pod["metadata"].get("labels", {}).get("app") == "database" for pod in after)
+    status = _until(
+        lambda: (pdb := _list(sandbox, "pdb", scope)[0]["status"])["currentHealthy"] == healthy and pdb
+    )
+    verdict = "[green]intact[/]" if healthy >= status["desiredHealthy"] else "[red]broken[/]"
+    return {
+        "Before": _layout(before),
+        "After": _layout(after),
+        "Evicted": ", ".join(name for pod in before if (name := pod["metadata"]["name"]) not in survivors),
+        "The database's PDB": f"{verdict}: {healthy} healthy, {status['desiredHealthy']} needed",
+    }
+
+
+def _layout(pods: list[Object]) -> str:
+    nodes = sorted({pod["spec"]["nodeName"] for pod in pods})
+    names = {
+        node: [pod["metadata"]["name"] for pod in pods if pod["spec"]["nodeName"] == node] for node in nodes
+    }
+    return "\n".join(f"{node}: {', '.join(names[node])}" for node in nodes)
+
+
+def _race(sandbox: Sandbox) -> str:
+    async def race() -> int:
+        async with Api(Credentials(str(sandbox.kubeconfig))) as api:
+            await asyncio.gather(*(api.get("/version") for _ in range(RACERS)))  # opens the connections
+            racers = [
+                objects.priority_class(f"default-{index}", index, globalDefault=True)
+                for index in range(RACERS)
+            ]
+            await asyncio.gather(
+                *(api.send("POST", CLASSES.path(), each) for each in racers), return_exceptions=True
+            )
+            winners = [each for each in (await api.get(CLASSES.path()))["items"] if each.get("globalDefault")]
+            for each in winners:
+                await api.send("DELETE", CLASSES.path(name=each["metadata"]["name"]))
+            return len(winners)
+
+    return ", ".join(str(asyncio.run(race())) for _ in range(_RACE_ROUNDS))
+
+
+def _list(sandbox: Sandbox, *what: str) -> list[Object]:
+    items: list[Object] = json.loads(sandbox.kubectl("get", *what, "--output=json"))["items"]
+    return items
+
+
+def _until(condition: Callable[[], Any]) -> Any:
+    deadline = time.monotonic() + 60
+    while not (result := condition()):
+        if time.monotonic() > deadline:
+            raise SandboxError("the cluster did not reach the expected state within a minute")
+        time.sleep(0.1)
+    return result

@@ -1,0 +1,71 @@
+"""Installs the shipped manifests on a sandbox, and runs the operator beside it in place of its pods."""
+
+import sys
+from pathlib import Path
+
+import priority_operator
+from priority_operator.policy.cluster import NAME
+from priority_operator.sandbox.control_plane import Sandbox, fetch
+from priority_operator.sandbox.processes import free_port
+
+DEPLOY = (Path(priority_operator.__file__).parent / "deploy").resolve()
+
+
+def keep_pods_out(sandbox: Sandbox, namespace: str = NAME) -> None:
+    """The Deployment's simulated pods would run nothing, and take room on the nodes."""
+    sandbox.kubectl("create", "namespace", namespace, "--save-config")
+    sandbox.kubectl("create", "quota", "no-pods", "--hard=pods=0", f"--namespace={namespace}")
+
+
+def install(sandbox: Sandbox) -> None:
+    keep_pods_out(sandbox)
+    sandbox.kubectl("apply", "-k", DEPLOY)
+
+
+class Replica:
+    """One operator process, with its ServiceAccount's token, by default on the Service's address."""
+
+    def __init__(
+        self,
+        sandbox: Sandbox,
+        name: str = "operator",
+        listen: str = "",
+        server: str = "",
+        namespace: str = NAME,
+    ) -> None:
+        self.name, self._processes, self._namespace = name, sandbox.processes, namespace
+        token = sandbox.kubectl(
+            "create", "token", NAME, "--duration=240h", f"--namespace={namespace}"
+        ).strip()
+        self.kubeconfig = sandbox.write_kubeconfig(name, token, server)
+        self.address = listen or service_address(sandbox, namespace)
+        self._http_port = free_port()
+
+    def start(self, wait: bool = True) -> None:
+        self.process = self._processes.start(
+            self.name,
+            *(sys.executable, "-m", "priority_operator", "run", "--kubeconfig", self.kubeconfig),
+            *("--namespace", self._namespace, "--listen", self.address, "--http-port", str(self._http_port)),
+        )
+        if wait:
+            self._processes.wait_until(self.name, lambda: self.fetch("/readyz"), timeout=600)
+
+    def wait_until_leading(self) -> None:
+        self._processes.wait_until(self.name, lambda: "operator_leader 1.0" in (self.fetch("/metrics") or ""))
+
+    def stop(self) -> int:
+        self.process.terminate()
+        return self.process.wait(30)
+
+    def fetch(self, path: str) -> str | None:
+        return fetch(f"http://{self.address}:{self._http_port}{path}")
+
+    @property
+    def log(self) -> str:
+        return self._processes.log(self.name).read_text()
+
+
+def service_address(sandbox: Sandbox, namespace: str = NAME) -> str:
+    return sandbox.kubectl(
+        "get", "service", NAME, f"--namespace={namespace}", "--output=jsonpath={.spec.clusterIP}"
+    )

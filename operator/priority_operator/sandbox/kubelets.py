@@ -1,0 +1,114 @@
+"""Plays every node's kubelet: starts bound pods, and finishes their deletion after a set time."""
+
+import asyncio
+import sys
+from collections.abc import Awaitable, Callable
+from datetime import UTC, datetime, timedelta
+from functools import partial
+
+import uvloop
+from msgspec import field
+
+from priority_operator.cluster.api import Api, ApiError
+from priority_operator.cluster.credentials import Credentials
+from priority_operator.cluster.feed import Feed
+from priority_operator.model.store import Store
+from priority_operator.model.view import NODES, PODS, reader
+from priority_operator.model.wire import Meta, Named, Wire
+from priority_operator.sandbox.objects import AGE, READY, STOP_SECONDS
+
+
+class _Script(Wire, frozen=True):
+    age: str = field(name=AGE, default="0")
+    ready: str = field(name=READY, default="true")
+    stop_seconds: str = field(name=STOP_SECONDS, default="")
+
+
+class _Meta(Meta, frozen=True):
+    annotations: _Script = _Script()
+
+
+class _Spec(Wire, frozen=True):
+    node_name: str = ""
+
+
+class _Status(Wire, frozen=True):
+    phase: str = ""
+
+
+class _Pod(Named, frozen=True):
+    metadata: _Meta = _Meta()
+    spec: _Spec = _Spec()
+    status: _Status = _Status()
+
+
+class Kubelets:
+    def __init__(self, api: Api, tasks: asyncio.TaskGroup, stop_seconds: float) -> None:
+        self._api, self._tasks, self._stop_seconds = api, tasks, stop_seconds
+        self._requests = asyncio.Semaphore(32)
+        self.pods, self.nodes = Store(PODS, reader(_Pod)), Store(NODES, reader(Named))
+        self.pods.observers.append(self._pod_changed)
+        self.nodes.observers.append(self._node_changed)
+
+    def _pod_changed(self, old: _Pod | None, new: _Pod | None) -> None:
+        if not new or not new.spec.node_name:
+            return
+        script = new.metadata.annotations
+        if new.metadata.deletion_timestamp:
+            self._later(float(script.stop_seconds or self._stop_seconds), partial(self._remove, new))
+        elif new.status.phase == "Pending" or (old and old.metadata.annotations.ready != script.ready):
+            self._later(0, partial(self._start, new))
+
+    def _node_changed(self, old: Named | None, new: Named | None) -> None:
+        """Does at once what the pod garbage collector does a minute after a node is gone."""
+        for pod in self.pods.values() if old and not new else ():
+            if old and pod.spec.node_name == old.name:
+                self._later(0, partial(self._remove, pod))
+
+    def _later(self, seconds: float, request: Callable[[], Awaitable[object]]) -> None:
+        async def run() -> None:
+            await asyncio.sleep(seconds)
+            while True:
+                try:
+                    async with self._requests:
+                        await request()
+                    return
+                except ApiError as error:
+                    if error.status in (404, 409, 422):
+                        return
+                await asyncio.sleep(0.5)
+
+        self._tasks.create_task(run())
+
+    async def _start(self, pod: _Pod) -> None:
+        script, now = pod.metadata.annotations, datetime.now(UTC).replace(microsecond=0)
+        ready = {"type": "Ready", "status": script.ready.capitalize(), "lastTransitionTime": now}
+        status = {
+            "phase": "Running",
+            "conditions": [ready],
+            "startTime": now - timedelta(seconds=float(script.age)),
+        }
+        await self._api.send(
+            "PATCH",
+            PODS.path(pod.metadata.namespace, pod.name) + "/status",
+            {"metadata": {"uid": pod.metadata.uid}, "status": status},
+            content_type="application/strategic-merge-patch+json",
+            params={"fieldManager": "kubelet"},
+        )
+
+    async def _remove(self, pod: _Pod) -> None:
+        options = {"gracePeriodSeconds": 0, "preconditions": {"uid": pod.metadata.uid}}
+        await self._api.send("DELETE", PODS.path(pod.metadata.namespace, pod.name), options)
+
+
+async def _run(kubeconfig: str, stop_seconds: float) -> None:
+    async with Api(Credentials(kubeconfig)) as api, asyncio.TaskGroup() as tasks:
+        kubelets = Kubelets(api, tasks, stop_seconds)
+        for feed in (Feed(api, kubelets.nodes), Feed(api, kubelets.pods)):
+            await feed.list()
+            tasks.create_task(feed.run())
+        print("ready", flush=True)
+
+
+if __name__ == "__main__":
+    uvloop.run(_run(sys.argv[1], float(sys.argv[2])))

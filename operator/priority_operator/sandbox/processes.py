@@ -1,0 +1,62 @@
+"""Child processes that cannot outlive us, however we end."""
+
+import shutil
+import socket
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import TypeVar
+
+from priority_operator.sandbox.programs import SandboxError
+
+T = TypeVar("T")
+
+# It leads a process group, and waits on a pipe that closes when we exit or are killed.
+_KEEPER = 'trap "" TERM INT HUP; read _; rm -rf "$0"; kill -KILL 0'
+
+
+class Processes:
+    def __init__(self) -> None:
+        self.folder = Path(tempfile.mkdtemp(prefix="priority-sandbox-"))
+        self.running: dict[str, subprocess.Popen[bytes]] = {}
+        self._keeper = subprocess.Popen(
+            ["sh", "-c", _KEEPER, self.folder], stdin=subprocess.PIPE, process_group=0
+        )
+
+    def start(self, name: str, *command: str | Path) -> subprocess.Popen[bytes]:
+        with self.log(name).open("ab") as log:
+            self.running[name] = subprocess.Popen(
+                command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, process_group=self._keeper.pid
+            )
+        return self.running[name]
+
+    def log(self, name: str) -> Path:
+        return self.folder / f"{name}.log"
+
+    def kill(self, name: str) -> None:
+        if process := self.running.pop(name, None):
+            process.kill()
+            process.wait()
+
+    def wait_until(self, name: str, ready: Callable[[], T | None], timeout: float = 120) -> T:
+        deadline = time.monotonic() + timeout
+        while not (result := ready()):
+            if self.running[name].poll() is not None or time.monotonic() > deadline:
+                tail = "\n".join(self.log(name).read_text(errors="replace").splitlines()[-15:])
+                raise SandboxError(f"{name} did not become ready. Its log ends:\n{tail}")
+            time.sleep(0.05)
+        return result
+
+    def close(self) -> None:
+        for name in list(self.running):
+            self.kill(name)
+        shutil.rmtree(self.folder, ignore_errors=True)
+        self._keeper.kill()
+        self._keeper.communicate()
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return int(probe.getsockname()[1])
