@@ -140,7 +140,7 @@ spec:
                   message: 'write a PriorityClass name: lower-case letters, digits, ''-'' and ''.'''
                 description: The class for pods that name none, in place of the global default.
             x-kubernetes-validations:
-            - rule: '!has(self.defaultClass) || !has(self.allowedClasses) || self.defaultClass in self.allowedClasses'
+            - rule: '!(has(self.defaultClass) && has(self.allowedClasses)) || self.defaultClass in self.allowedClasses'
               message: add the default class to allowedClasses, or choose one that is listed there
               fieldPath: .defaultClass
             description: What is asked for.

@@ -71,7 +71,7 @@ spec:
           env:
             - name: POD_NAMESPACE
               valueFrom:
-                fieldRef: {fieldPath: metadata.namespace}
+                fieldRef: {apiVersion: v1, fieldPath: metadata.namespace}
           ports:
             - {name: webhook, containerPort: 9443}
             - {name: http, containerPort: 8080}

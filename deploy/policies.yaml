@@ -12,13 +12,15 @@ spec:
   auditAnnotations:
     - {key: unused, valueExpression: "null"}
   matchConstraints:
+    matchPolicy: Equivalent
+    objectSelector: {}
     namespaceSelector:
       matchExpressions:
         - key: kubernetes.io/metadata.name
           operator: NotIn
           values: [kube-system, "priority-operator"]
     resourceRules:
-      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE], scope: "*"}
   variables:
     - name: className
       expression: >-
@@ -39,13 +41,15 @@ spec:
   auditAnnotations:
     - {key: unused, valueExpression: "null"}
   matchConstraints:
+    matchPolicy: Equivalent
+    objectSelector: {}
     namespaceSelector:
       matchExpressions:
         - key: kubernetes.io/metadata.name
           operator: NotIn
           values: [kube-system, "priority-operator"]
     resourceRules:
-      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE], scope: "*"}
   variables:
     - name: className
       expression: >-
@@ -66,14 +70,16 @@ spec:
   auditAnnotations:
     - {key: unused, valueExpression: "null"}
   matchConstraints:
+    matchPolicy: Equivalent
+    objectSelector: {}
     namespaceSelector:
       matchExpressions:
         - key: kubernetes.io/metadata.name
           operator: NotIn
           values: [kube-system, "priority-operator"]
     resourceRules:
-      - {apiGroups: [apps], apiVersions: [v1], resources: [deployments, statefulsets, daemonsets], operations: [CREATE, UPDATE]}
-      - {apiGroups: [batch], apiVersions: [v1], resources: [jobs, cronjobs], operations: [CREATE, UPDATE]}
+      - {apiGroups: [apps], apiVersions: [v1], resources: [deployments, statefulsets, daemonsets], operations: [CREATE, UPDATE], scope: "*"}
+      - {apiGroups: [batch], apiVersions: [v1], resources: [jobs, cronjobs], operations: [CREATE, UPDATE], scope: "*"}
   variables:
     - name: className
       expression: >-
@@ -90,9 +96,12 @@ metadata:
 spec:
   failurePolicy: Fail
   matchConstraints:
+    matchPolicy: Equivalent
+    objectSelector: {}
+    namespaceSelector: {}
     resourceRules:
-      - {apiGroups: [""], apiVersions: [v1], resources: [pods/status], operations: [UPDATE]}
-      - {apiGroups: [scheduling.k8s.io], apiVersions: [v1], resources: [priorityclasses], operations: [UPDATE]}
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods/status], operations: [UPDATE], scope: "*"}
+      - {apiGroups: [scheduling.k8s.io], apiVersions: [v1], resources: [priorityclasses], operations: [UPDATE], scope: "*"}
   matchConditions:
     - name: by-the-operator
       expression: request.userInfo.username == 'system:serviceaccount:priority-operator:priority-operator'

@@ -14,7 +14,7 @@ webhooks:
     clientConfig:
       service: {namespace: "priority-operator", name: priority-operator, port: 9443, path: /default-class}
     rules:
-      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE], scope: "*"}
     namespaceSelector:
       matchExpressions:
         - key: kubernetes.io/metadata.name
@@ -44,7 +44,7 @@ webhooks:
     clientConfig:
       service: {namespace: "priority-operator", name: priority-operator, port: 9443, path: /global-default}
     rules:
-      - {apiGroups: [scheduling.k8s.io], apiVersions: [v1], resources: [priorityclasses], operations: [CREATE, UPDATE]}
+      - {apiGroups: [scheduling.k8s.io], apiVersions: [v1], resources: [priorityclasses], operations: [CREATE, UPDATE], scope: "*"}
     matchConditions:
       - name: newly-default
         expression: >-

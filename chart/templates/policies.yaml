@@ -11,18 +11,20 @@ spec:
   auditAnnotations:
     - {key: unused, valueExpression: "null"}
   matchConstraints:
+    matchPolicy: Equivalent
+    objectSelector: {}
     {{- include "exempt" $ | nindent 4 }}
     resourceRules:
   {{- if eq $name "warn-workloads" }}
-      - {apiGroups: [apps], apiVersions: [v1], resources: [deployments, statefulsets, daemonsets], operations: [CREATE, UPDATE]}
-      - {apiGroups: [batch], apiVersions: [v1], resources: [jobs, cronjobs], operations: [CREATE, UPDATE]}
+      - {apiGroups: [apps], apiVersions: [v1], resources: [deployments, statefulsets, daemonsets], operations: [CREATE, UPDATE], scope: "*"}
+      - {apiGroups: [batch], apiVersions: [v1], resources: [jobs, cronjobs], operations: [CREATE, UPDATE], scope: "*"}
   variables:
     - name: className
       expression: >-
         (has(dyn(object.spec).jobTemplate) ? dyn(object.spec).jobTemplate.spec : dyn(object.spec))
         .template.spec.?priorityClassName.orValue('')
   {{- else }}
-      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE], scope: "*"}
   variables:
     - name: className
       expression: >-
@@ -49,9 +51,12 @@ metadata:
 spec:
   failurePolicy: Fail
   matchConstraints:
+    matchPolicy: Equivalent
+    objectSelector: {}
+    namespaceSelector: {}
     resourceRules:
-      - {apiGroups: [""], apiVersions: [v1], resources: [pods/status], operations: [UPDATE]}
-      - {apiGroups: [scheduling.k8s.io], apiVersions: [v1], resources: [priorityclasses], operations: [UPDATE]}
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods/status], operations: [UPDATE], scope: "*"}
+      - {apiGroups: [scheduling.k8s.io], apiVersions: [v1], resources: [priorityclasses], operations: [UPDATE], scope: "*"}
   matchConditions:
     - name: by-the-operator
       expression: request.userInfo.username == 'system:serviceaccount:{{ .Values.namespace }}:priority-operator'

@@ -13,7 +13,7 @@ webhooks:
     clientConfig:
       service: {namespace: {{ .Values.namespace | quote }}, name: priority-operator, port: 9443, path: /global-default}
     rules:
-      - {apiGroups: [scheduling.k8s.io], apiVersions: [v1], resources: [priorityclasses], operations: [CREATE, UPDATE]}
+      - {apiGroups: [scheduling.k8s.io], apiVersions: [v1], resources: [priorityclasses], operations: [CREATE, UPDATE], scope: "*"}
     matchConditions:
       - name: newly-default
         expression: >-
@@ -33,7 +33,7 @@ webhooks:
     clientConfig:
       service: {namespace: {{ .Values.namespace | quote }}, name: priority-operator, port: 9443, path: /default-class}
     rules:
-      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE], scope: "*"}
     {{- include "exempt" . | nindent 4 }}
     matchConditions:
       - name: classless

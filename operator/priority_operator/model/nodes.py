@@ -190,13 +190,13 @@ class NodeTable:
 
     @property
     def average(self) -> dict[str, float]:
-        """Allocatable per node, over the nodes that have the resource."""
+        """The allocatable of an average node."""
 
         def compute() -> dict[str, float]:
-            amounts = defaultdict(list)
-            for node in filter(None, self.at):
+            nodes, total = list(filter(None, self.at)), defaultdict[str, int](int)
+            for node in nodes:
                 for resource, amount in node.allocatable.items():
-                    amounts[resource].append(amount)
-            return {resource: sum(each) / len(each) for resource, each in amounts.items()}
+                    total[resource] += amount
+            return {resource: amount / len(nodes) for resource, amount in total.items()}
 
         return self.memo("average", compute)

@@ -13,8 +13,7 @@ from priority_operator.planner.standing import standings
 
 FIXED_COST = 0.01
 MOVES_FACTOR = 0.5
-PRECIOUS_FACTOR = 10.0  # no controller will bring it back, or it asks autoscalers to leave it
-PRECIOUS_COST = 10.0
+PRECIOUS_FACTOR = 100.0  # no controller will bring it back, or it asks autoscalers to leave it
 
 
 def lost_work(nodes: NodeTable, pod: Pod, now: float) -> float:
@@ -50,7 +49,7 @@ class Damage:
         templates = running.template[rows]
         cost: Floats = self._share[templates] * np.maximum(0, self._draft.now - running.started[rows]) / 3600
         cost += FIXED_COST
-        return np.where(self._precious[templates], cost * PRECIOUS_FACTOR + PRECIOUS_COST, cost)
+        return np.where(self._precious[templates], cost * PRECIOUS_FACTOR, cost)
 
     def at_best(self, rows: Ints) -> Floats:
         return self.full(rows) * np.where(self._may_move[self._draft.running.template[rows]], MOVES_FACTOR, 1)

@@ -45,7 +45,8 @@ class PrioritySpec(Strict, frozen=True):
         Invariant(
             "defaultClass",
             "add the default class to allowedClasses, or choose one that is listed there",
-            "!has(self.defaultClass) || !has(self.allowedClasses) || self.defaultClass in self.allowedClasses",
+            "!(has(self.defaultClass) && has(self.allowedClasses)) || "
+            "self.defaultClass in self.allowedClasses",
             lambda self: self.allowed_classes is None or self.default_class in (None, *self.allowed_classes),
         ),
     )

@@ -35,7 +35,7 @@ class Options:
     stop_seconds: float = 0  # how long simulated pods take to stop
     scheduler_qps: int = 50  # kube-scheduler's own default
     scheduler_preempts: bool = True
-    controllers: bool = True
+    controllers: str = _CONTROLLERS
     audit: bool = False
 
 
@@ -71,7 +71,7 @@ class Sandbox:
                 "controller-manager",
                 self.programs / "kube-controller-manager",
                 f"--kubeconfig={self.kubeconfig}",
-                f"--controllers={_CONTROLLERS}",
+                f"--controllers={self.options.controllers}",
                 *("--leader-elect=false", "--secure-port=0", "--kube-api-qps=200", "--kube-api-burst=400"),
             )
         self.start_scheduler()

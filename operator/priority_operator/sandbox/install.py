@@ -15,6 +15,10 @@ def keep_pods_out(sandbox: Sandbox, namespace: str = NAME) -> None:
     """The Deployment's simulated pods would run nothing, and take room on the nodes."""
     sandbox.kubectl("create", "namespace", namespace, "--save-config")
     sandbox.kubectl("create", "quota", "no-pods", "--hard=pods=0", f"--namespace={namespace}")
+    status = (
+        '--patch={"status": {"hard": {"pods": "0"}, "used": {"pods": "0"}}}'  # no controller writes it here
+    )
+    sandbox.kubectl("patch", "quota", "no-pods", "--subresource=status", status, f"--namespace={namespace}")
 
 
 def install(sandbox: Sandbox) -> None:

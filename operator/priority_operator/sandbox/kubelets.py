@@ -55,7 +55,8 @@ class Kubelets:
             return
         script = new.metadata.annotations
         if new.metadata.deletion_timestamp:
-            self._later(float(script.stop_seconds or self._stop_seconds), partial(self._remove, new))
+            if not (old and old.metadata.deletion_timestamp and old.metadata.uid == new.metadata.uid):
+                self._later(float(script.stop_seconds or self._stop_seconds), partial(self._remove, new))
         elif new.status.phase == "Pending" or (old and old.metadata.annotations.ready != script.ready):
             self._later(0, partial(self._start, new))
 

@@ -53,6 +53,7 @@ def pod(
     labels: Object | None = None,
     annotations: Object | None = None,
     requests: Object | None = None,
+    finalizers: list[str] | None = None,
     **spec: Any,
 ) -> Object:
     amounts = {"cpu": str(cpu), **(requests or {})}
@@ -64,7 +65,7 @@ def pod(
         "image": "registry.k8s.io/pause:3.10",
         "resources": {"requests": amounts, "limits": limits},
     }
-    metadata = {"name": name, "namespace": namespace, "labels": labels}
+    metadata = {"name": name, "namespace": namespace, "labels": labels, "finalizers": finalizers}
     metadata["annotations"] = {**({AGE: str(age)} if age else {}), **(annotations or {})}
     spec = {"containers": [container], "priorityClassName": class_name, "nodeName": on, **spec}
     return {"apiVersion": "v1", "kind": "Pod", "metadata": _filled(metadata), "spec": _filled(spec)}

@@ -1,0 +1,139 @@
+"""Runs one workload on a sandbox and measures it from outside, through the API."""
+
+import asyncio
+import json
+import os
+import re
+import time
+from collections import Counter
+from contextlib import contextmanager
+from pathlib import Path
+
+import msgspec
+import uvloop
+
+from benchmarks.workloads import stored
+from priority_operator.cluster.api import Api
+from priority_operator.cluster.credentials import Credentials
+from priority_operator.model.view import PODS
+from priority_operator.sandbox.control_plane import Options, Sandbox
+from priority_operator.sandbox.install import Replica, install
+
+GIVE_UP_AFTER = 120
+_SENDERS = 16
+
+
+class _Meta(msgspec.Struct, rename="camel"):
+    name: str = ""
+    deletion_timestamp: str = ""
+
+
+class _Spec(msgspec.Struct, rename="camel"):
+    node_name: str = ""
+
+
+class _Pod(msgspec.Struct):
+    metadata: _Meta
+    spec: _Spec = msgspec.field(default_factory=_Spec)
+
+
+class _Event(msgspec.Struct):
+    type: str
+    object: _Pod
+
+
+@contextmanager
+def loaded(workload, extra=(), **options):
+    controllers = "disruption" if workload.pdbs else ""
+    with Sandbox(Options(controllers=controllers, stop_seconds=3 if workload.hard else 0, **options)) as sandbox:
+        sandbox.start(stored((*workload.manifests(), *extra)))
+        sandbox.processes.wait_until("apiserver", lambda: _pdbs_are_counted(sandbox))
+        yield sandbox
+
+
+def _pdbs_are_counted(sandbox):
+    pdbs = json.loads(sandbox.kubectl("get", "--raw", "/apis/policy/v1/poddisruptionbudgets"))["items"]
+    return all(each["status"]["disruptionsAllowed"] for each in pdbs)
+
+
+def start_operator(sandbox):
+    install(sandbox)
+    operator = Replica(sandbox)
+    operator.start()
+    operator.wait_until_leading()
+    return operator
+
+
+def await_calm(sandbox):
+    """Start-up work must not run into a measurement."""
+    while True:
+        before = sum(map(cpu_seconds, sandbox.processes.running.values()))
+        time.sleep(0.5)
+        if sum(map(cpu_seconds, sandbox.processes.running.values())) - before < 0.1:
+            return
+
+
+def cpu_seconds(process):
+    fields = Path(f"/proc/{process.pid}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+
+def peak_mib(process):
+    return int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text())[1]) / 1024
+
+
+def api_calls(sandbox):
+    """Requests so far by all clients, by verb and resource, without watches."""
+    calls = Counter()
+    pattern = r'^apiserver_request_total\{.*resource="(.*?)",scope=.*subresource="(.*?)",verb="(.*?)".*\} (\S+)'
+    for resource, part, verb, count in re.findall(pattern, sandbox.kubectl("get", "--raw", "/metrics"), re.M):
+        if resource and verb != "WATCH":
+            calls[f"{verb} {resource}/{part}".rstrip("/")] += float(count)
+    return calls
+
+
+def send(sandbox, workload, class_name, indexes, one_by_one):
+    return uvloop.run(_send(sandbox, workload, class_name, indexes, one_by_one))
+
+
+async def _send(sandbox, workload, class_name, indexes, one_by_one):
+    pods = {f"{class_name}-{index}": workload.urgent_pod(f"{class_name}-{index}", class_name, index) for index in indexes}
+    bound = {name: asyncio.Future() for name in pods}
+    victims, waits, senders = set(), [], asyncio.Semaphore(1 if one_by_one else _SENDERS)
+
+    async with Api(Credentials(str(sandbox.kubeconfig))) as api:
+        version = (await api.get(PODS.path("urgent")))["metadata"]["resourceVersion"]
+
+        async def watch():
+            decode = msgspec.json.Decoder(_Event).decode_lines
+            async for lines in api.lines(PODS.path(), {"watch": "true", "resourceVersion": version}, 3600):
+                for event in decode(lines):
+                    name = event.object.metadata.name
+                    if name.startswith("pod-") and (event.type == "DELETED" or event.object.metadata.deletion_timestamp):
+                        victims.add(int(name.removeprefix("pod-")))
+                    elif name in bound and event.object.spec.node_name and not bound[name].done():
+                        bound[name].set_result(time.monotonic())
+
+        async def create(name):
+            async with senders:
+                sent = time.monotonic()
+                await api.send("POST", PODS.path("urgent"), pods[name])
+                if one_by_one:
+                    waits.append(await bound[name] - sent)
+                    await asyncio.sleep(1.2)  # each pod finds the cluster at rest, with nothing cached for it
+            await bound[name]
+
+        watching, started = asyncio.create_task(watch()), time.monotonic()
+        timeout = GIVE_UP_AFTER + 2 * len(pods) * one_by_one
+        await asyncio.wait([asyncio.create_task(create(name)) for name in pods], timeout=timeout)
+        watching.cancel()
+
+    times = [each.result() for each in bound.values() if each.done()]
+    left = Counter(pod.app for index, pod in enumerate(workload.pods) if index not in victims)
+    return {
+        "seconds": sorted(waits)[len(waits) // 2] if one_by_one else max(times, default=started) - started,
+        "bound": len(times),
+        "victims": len(victims),
+        "lost_work": sum(map(workload.lost_work, victims)),
+        "pdbs_broken": sum(left[app] < count for app, count in workload.min_available().items()),
+    }

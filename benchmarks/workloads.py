@@ -1,0 +1,189 @@
+"""Seeded full clusters, and the urgent pods that are sent to them."""
+
+import csv
+import random
+import time
+import uuid
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+
+from benchmarks.bulk import bulked_up
+from priority_operator.sandbox import objects
+
+GPU = "example.com/gpu"
+URGENT = 100_000
+DAY = 86_400
+ZONE, HOSTNAME = "topology.kubernetes.io/zone", "kubernetes.io/hostname"
+_FAILED_DRAWS = 60
+
+
+class Shape(NamedTuple):
+    """Thousandths of a CPU, MiB, and thousandths of a GPU."""
+
+    cpu: int
+    memory: int
+    gpu: int = 0
+
+    def quantities(self):
+        return {"memory": f"{self.memory}Mi", **({GPU: str(self.gpu)} if self.gpu else {})}
+
+
+class Running(NamedTuple):
+    shape: Shape
+    priority: int
+    age: float
+    app: int
+    node: int = 0
+
+
+@dataclass
+class Workload:
+    nodes: list[Shape]
+    pods: list[Running]
+    urgent: list[Shape]
+    hard: bool = False
+    pdbs: bool = False
+    born: float = field(default_factory=time.time)
+
+    def lost_work(self, index):
+        mean, pod = self.mean_node, self.pods[index]
+        return max(amount / mean[each] for each, amount in enumerate(pod.shape) if amount) * pod.age / 3600
+
+    def __post_init__(self):
+        self.mean_node = np.mean(self.nodes, axis=0)
+
+    def min_available(self):
+        """Per app: each PDB allows a tenth of its pods to go, and at least one."""
+        sizes = np.bincount([pod.app for pod in self.pods]) if self.pdbs else []
+        return {app: int(size - max(1, size // 10)) for app, size in enumerate(sizes) if size and app % 5}
+
+    def urgent_pod(self, name, class_name, index):
+        shape, app = self.urgent[index], f"urgent-{index % 15}"
+        pod = objects.pod(name, class_name, f"{shape.cpu}m", namespace="urgent", requests=shape.quantities())
+        if self.hard:
+            pod["metadata"]["labels"] = {"app": app}
+            pod["spec"] |= _placement(app, index % 15)
+        return bulked_up(pod) if self.hard else pod
+
+    def manifests(self):
+        """Everything as the API server would have stored it."""
+        self.born = time.time()
+        for name in ("urgent", *(f"team-{index}" for index in range(20))):
+            yield "namespaces", objects.namespace(name) | {"status": {"phase": "Active"}}
+        for name, value in (("p100", 100), ("p1000", 1000), ("stock", URGENT), ("managed", URGENT)):
+            yield "priorityclasses", objects.priority_class(name, value, managed=name == "managed")
+        for index, shape in enumerate(self.nodes):
+            yield "minions", objects.node(f"node-{index}", f"{shape.cpu}m", {ZONE: f"z{index % 3}"}, shape.quantities())
+        for index, pod in enumerate(self.pods):
+            yield "pods", self._running_pod(index, pod)
+        for app, count in self.min_available().items():
+            pdb = objects.pdb(f"app-{app}", {"app": f"app-{app}"}, f"team-{app % 20}", minAvailable=count)
+            yield "poddisruptionbudgets", pdb
+
+    def _running_pod(self, index, pod):
+        app = f"app-{pod.app}"
+        manifest = objects.pod(
+            f"pod-{index}",
+            f"p{pod.priority}",
+            f"{pod.shape.cpu}m",
+            f"node-{pod.node}",
+            namespace=f"team-{pod.app % 20}",
+            labels={"app": app},
+            requests=pod.shape.quantities(),
+            priority=pod.priority,
+            **(_placement(app, pod.app) if self.hard else {}),
+        )
+        owner = {"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": app, "uid": app, "controller": True}
+        started = timestamp(self.born - pod.age)
+        manifest["metadata"] |= {"ownerReferences": [owner], "creationTimestamp": started}
+        manifest["status"] = {"phase": "Running", "startTime": started, "conditions": [{"type": "Ready", "status": "True"}]}
+        return bulked_up(manifest) if self.hard else manifest
+
+
+def timestamp(seconds):
+    return datetime.fromtimestamp(int(seconds), UTC)
+
+
+def identified(manifest):
+    metadata = manifest["metadata"]
+    metadata |= {"uid": str(uuid.uuid4()), "generation": 1}
+    metadata.setdefault("creationTimestamp", timestamp(time.time()))
+    return manifest
+
+
+def stored(manifests):
+    for folder, manifest in manifests:
+        metadata = manifest["metadata"]
+        key = "/".join(filter(None, (folder, metadata.get("namespace"), metadata["name"])))
+        yield key, msgspec.json.encode(identified(manifest))
+
+
+def _placement(app, number):
+    """Two apps in five keep their pods on separate nodes, and two spread them over zones."""
+    selector = {"labelSelector": {"matchLabels": {"app": app}}}
+    if number % 5 < 2:
+        terms = [{"topologyKey": HOSTNAME, **selector}]
+        return {"affinity": {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": terms}}}
+    spread = {"topologyKey": ZONE, "maxSkew": 2, "whenUnsatisfiable": "DoNotSchedule", **selector}
+    return {"topologySpreadConstraints": [spread]} if number % 5 < 4 else {}
+
+
+def _fill(nodes, draw, draw_urgent, urgent_count, apart=False, **options):
+    pods, left = [], []
+    for index, node in enumerate(nodes):
+        free, failures, apps = node, 0, []
+        while failures < _FAILED_DRAWS:
+            pod = draw()
+            remainder = Shape(free.cpu - pod.shape.cpu, free.memory - pod.shape.memory, free.gpu - pod.shape.gpu)
+            if min(remainder) < 0 or len(apps) >= 110 or (apart and pod.app in apps):
+                failures += 1
+            else:
+                free = remainder
+                apps.append(pod.app)
+                pods.append(pod._replace(node=index))
+        left.append(free)
+    empty, filled, urgent = np.array(nodes), np.array(left), []
+    while len(urgent) < urgent_count:
+        shape = draw_urgent()
+        if (empty >= shape).all(axis=1).any() and not (filled >= shape).all(axis=1).any():
+            urgent.append(shape)
+    return Workload(nodes, pods, urgent, **options)
+
+
+def services(seed, nodes=300, urgent=300, young=False, hard=False, pdbs=False):
+    rng = random.Random(seed)
+
+    def shape(cpus):
+        cpu = rng.choice(cpus)
+        return Shape(cpu, cpu * rng.choice((1, 2, 4, 8)) * 1024 // 1000)
+
+    apps = [(shape((100, 250, 500, 1000, 2000)), rng.choice((100, 1000))) for _ in range(nodes)]
+
+    def draw():
+        app = rng.randrange(len(apps))
+        return Running(*apps[app], 60 + (rng.uniform(0, 10) if young else rng.expovariate(1 / (4 * 3600))), app)
+
+    machines = [Shape(16_000, 64 * 1024)] * nodes
+    return _fill(machines, draw, lambda: shape((1000, 2000, 4000)), urgent, apart=hard, hard=hard, pdbs=pdbs or hard)
+
+
+def trace(seed, folder, nodes=1000, urgent=300, pdbs=False):
+    rng = random.Random(seed)
+    with (folder / "nodes.csv").open() as file:
+        machines = [Shape(int(row["cpu_milli"]), int(row["memory_mib"]), 1000 * int(row["gpu"])) for row in csv.DictReader(file)]
+    with (folder / "pods.csv").open() as file:
+        rows = list(csv.DictReader(file))
+    shapes = [Shape(int(row["cpu_milli"]), int(row["memory_mib"]), int(row["num_gpu"]) * int(row["gpu_milli"])) for row in rows]
+    lifetimes = [min(DAY, int(row["deletion_time"]) - int(row["creation_time"])) for row in rows]
+    weights = np.cumsum(lifetimes).tolist()
+
+    def draw():
+        (index,) = rng.choices(range(len(rows)), cum_weights=weights)
+        priority = 100 if rows[index]["qos"] == "BE" else 1000
+        return Running(shapes[index], priority, 60 + rng.uniform(0, lifetimes[index]), index % 300)
+
+    return _fill(rng.sample(machines, nodes), draw, lambda: rng.choice(shapes), urgent, pdbs=pdbs)

@@ -1,0 +1,63 @@
+"""Each test worker keeps one sandbox with the operator running. Tests that disturb it start their own."""
+
+import os
+from contextlib import ExitStack
+
+import pytest
+
+from priority_operator.sandbox.control_plane import Options, Sandbox
+from priority_operator.sandbox.install import Replica, install
+from tests.support.scene import ExistingScene, Scene
+
+EXISTING = os.environ.get("PRIORITY_TEST_KUBECONFIG")
+
+
+def scene_on(sandbox):
+    scene = Scene(sandbox.kubeconfig, sandbox.programs / "kubectl").begin()
+    scene.sandbox = sandbox
+    return scene
+
+
+@pytest.fixture(scope="session")
+def shared():
+    with Sandbox() as sandbox:
+        sandbox.start()
+        install(sandbox)
+        sandbox.operator = Replica(sandbox)
+        sandbox.operator.start()
+        sandbox.operator.wait_until_leading()
+        yield sandbox
+
+
+@pytest.fixture
+def scene(request):
+    if EXISTING:
+        scene = ExistingScene(EXISTING).begin()
+        yield scene
+        scene.end()
+        return
+    sandbox = request.getfixturevalue("shared")
+    scene, logged = scene_on(sandbox), len(sandbox.operator.log)
+    scene.operator = sandbox.operator
+    yield scene
+    log = sandbox.operator.log[logged:]
+    print(log)
+    scene.end()
+    assert sandbox.operator.process.poll() is None
+    assert "Traceback" not in log
+
+
+@pytest.fixture
+def private():
+    """Starts a sandbox for this test alone, with the manifests applied but no operator running."""
+    with ExitStack() as stack:
+
+        def start(installed=True, stored=(), **options):
+            sandbox = stack.enter_context(Sandbox(Options(**options)))
+            stack.callback(lambda: [print(log.read_text()) for log in sandbox.folder.glob("operator*.log")])
+            sandbox.start(stored)
+            if installed:
+                install(sandbox)
+            return scene_on(sandbox)
+
+        yield start
