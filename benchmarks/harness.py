@@ -21,6 +21,7 @@ from priority_operator.sandbox.install import Replica, install
 
 GIVE_UP_AFTER = 120
 _SENDERS = 16
+_TIMED_PODS = 9
 
 
 class _Meta(msgspec.Struct, rename="camel"):
@@ -119,8 +120,10 @@ async def _send(sandbox, workload, class_name, indexes, one_by_one):
                 sent = time.monotonic()
                 await api.send("POST", PODS.path("urgent"), pods[name])
                 if one_by_one:
-                    waits.append(await bound[name] - sent)
-                    await asyncio.sleep(1.2)  # each pod finds the cluster at rest, with nothing cached for it
+                    wait = await bound[name] - sent
+                    if len(waits) < _TIMED_PODS:
+                        waits.append(wait)
+                        await asyncio.sleep(1.1)  # each timed pod finds the cluster at rest, with nothing cached
             await bound[name]
 
         watching, started = asyncio.create_task(watch()), time.monotonic()

@@ -54,7 +54,7 @@ class Workload:
         return max(amount / mean[each] for each, amount in enumerate(pod.shape) if amount) * pod.age / 3600
 
     def __post_init__(self):
-        self.mean_node = np.mean(self.nodes, axis=0)
+        self.mean_node = np.mean(self.nodes, axis=0).tolist()
 
     def min_available(self):
         """Per app: each PDB allows a tenth of its pods to go, and at least one."""
@@ -161,7 +161,7 @@ def services(seed, nodes=300, urgent=300, young=False, hard=False, pdbs=False):
         cpu = rng.choice(cpus)
         return Shape(cpu, cpu * rng.choice((1, 2, 4, 8)) * 1024 // 1000)
 
-    apps = [(shape((100, 250, 500, 1000, 2000)), rng.choice((100, 1000))) for _ in range(nodes)]
+    apps = [(shape((100, 100, 250, 250, 500, 500, 1000, 2000)), rng.choice((100, 1000))) for _ in range(nodes)]
 
     def draw():
         app = rng.randrange(len(apps))

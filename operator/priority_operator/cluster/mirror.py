@@ -3,9 +3,12 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Hashable
+from math import inf
 from typing import Any
 
-from priority_operator.cluster.api import Api, ApiError
+import msgspec
+
+from priority_operator.cluster.api import Api, ApiError, Page
 from priority_operator.cluster.feed import Feed
 from priority_operator.model.store import Store
 from priority_operator.model.view import View
@@ -14,11 +17,14 @@ PROOF_LASTS = 1.0
 
 
 class Mirror:
-    def __init__(self, api: Api, view: View) -> None:
+    def __init__(self, api: Api, view: View, *more: Store[Any]) -> None:
         self._api, self._view = api, view
-        self.feeds = {name: Feed(api, store, self._feed_changed) for name, store in view.stores.items()}
+        stores = (*view.stores.values(), *more)
+        self.feeds = {store.kind.name: Feed(api, store, self._feed_changed) for store in stores}
         self.fresh = asyncio.Event()
         self.listed = asyncio.Event()  # fresh at least once
+        # When we began the latest write of ours that has come back through the pod watch.
+        self.pods_current_at = -inf
         self._proofs: dict[Hashable, asyncio.Future[bool]] = {}
 
     async def run(self) -> None:
@@ -58,7 +64,14 @@ class Mirror:
 
     async def has_pods_of(self, node: str) -> bool:
         pods = self._view.pods
-        actual = map(pods.read, await self._api.items(pods.kind.path(), f"spec.nodeName={node}"))
+        # Asked like this, the server answers from its index by node; a paged list would read every pod.
+        params = {
+            "fieldSelector": f"spec.nodeName={node}",
+            "resourceVersion": self.feeds[pods.kind.name].version or "0",
+            "resourceVersionMatch": "NotOlderThan",
+        }
+        page = msgspec.json.decode(await self._api.send("GET", pods.kind.path(), params=params), type=Page)
+        actual = map(pods.read, page.items or ())
         return {pod.uid: (pod.template, pod.deadline) for pod in actual if not pod.finished} == {
             pod.uid: (pod.template, pod.deadline) for pod in self._view.running.pods_on(node)
         }

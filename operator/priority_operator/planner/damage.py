@@ -9,10 +9,11 @@ from priority_operator.model.nodes import NodeTable
 from priority_operator.model.pods import Pod, Template
 from priority_operator.planner.draft import Draft
 from priority_operator.planner.fit import Fit
+from priority_operator.planner.rules.node import suitable
 from priority_operator.planner.standing import standings
 
-FIXED_COST = 0.01
-MOVES_FACTOR = 0.5
+FIXED_COST = 0.03
+MOVES_FACTOR = 0.7
 PRECIOUS_FACTOR = 100.0  # no controller will bring it back, or it asks autoscalers to leave it
 
 
@@ -41,48 +42,47 @@ class Damage:
             self._share = np.maximum(self._share, requests / mean)
             spare = self._spare[resource] = draft.free(resource, -inf).copy()
             self._may_move &= requests <= max(0, spare.max())
-        self._homes: dict[Template, list[int]] = {}
+        self._homes: dict[Template, list[str]] = {}
         self._replacements_placed = 0
 
-    def full(self, rows: Ints) -> Floats:
+    def of(self, rows: Ints, moving: bool) -> Floats:
+        """With `moving`, as if each replacement that may fit elsewhere did."""
         running = self._draft.running
         templates = running.template[rows]
-        cost: Floats = self._share[templates] * np.maximum(0, self._draft.now - running.started[rows]) / 3600
-        cost += FIXED_COST
-        return np.where(self._precious[templates], cost * PRECIOUS_FACTOR, cost)
+        lost = self._share[templates] * np.maximum(0, self._draft.now - running.started[rows]) / 3600
+        weight = np.where(self._precious, PRECIOUS_FACTOR, np.where(self._may_move & moving, MOVES_FACTOR, 1))
+        cost: Floats = (lost + FIXED_COST) * weight[templates]
+        return cost
 
-    def at_best(self, rows: Ints) -> Floats:
-        return self.full(rows) * np.where(self._may_move[self._draft.running.template[rows]], MOVES_FACTOR, 1)
-
-    def home(self, pod: Pod) -> int | None:
-        """Another node that has room for the pod's replacement."""
-        template_slot = self._draft.templates.slots.get(pod.template)
-        if template_slot is None or not self._may_move[template_slot]:
-            return None
+    def home(self, pod: Pod) -> str:
+        """Another node that has room for the pod's replacement, if there is one."""
+        template_slot = self._draft.templates.slots[pod.template]
+        if not self._may_move[template_slot]:
+            return ""
         if pod.template not in self._homes:
             self._homes[pod.template] = self._find_homes(pod.template)
             self._may_move[template_slot] = bool(self._homes[pod.template])
-        own = self._draft.nodes.slots[pod.node]
-        return next((slot for slot in self._homes[pod.template] if slot != own), None)
+        return next((name for name in self._homes[pod.template] if name != pod.node), "")
 
-    def _find_homes(self, template: Template) -> list[int]:
-        roomy = self._draft.nodes.present
+    def _find_homes(self, template: Template) -> list[str]:
+        draft, placement = self._draft, template.placement
+        roomy = suitable(draft.nodes, placement)
         for resource, amount in template.requests.items():
             roomy = roomy & (self._spare.get(resource, 0) >= amount)
-        if roomy.any():
-            roomy = roomy & Fit(self._draft, template).as_is
+        involved = placement.affinity or placement.anti_affinity or placement.spread or placement.ports
+        if (involved or template.claims or draft.templates.repellers) and roomy.any():
+            roomy = roomy & Fit(draft, template).as_is
         slots = np.flatnonzero(roomy)
-        homes: list[int] = slots[np.argsort(self._draft.nodes.name_order[slots])[:2]].tolist()
-        return homes
+        return list(map(draft.nodes.name, slots[np.argsort(draft.nodes.name_order[slots])[:2]].tolist()))
 
     def place_replacements(self) -> None:
         """Spare room serves one replacement only."""
         for plan in self._draft.plans[self._replacements_placed :]:
             for victim in plan.victims:
-                if victim.moves and (slot := self.home(victim.pod)) is not None:
+                if (slot := self._draft.nodes.slots.get(victim.moves_to)) is not None:
                     for resource, spare in self._spare.items():
                         spare[slot] -= victim.pod.template.requests.get(resource, 0)
-                    self._homes = {each: homes for each, homes in self._homes.items() if slot not in homes}
+                    self._homes = {each: homes for each, homes in self._homes.items() if victim.moves_to not in homes}
         self._replacements_placed = len(self._draft.plans)
 
 

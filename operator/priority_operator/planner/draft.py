@@ -93,9 +93,9 @@ class Draft:
     def vacate(self, row: int, gone: bool = True) -> None:
         self.staying[row] = not gone
         (self.leaving.append if gone else self.leaving.remove)(row)
-        requests = self.running.pod(row).template.requests
         for resource, free in self._free.items():
-            free[self.running.node[row]] += requests.get(resource, 0) * (1 if gone else -1)
+            amount = self.running.pod(row).template.requests.get(resource, 0)
+            free[self.running.node[row]] += amount if gone else -amount
 
     @contextmanager
     def without(self, plan: Plan) -> Iterator[list[int]]:
@@ -114,7 +114,8 @@ class Draft:
         return [row for row in rows if row is not None and not self.running.pod(row).deadline]
 
     def hold(self, pod: Pod, node: str, ours: bool = True) -> None:
-        self.release(pod)
+        if pod.template in self.holds:
+            self.release(pod)
         if node in self.cluster.nodes:
             hold = self.holds.setdefault(pod.template, {})[pod.uid] = Hold(pod, self.nodes.slots[node], ours)
             self._count(hold, self._held, 1)

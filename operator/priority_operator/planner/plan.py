@@ -10,7 +10,7 @@ class Victim(msgspec.Struct, frozen=True):
     pod: Pod
     lost_work: float
     damage: float = 0
-    moves: bool = False  # its replacement fits elsewhere at once
+    moves_to: str = ""  # another node on which its replacement fits at once
     pdb: str = ""
     policies: tuple[str, ...] = ()
     broke_pdb: bool = False

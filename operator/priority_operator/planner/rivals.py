@@ -3,7 +3,7 @@
 from priority_operator.model.pods import Template
 from priority_operator.planner.draft import Draft
 from priority_operator.planner.fit import Fit
-from priority_operator.planner.rules.node import selected, tolerated
+from priority_operator.planner.rules.node import suitable
 
 
 class Rivals:
@@ -21,13 +21,13 @@ class Rivals:
         draft = self._draft
         freed = [draft.running.pod(row).template.requests for row in victims]
         for rival in self._unheld:
-            roomy = selected(draft.nodes, rival.placement)[slot] and all(
+            roomy = suitable(draft.nodes, rival.placement)[slot] and all(
                 resource in draft.nodes.average
                 and amount
                 <= draft.free(resource, rival.priority)[slot] + sum(each.get(resource, 0) for each in freed)
                 for resource, amount in rival.requests.items()
             )
-            if roomy and tolerated(draft.nodes, rival.placement)[slot]:
+            if roomy:
                 if rival not in self._fits:
                     self._fits[rival] = Fit(draft, rival)
                 fit = self._fits[rival]

@@ -39,7 +39,7 @@ class Agenda:
         self._cluster = cluster
         self.changes = 0
         self.refusals: dict[str, Refusal] = {}
-        self._fresh: list[tuple[int, float, float, str]] = []
+        self._fresh: list[tuple[int, float, float, float, str]] = []
         self._queued: set[str] = set()
         self._alarms: list[tuple[float, str]] = []
         self._alarm_at: dict[str, float] = {}

@@ -14,6 +14,8 @@ from priority_operator.planner.review import flaw
 
 DENIAL_LASTS = 300.0
 _SLICE = 0.008
+_PAUSE_PER_FLIGHT = 0.0002
+_LONGEST_PAUSE = 0.03
 
 
 class Board:
@@ -22,7 +24,7 @@ class Board:
         self.flights: dict[str, Flight] = {}
         self.on_node: defaultdict[str, list[Flight]] = defaultdict(list)
         self.denied: dict[str, float] = {}  # victims whose eviction admission refused, and when
-        self._asked: list[tuple[Flight, asyncio.Future[str]]] = []
+        self._asked: dict[Flight, asyncio.Future[str]] = {}
         self._has_requests = asyncio.Event()
         self._pdb_locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
@@ -72,26 +74,26 @@ class Board:
 
     async def flaw_of(self, flight: Flight) -> str:
         """Waits for a fresh view. Plans that ask together share one draft."""
-        answer: asyncio.Future[str] = asyncio.get_running_loop().create_future()
-        self._asked.append((flight, answer))
-        self._has_requests.set()
-        return await answer
+        if flight not in self._asked:
+            self._asked[flight] = asyncio.get_running_loop().create_future()
+            self._has_requests.set()
+        return await asyncio.shield(self._asked[flight])
 
     async def run(self) -> None:
         while await self._has_requests.wait():
             await self._context.mirror.fresh.wait()
-            # Those about to evict go first; the others only wait for a binding.
-            self._asked.sort(key=lambda request: request[0].done_evicting.is_set())
             drafts: dict[int, Draft] = {}
-            deadline = time.monotonic() + _SLICE
-            while self._asked and time.monotonic() < deadline:
-                flight, answer = self._asked.pop(0)
+            started = time.monotonic()
+            # Those about to evict go first; the others only wait for a binding.
+            for flight in sorted(self._asked, key=lambda each: each.done_evicting.is_set()):
                 # Plans of lower priority are left out: their room is not on offer until it is really free.
                 priority = flight.plan.pod.priority
                 if priority not in drafts:
                     drafts[priority] = self.draft(min_priority=priority)
-                if not answer.done():
-                    answer.set_result(flaw(drafts[priority], flight.plan))
+                self._asked.pop(flight).set_result(flaw(drafts[priority], flight.plan))
+                if time.monotonic() - started > _SLICE:
+                    break
             if not self._asked:
                 self._has_requests.clear()
-            await asyncio.sleep(0)
+            # A draft costs more the more plans there are, so requests get longer to gather.
+            await asyncio.sleep(min(_LONGEST_PAUSE, len(self.flights) * _PAUSE_PER_FLIGHT))

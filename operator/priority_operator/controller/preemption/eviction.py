@@ -1,4 +1,4 @@
-"""Makes a plan's room: hold it, check the plan whole, write the record, then evict one victim at a time."""
+"""Makes a plan's room: hold it, check the plan whole, write the record, and evict."""
 
 import asyncio
 import time
@@ -27,24 +27,20 @@ _TRIES = 6
 class Eviction:
     def __init__(self, context: Context, board: Board, journal: Journal, flight: Flight) -> None:
         self._context, self._board, self._journal, self._flight = context, board, journal, flight
-        self._proved_at = -inf
+        self._rules_proved_at = self._pods_proved_at = -inf
 
     async def run(self, cautious: bool) -> None:
-        """A dry run finds out whether admission would refuse a later victim; if cautious, the first too."""
+        """Dry runs find out first whether admission would refuse a victim, where anything might."""
         context, flight = self._context, self._flight
         flight.pending_pod(context.cluster)
         context.clerk.give_way()
-        started = time.monotonic()
         remaining = [victim.pod for victim in flight.plan.victims if not victim.evicted]
-        held_anew, current, *_ = await _all(
-            hold_room(context, flight),
-            rules_are_current(context, flight.plan),
-            *map(self._rehearse, remaining[0 if cautious else 1 :]),
+        rehearse = cautious or (len(remaining) > 1 and context.eviction_guards.may_refuse(remaining))
+        _, current, *_ = await _all(
+            hold_room(context, flight), self._prove_rules(), *map(self._rehearse, remaining if rehearse else ())
         )
         if not current:
             raise Abandoned(STALE, back_off=True)
-        if held_anew:  # our own write came back through the pod watch, so that is current too
-            self._proved_at = started
         for earlier in flight.after:
             await earlier.wait()
 
@@ -60,8 +56,9 @@ class Eviction:
                 flight.plan = replace(flight.plan, record=flight.record.name)
                 await self._journal.open(flight.record)
             try:
-                for victim in remaining:
-                    await self._evict(victim)
+                # Evictions under one PDB would collide on its status, so they take turns.
+                for group in [[victim] for victim in remaining] if pdbs else [remaining]:
+                    await _all(*map(self._evict, group))
             finally:
                 self._journal.room_made(flight.record, flight.evicted, among={each.uid for each in remaining})
 
@@ -93,7 +90,7 @@ class Eviction:
                 if refusal or error.lacks_permission or attempt + 1 == _TRIES:
                     raise refusal or error from error
                 await asyncio.sleep(error.retry_after or 0.1 * 2**attempt)
-                self._proved_at = -inf
+                self._rules_proved_at = -inf
         victims = (
             replace(each, evicted=True) if each.pod is victim else each for each in flight.plan.victims
         )
@@ -120,18 +117,26 @@ class Eviction:
         raise Abandoned(STALE, back_off=True)
 
     @property
+    def _pods_proved(self) -> bool:
+        return time.monotonic() - max(self._pods_proved_at, self._context.mirror.pods_current_at) < PROOF_AGE_LIMIT
+
+    @property
     def _proved(self) -> bool:
-        return time.monotonic() - self._proved_at < PROOF_AGE_LIMIT
+        return self._pods_proved and time.monotonic() - self._rules_proved_at < PROOF_AGE_LIMIT
+
+    async def _prove_rules(self) -> bool:
+        started = time.monotonic()
+        if current := await rules_are_current(self._context, self._flight.plan):
+            self._rules_proved_at = started
+        return current
 
     async def _prove(self) -> bool:
-        context, plan, started = self._context, self._flight.plan, time.monotonic()
-        proofs = (
-            rules_are_current(context, plan),
-            context.mirror.has_pods_of(plan.node),
-            context.mirror.has_object(context.cluster.pods, plan.pod.key),
-        )
-        if all(await _all(*proofs)):
-            self._proved_at = started
+        mirror, plan, started = self._context.mirror, self._flight.plan, time.monotonic()
+        await self._prove_rules()
+        if not self._pods_proved:
+            proofs = mirror.has_pods_of(plan.node), mirror.has_object(self._context.cluster.pods, plan.pod.key)
+            if all(await _all(*proofs)):
+                self._pods_proved_at = started
         return self._proved
 
     def _runs(self, victim: Pod) -> bool:

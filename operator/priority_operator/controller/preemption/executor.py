@@ -32,10 +32,23 @@ class Executor:
         self._context, self._board, self._journal = context, board, journal
         self._tasks, self._on_abandoned = tasks, on_abandoned
         self._slots = asyncio.Semaphore(PARALLEL_PLANS)
+        self._backlog: set[Flight] = set()
+        self.wants_plans = asyncio.Event()
+        self.wants_plans.set()
 
     def launch(self, flight: Flight, cautious: bool = False) -> None:
         self._board.add(flight)
         self._tasks.create_task(self._fly(flight, cautious))
+        if flight.plan.victims:
+            # Plans made long before their turn go stale, and miss larger or higher pods that arrive meanwhile.
+            self._backlog.add(flight)
+            if len(self._backlog) >= 2 * PARALLEL_PLANS:
+                self.wants_plans.clear()
+
+    def _leave_backlog(self, flight: Flight) -> None:
+        self._backlog.discard(flight)
+        if len(self._backlog) <= PARALLEL_PLANS + PARALLEL_PLANS // 4:
+            self.wants_plans.set()
 
     async def _fly(self, flight: Flight, cautious: bool) -> None:
         try:
@@ -59,6 +72,7 @@ class Executor:
                 if await hold_room(context, flight):
                     self._journal.room_held(plan)
         flight.done_evicting.set()
+        self._leave_backlog(flight)
         await await_binding(context, self._board, flight, nominated)
 
     def _after_error(self, flight: Flight, error: ApiError) -> Abandoned:
@@ -72,6 +86,7 @@ class Executor:
 
     def _conclude(self, flight: Flight, ending: Abandoned) -> None:
         self._board.remove(flight)
+        self._leave_backlog(flight)
         why, record = str(ending), flight.record
         if flight.bound_to:
             if record:

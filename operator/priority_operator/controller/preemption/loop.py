@@ -31,7 +31,7 @@ from priority_operator.policy.terms import terms_of
 
 log = logging.getLogger(__name__)
 
-SLICE = 0.008  # then webhooks, watches and the Lease get their turn
+SLICE = 0.01  # then webhooks, watches and the Lease get their turn
 LONGEST_BACK_OFF = 30.0
 _HOUSEKEEPING_EVERY = 2.0
 
@@ -69,6 +69,7 @@ class PreemptionLoop:
             self._shadows = resume_shadows(cluster)
             self._rules_changed(None, None)
             while True:
+                await self._executor.wants_plans.wait()
                 await context.mirror.fresh.wait()
                 self._work_a_slice()
                 if (pause := self._agenda.due_at() - time.time()) > 0:
@@ -129,7 +130,8 @@ class PreemptionLoop:
     def _work_a_slice(self) -> None:
         started = mark = time.monotonic()
         shortage_priority = None
-        while mark - started < SLICE and (item := self._agenda.next(time.time())):
+        wants_plans = self._executor.wants_plans
+        while mark - started < SLICE and wants_plans.is_set() and (item := self._agenda.next(time.time())):
             key, round_ = item
             pod = self._cluster.pods.get(key)
             if pod and pod.waiting and pod.uid not in self._board.flights:

@@ -1,6 +1,7 @@
 """Holds a plan's room by nominating its pod for the node."""
 
 import asyncio
+import time
 
 from priority_operator.cluster.api import ApiError
 from priority_operator.cluster.pods import nominate
@@ -20,9 +21,10 @@ async def hold_room(context: Context, flight: Flight) -> bool:
             raise Abandoned(Reason.NominatedElsewhere.value)
         if pod.nominated == flight.plan.node:
             return attempt > 0
-        changes = flight.nomination_changes
+        changes, started, written = flight.nomination_changes, time.monotonic(), False
         try:
             await nominate(context.api, pod, flight.plan.node)
+            written = True
         except ApiError as error:
             if error.status not in (404, 422):  # the pod has changed, and the watch will say how
                 raise
@@ -34,4 +36,6 @@ async def hold_room(context: Context, flight: Flight) -> bool:
                     await flight.changed.wait()
         except TimeoutError:
             raise Abandoned(STALE, back_off=True) from None
+        if written and flight.pending_pod(context.cluster).nominated == flight.plan.node:
+            context.mirror.pods_current_at = max(context.mirror.pods_current_at, started)
     raise Abandoned("its nomination is cleared as fast as it is set", back_off=True)

@@ -28,6 +28,16 @@ def node_affinity(draft: Draft, pod: Template) -> Iterator[Check]:
     yield Check(Reason.NodeAffinity, ~selected(draft.nodes, pod.placement))
 
 
+def suitable(nodes: NodeTable, placement: Placement) -> Mask:
+    """The nodes that pass all four rules above."""
+
+    def compute() -> Mask:
+        mask = nodes.flagged("ready", lambda node: node.ready) & tolerated(nodes, placement) & selected(nodes, placement)
+        return mask if _tolerates(placement, (CORDON,)) else mask & ~nodes.flagged("cordoned", lambda node: node.cordoned)
+
+    return nodes.memo(("suitable", placement), compute)
+
+
 def tolerated(nodes: NodeTable, placement: Placement) -> Mask:
     def compute() -> Mask:
         return nodes.where("taints", lambda node: node.taints, lambda each: _tolerates(placement, each or ()))
