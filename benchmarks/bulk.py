@@ -6,22 +6,35 @@ def bulked_up(pod):
     main = pod["spec"]["containers"][0]
     probe = {"httpGet": {"path": "/healthz", "port": 8080, "scheme": "HTTP"}, "periodSeconds": 10}
     main |= {
-        "env": [{"name": f"SETTING_NUMBER_{index}", "value": f"some-value-{index}.example.com"} for index in range(24)],
+        "env": [
+            {"name": f"SETTING_NUMBER_{index}", "value": f"some-value-{index}.example.com"}
+            for index in range(24)
+        ],
         "ports": [{"name": "http", "containerPort": 8080, "protocol": "TCP"}],
         "livenessProbe": probe,
         "readinessProbe": probe,
         "volumeMounts": [{"name": each, "mountPath": f"/var/run/{each}"} for each in ("config", "token")],
     }
-    pod["spec"]["containers"].append({"name": "proxy", "image": main["image"], "args": ["--concurrency=2"] * 8})
+    pod["spec"]["containers"].append(
+        {"name": "proxy", "image": main["image"], "args": ["--concurrency=2"] * 8}
+    )
+    pod["spec"]["serviceAccountName"] = "default"
     pod["spec"]["volumes"] = [
         {"name": "config", "configMap": {"name": "config"}},
         {"name": "token", "projected": {"sources": [{"serviceAccountToken": {"path": "token"}}]}},
     ]
     pod["spec"]["tolerations"] = [
-        {"key": f"node.kubernetes.io/{each}", "operator": "Exists", "effect": "NoExecute", "tolerationSeconds": 300}
+        {
+            "key": f"node.kubernetes.io/{each}",
+            "operator": "Exists",
+            "effect": "NoExecute",
+            "tolerationSeconds": 300,
+        }
         for each in ("not-ready", "unreachable")
     ]
-    pod["metadata"]["annotations"] = {f"example.com/checksum-{index}": name.ljust(64, "0") for index in range(6)}
+    pod["metadata"]["annotations"] = {
+        f"example.com/checksum-{index}": name.ljust(64, "0") for index in range(6)
+    }
     if "status" in pod:
         _add_history(pod)
     return pod
@@ -47,7 +60,17 @@ def _add_history(pod):
         }
         for each in pod["spec"]["containers"]
     ]
-    environment = {f'k:{{"name":"SETTING_NUMBER_{index}"}}': {".": {}, "f:name": {}, "f:value": {}} for index in range(24)}
-    owned = {"f:spec": {"f:priorityClassName": {}, "f:containers": {'k:{"name":"main"}': {"f:env": environment}}}}
-    entry = {"manager": "kube-controller-manager", "operation": "Update", "apiVersion": "v1", "fieldsType": "FieldsV1"}
+    environment = {
+        f'k:{{"name":"SETTING_NUMBER_{index}"}}': {".": {}, "f:name": {}, "f:value": {}}
+        for index in range(24)
+    }
+    owned = {
+        "f:spec": {"f:priorityClassName": {}, "f:containers": {'k:{"name":"main"}': {"f:env": environment}}}
+    }
+    entry = {
+        "manager": "kube-controller-manager",
+        "operation": "Update",
+        "apiVersion": "v1",
+        "fieldsType": "FieldsV1",
+    }
     pod["metadata"]["managedFields"] = [entry | {"fieldsV1": owned}]

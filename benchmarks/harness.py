@@ -6,47 +6,42 @@ import os
 import re
 import time
 from collections import Counter
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-import msgspec
 import uvloop
 
 from benchmarks.workloads import stored
 from priority_operator.cluster.api import Api
 from priority_operator.cluster.credentials import Credentials
-from priority_operator.model.view import PODS
+from priority_operator.cluster.feed import Feed
+from priority_operator.model.store import Store
+from priority_operator.model.view import PODS, reader
+from priority_operator.model.wire import Named, Wire
+from priority_operator.sandbox import objects
 from priority_operator.sandbox.control_plane import Options, Sandbox
 from priority_operator.sandbox.install import Replica, install
 
-GIVE_UP_AFTER = 120
+GIVE_UP_AFTER = 75
 _SENDERS = 16
+_STALL = 2.5
 _TIMED_PODS = 9
 
 
-class _Meta(msgspec.Struct, rename="camel"):
-    name: str = ""
-    deletion_timestamp: str = ""
-
-
-class _Spec(msgspec.Struct, rename="camel"):
+class _Spec(Wire, frozen=True):
     node_name: str = ""
 
 
-class _Pod(msgspec.Struct):
-    metadata: _Meta
-    spec: _Spec = msgspec.field(default_factory=_Spec)
-
-
-class _Event(msgspec.Struct):
-    type: str
-    object: _Pod
+class _Pod(Named, frozen=True):
+    spec: _Spec = _Spec()
 
 
 @contextmanager
 def loaded(workload, extra=(), **options):
     controllers = "disruption" if workload.pdbs else ""
-    with Sandbox(Options(controllers=controllers, stop_seconds=3 if workload.hard else 0, **options)) as sandbox:
+    with Sandbox(
+        Options(controllers=controllers, stop_seconds=3 if workload.hard else 0, **options)
+    ) as sandbox:
         sandbox.start(stored((*workload.manifests(), *extra)))
         sandbox.processes.wait_until("apiserver", lambda: _pdbs_are_counted(sandbox))
         yield sandbox
@@ -86,7 +81,9 @@ def peak_mib(process):
 def api_calls(sandbox):
     """Requests so far by all clients, by verb and resource, without watches."""
     calls = Counter()
-    pattern = r'^apiserver_request_total\{.*resource="(.*?)",scope=.*subresource="(.*?)",verb="(.*?)".*\} (\S+)'
+    pattern = (
+        r'^apiserver_request_total\{.*resource="(.*?)",scope=.*subresource="(.*?)",verb="(.*?)".*\} (\S+)'
+    )
     for resource, part, verb, count in re.findall(pattern, sandbox.kubectl("get", "--raw", "/metrics"), re.M):
         if resource and verb != "WATCH":
             calls[f"{verb} {resource}/{part}".rstrip("/")] += float(count)
@@ -98,44 +95,63 @@ def send(sandbox, workload, class_name, indexes, one_by_one):
 
 
 async def _send(sandbox, workload, class_name, indexes, one_by_one):
-    pods = {f"{class_name}-{index}": workload.urgent_pod(f"{class_name}-{index}", class_name, index) for index in indexes}
+    pods = {
+        f"{class_name}-{index}": workload.urgent_pod(f"{class_name}-{index}", class_name, index)
+        for index in indexes
+    }
     bound = {name: asyncio.Future() for name in pods}
     victims, waits, senders = set(), [], asyncio.Semaphore(1 if one_by_one else _SENDERS)
+    stalls = 0
 
     async with Api(Credentials(str(sandbox.kubeconfig))) as api:
-        version = (await api.get(PODS.path("urgent")))["metadata"]["resourceVersion"]
+        feed = Feed(api, Store(PODS, reader(_Pod)))
+        feed.version = (await api.get(PODS.path("urgent")))["metadata"]["resourceVersion"]
 
-        async def watch():
-            decode = msgspec.json.Decoder(_Event).decode_lines
-            async for lines in api.lines(PODS.path(), {"watch": "true", "resourceVersion": version}, 3600):
-                for event in decode(lines):
-                    name = event.object.metadata.name
-                    if name.startswith("pod-") and (event.type == "DELETED" or event.object.metadata.deletion_timestamp):
-                        victims.add(int(name.removeprefix("pod-")))
-                    elif name in bound and event.object.spec.node_name and not bound[name].done():
-                        bound[name].set_result(time.monotonic())
+        def seen(old, pod):
+            if pod and pod.name.startswith("pod-") and pod.metadata.deletion_timestamp:
+                victims.add(int(pod.name.removeprefix("pod-")))
+            elif pod and pod.name in bound and pod.spec.node_name and not bound[pod.name].done():
+                bound[pod.name].set_result(time.monotonic())
+
+        feed.store.observers.append(seen)
 
         async def create(name):
             async with senders:
                 sent = time.monotonic()
                 await api.send("POST", PODS.path("urgent"), pods[name])
                 if one_by_one:
-                    wait = await bound[name] - sent
+                    wait = await asyncio.shield(bound[name]) - sent
                     if len(waits) < _TIMED_PODS:
                         waits.append(wait)
-                        await asyncio.sleep(1.1)  # each timed pod finds the cluster at rest, with nothing cached
-            await bound[name]
+                        await asyncio.sleep(
+                            1.1
+                        )  # each timed pod finds the cluster at rest, with nothing cached
+            await asyncio.shield(bound[name])
 
-        watching, started = asyncio.create_task(watch()), time.monotonic()
+        async def nudge():
+            """kube-scheduler 1.34 can miss that its victims are gone, until another pod is deleted."""
+            nonlocal stalls
+            while True:
+                progress = sum(each.done() for each in bound.values())
+                await asyncio.sleep(_STALL + sandbox.options.stop_seconds)
+                if progress == sum(each.done() for each in bound.values()):
+                    stalls += 1
+                    await api.send("POST", PODS.path("urgent"), objects.pod("nudge", cpu=0, on="node-0"))
+                    await api.send("DELETE", PODS.path("urgent", "nudge"), {"gracePeriodSeconds": 0})
+
+        helpers, started = [asyncio.create_task(feed.run()), asyncio.create_task(nudge())], time.monotonic()
         timeout = GIVE_UP_AFTER + 2 * len(pods) * one_by_one
-        await asyncio.wait([asyncio.create_task(create(name)) for name in pods], timeout=timeout)
-        watching.cancel()
+        with suppress(TimeoutError):
+            await asyncio.wait_for(asyncio.gather(*map(create, pods)), timeout)
+        for helper in helpers:
+            helper.cancel()
 
     times = [each.result() for each in bound.values() if each.done()]
     left = Counter(pod.app for index, pod in enumerate(workload.pods) if index not in victims)
     return {
         "seconds": sorted(waits)[len(waits) // 2] if one_by_one else max(times, default=started) - started,
         "bound": len(times),
+        "stalls": stalls,
         "victims": len(victims),
         "lost_work": sum(map(workload.lost_work, victims)),
         "pdbs_broken": sum(left[app] < count for app, count in workload.min_available().items()),

@@ -77,7 +77,10 @@ class Workload:
         for name, value in (("p100", 100), ("p1000", 1000), ("stock", URGENT), ("managed", URGENT)):
             yield "priorityclasses", objects.priority_class(name, value, managed=name == "managed")
         for index, shape in enumerate(self.nodes):
-            yield "minions", objects.node(f"node-{index}", f"{shape.cpu}m", {ZONE: f"z{index % 3}"}, shape.quantities())
+            yield (
+                "minions",
+                objects.node(f"node-{index}", f"{shape.cpu}m", {ZONE: f"z{index % 3}"}, shape.quantities()),
+            )
         for index, pod in enumerate(self.pods):
             yield "pods", self._running_pod(index, pod)
         for app, count in self.min_available().items():
@@ -100,7 +103,11 @@ class Workload:
         owner = {"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": app, "uid": app, "controller": True}
         started = timestamp(self.born - pod.age)
         manifest["metadata"] |= {"ownerReferences": [owner], "creationTimestamp": started}
-        manifest["status"] = {"phase": "Running", "startTime": started, "conditions": [{"type": "Ready", "status": "True"}]}
+        manifest["status"] = {
+            "phase": "Running",
+            "startTime": started,
+            "conditions": [{"type": "Ready", "status": "True"}],
+        }
         return bulked_up(manifest) if self.hard else manifest
 
 
@@ -138,7 +145,9 @@ def _fill(nodes, draw, draw_urgent, urgent_count, apart=False, **options):
         free, failures, apps = node, 0, []
         while failures < _FAILED_DRAWS:
             pod = draw()
-            remainder = Shape(free.cpu - pod.shape.cpu, free.memory - pod.shape.memory, free.gpu - pod.shape.gpu)
+            remainder = Shape(
+                free.cpu - pod.shape.cpu, free.memory - pod.shape.memory, free.gpu - pod.shape.gpu
+            )
             if min(remainder) < 0 or len(apps) >= 110 or (apart and pod.app in apps):
                 failures += 1
             else:
@@ -161,23 +170,35 @@ def services(seed, nodes=300, urgent=300, young=False, hard=False, pdbs=False):
         cpu = rng.choice(cpus)
         return Shape(cpu, cpu * rng.choice((1, 2, 4, 8)) * 1024 // 1000)
 
-    apps = [(shape((100, 100, 250, 250, 500, 500, 1000, 2000)), rng.choice((100, 1000))) for _ in range(nodes)]
+    apps = [
+        (shape((100, 100, 250, 250, 500, 500, 1000, 2000)), rng.choice((100, 1000))) for _ in range(nodes)
+    ]
 
     def draw():
         app = rng.randrange(len(apps))
-        return Running(*apps[app], 60 + (rng.uniform(0, 10) if young else rng.expovariate(1 / (4 * 3600))), app)
+        return Running(
+            *apps[app], 60 + (rng.uniform(0, 10) if young else rng.expovariate(1 / (4 * 3600))), app
+        )
 
     machines = [Shape(16_000, 64 * 1024)] * nodes
-    return _fill(machines, draw, lambda: shape((1000, 2000, 4000)), urgent, apart=hard, hard=hard, pdbs=pdbs or hard)
+    return _fill(
+        machines, draw, lambda: shape((1000, 2000, 4000)), urgent, apart=hard, hard=hard, pdbs=pdbs or hard
+    )
 
 
 def trace(seed, folder, nodes=1000, urgent=300, pdbs=False):
     rng = random.Random(seed)
     with (folder / "nodes.csv").open() as file:
-        machines = [Shape(int(row["cpu_milli"]), int(row["memory_mib"]), 1000 * int(row["gpu"])) for row in csv.DictReader(file)]
+        machines = [
+            Shape(int(row["cpu_milli"]), int(row["memory_mib"]), 1000 * int(row["gpu"]))
+            for row in csv.DictReader(file)
+        ]
     with (folder / "pods.csv").open() as file:
         rows = list(csv.DictReader(file))
-    shapes = [Shape(int(row["cpu_milli"]), int(row["memory_mib"]), int(row["num_gpu"]) * int(row["gpu_milli"])) for row in rows]
+    shapes = [
+        Shape(int(row["cpu_milli"]), int(row["memory_mib"]), int(row["num_gpu"]) * int(row["gpu_milli"]))
+        for row in rows
+    ]
     lifetimes = [min(DAY, int(row["deletion_time"]) - int(row["creation_time"])) for row in rows]
     weights = np.cumsum(lifetimes).tolist()
 

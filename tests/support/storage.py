@@ -34,3 +34,7 @@ def bound_claim(name, label=None, value=None, mode="ReadWriteOnce", labels=None)
 
 def mounts(*claims):
     return [{"name": name, "persistentVolumeClaim": {"claimName": name}} for name in claims]
+
+
+def manifest(kind, name, **fields):
+    return {"apiVersion": "storage.k8s.io/v1", "kind": kind, "metadata": {"name": name}, **fields}

@@ -103,7 +103,9 @@ class _Choice:
         for row, cost, discounted, relief in zip(rows.tolist(), staying, moving, reliefs, strict=True):
             if any(relief):
                 moves = discounted < min(cost, self._ceiling) and costs.home(draft.running.pod(row))
-                options.append(Option(row, standing.at(row).rank, discounted if moves else cost, relief, caps.of(row)))
+                options.append(
+                    Option(row, standing.at(row).rank, discounted if moves else cost, relief, caps.of(row))
+                )
         need = tuple(int(check.excess[slot]) for check in failing)
         victims = cheapest(options, need, tuple(caps.room), self._ceiling)
         if victims is None and self._ceiling == inf:

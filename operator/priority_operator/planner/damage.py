@@ -82,7 +82,9 @@ class Damage:
                 if (slot := self._draft.nodes.slots.get(victim.moves_to)) is not None:
                     for resource, spare in self._spare.items():
                         spare[slot] -= victim.pod.template.requests.get(resource, 0)
-                    self._homes = {each: homes for each, homes in self._homes.items() if victim.moves_to not in homes}
+                    self._homes = {
+                        each: homes for each, homes in self._homes.items() if victim.moves_to not in homes
+                    }
         self._replacements_placed = len(self._draft.plans)
 
 

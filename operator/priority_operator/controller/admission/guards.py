@@ -31,7 +31,10 @@ class _Admission(Named, frozen=True):
 
     @property
     def sees_evictions(self) -> bool:
-        rules = [*self.spec.match_constraints.resource_rules, *(rule for each in self.webhooks for rule in each.rules)]
+        rules = [
+            *self.spec.match_constraints.resource_rules,
+            *(rule for each in self.webhooks for rule in each.rules),
+        ]
         return any(_EVICTIONS.intersection(rule.resources) for rule in rules)
 
 

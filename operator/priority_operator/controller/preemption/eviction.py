@@ -37,7 +37,9 @@ class Eviction:
         remaining = [victim.pod for victim in flight.plan.victims if not victim.evicted]
         rehearse = cautious or (len(remaining) > 1 and context.eviction_guards.may_refuse(remaining))
         _, current, *_ = await _all(
-            hold_room(context, flight), self._prove_rules(), *map(self._rehearse, remaining if rehearse else ())
+            hold_room(context, flight),
+            self._prove_rules(),
+            *map(self._rehearse, remaining if rehearse else ()),
         )
         if not current:
             raise Abandoned(STALE, back_off=True)
@@ -118,7 +120,10 @@ class Eviction:
 
     @property
     def _pods_proved(self) -> bool:
-        return time.monotonic() - max(self._pods_proved_at, self._context.mirror.pods_current_at) < PROOF_AGE_LIMIT
+        return (
+            time.monotonic() - max(self._pods_proved_at, self._context.mirror.pods_current_at)
+            < PROOF_AGE_LIMIT
+        )
 
     @property
     def _proved(self) -> bool:
@@ -134,7 +139,10 @@ class Eviction:
         mirror, plan, started = self._context.mirror, self._flight.plan, time.monotonic()
         await self._prove_rules()
         if not self._pods_proved:
-            proofs = mirror.has_pods_of(plan.node), mirror.has_object(self._context.cluster.pods, plan.pod.key)
+            proofs = (
+                mirror.has_pods_of(plan.node),
+                mirror.has_object(self._context.cluster.pods, plan.pod.key),
+            )
             if all(await _all(*proofs)):
                 self._pods_proved_at = started
         return self._proved

@@ -40,7 +40,7 @@ class Executor:
         self._board.add(flight)
         self._tasks.create_task(self._fly(flight, cautious))
         if flight.plan.victims:
-            # Plans made long before their turn go stale, and miss larger or higher pods that arrive meanwhile.
+            # Plans made long before their turn go stale, and miss higher pods that arrive meanwhile.
             self._backlog.add(flight)
             if len(self._backlog) >= 2 * PARALLEL_PLANS:
                 self.wants_plans.clear()

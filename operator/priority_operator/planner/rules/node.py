@@ -32,8 +32,16 @@ def suitable(nodes: NodeTable, placement: Placement) -> Mask:
     """The nodes that pass all four rules above."""
 
     def compute() -> Mask:
-        mask = nodes.flagged("ready", lambda node: node.ready) & tolerated(nodes, placement) & selected(nodes, placement)
-        return mask if _tolerates(placement, (CORDON,)) else mask & ~nodes.flagged("cordoned", lambda node: node.cordoned)
+        mask = (
+            nodes.flagged("ready", lambda node: node.ready)
+            & tolerated(nodes, placement)
+            & selected(nodes, placement)
+        )
+        return (
+            mask
+            if _tolerates(placement, (CORDON,))
+            else mask & ~nodes.flagged("cordoned", lambda node: node.cordoned)
+        )
 
     return nodes.memo(("suitable", placement), compute)
 

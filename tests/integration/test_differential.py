@@ -1,0 +1,109 @@
+"""The planner's claim that a pod fits, held against the real kube-scheduler."""
+
+import os
+import time
+
+import msgspec
+import pytest
+
+from priority_operator.planner import fit
+from priority_operator.planner.decision import decide
+from priority_operator.planner.draft import Draft
+from priority_operator.planner.plan import Plan
+from priority_operator.planner.rules import node
+from priority_operator.policy.cluster import Cluster
+from priority_operator.sandbox.control_plane import Options, Sandbox
+from priority_operator.sandbox.programs import default_version
+from tests.support.oracle import Oracle
+from tests.support.random_cases import Case
+
+BATCH = 460
+BATCHES = -(-int(os.environ.get("DIFFERENTIAL_CASES", BATCH)) // BATCH)
+# The planner must go wrong when it cannot see one of these, from the release that has it on.
+FIELDS = {
+    **dict.fromkeys(
+        ("initContainers", "restartPolicy", "overhead", "nominatedNodeName", "phase", "hostIP"), "1.30"
+    ),
+    **dict.fromkeys(
+        ("matchFields", "namespaceSelector", "minDomains", "nodeTaintsPolicy", "nodeAffinityPolicy"), "1.30"
+    ),
+    **dict.fromkeys(("allowedTopologies", "tolerations"), "1.30"),
+    "containerStatuses": "1.33",
+}
+
+
+def load(stored, without=None):
+    def strip(value):
+        if isinstance(value, dict):
+            return {key: strip(each) for key, each in value.items() if key != without}
+        return [strip(each) for each in value] if isinstance(value, list) else value
+
+    cluster = Cluster()
+    for kind, items in stored.items():
+        for item in items:
+            item["metadata"].pop("managedFields", None)
+            cluster.stores[kind].put(
+                cluster.stores[kind].read(msgspec.json.encode(strip(item) if without else item))
+            )
+    return cluster
+
+
+def disagreements(cluster, cases, verdicts):
+    draft = Draft(cluster, time.time(), terminating_stay=True)
+    for case in cases:
+        fits, chosen = (
+            fit.Fit(draft, cluster.pods[f"{case.name}/preemptor"].template).as_is,
+            verdicts[case.name],
+        )
+        if not fits[draft.nodes.slots[chosen]] if chosen else fits.any():
+            yield f"{case}: the scheduler chose {chosen}"
+
+
+@pytest.mark.parametrize("batch", range(BATCHES))
+def test_the_planner_and_the_scheduler_agree(batch, monkeypatch):
+    cases = [Case(seed) for seed in range(batch * BATCH, (batch + 1) * BATCH)]
+    with Sandbox(Options(controllers="", scheduler_qps=5000)) as sandbox:
+        sandbox.start()
+        oracle = Oracle(sandbox, cases)
+        stored = oracle.set_up()
+        cluster, as_things_are = load(stored), oracle.verdicts(cases)
+        assert list(disagreements(cluster, cases, as_things_are)) == []
+
+        unplaced = [case for case in cases if not as_things_are[case.name]]
+        decisions = [
+            decide(Draft(cluster, time.time()), cluster.pods[f"{case.name}/preemptor"]) for case in unplaced
+        ]
+        plans = [
+            (case, each if isinstance(each, Plan) else None)
+            for case, each in zip(unplaced, decisions, strict=True)
+        ]
+        oracle.carry_out(plans)
+        afterwards = oracle.verdicts(unplaced)
+
+    in_vain = [str(case) for case, plan in plans if plan and afterwards[case.name] != plan.node]
+    missed = [
+        f"{case}: {decision.describe()}"
+        for (case, plan), decision in zip(plans, decisions, strict=True)
+        if not plan and afterwards[case.name] and not any(each.shield for each in decision.obstacles)
+    ]
+    assert (in_vain, missed) == ([], [])
+    with_victims = sum(bool(plan and plan.victims) for _, plan in plans)
+    print(f"{len(cases) - len(unplaced)} fit as they were, {with_victims} after evictions, of {len(cases)}")
+    assert min(with_victims, len(cases) - len(unplaced), len(unplaced) - with_victims) > BATCH / 10
+
+    if batch == 0:
+        assert unnoticed_breakages(stored, cases, as_things_are, monkeypatch) == []
+
+
+def unnoticed_breakages(stored, cases, verdicts, monkeypatch):
+    """Takes away each rule, and then each field, in turn. Readiness is our own rule, not the scheduler's."""
+    unnoticed, cluster, rules = [], load(stored), fit.RULES
+    for rule in set(rules) - {node.ready}:
+        monkeypatch.setattr(fit, "RULES", [each for each in rules if each is not rule])
+        if not any(disagreements(cluster, cases, verdicts)):
+            unnoticed.append(rule.__name__)
+    monkeypatch.undo()
+    for name, since in FIELDS.items():
+        if default_version() >= since and not any(disagreements(load(stored, without=name), cases, verdicts)):
+            unnoticed.append(name)
+    return unnoticed

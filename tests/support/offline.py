@@ -1,0 +1,71 @@
+"""A cluster view filled from manifests, with a clock that stands still."""
+
+from datetime import UTC, datetime
+
+import msgspec
+
+from priority_operator.planner.decision import decide
+from priority_operator.planner.draft import Draft
+from priority_operator.policy.cluster import Cluster
+from priority_operator.sandbox import objects
+
+NOW = 1_800_000_000
+OWNER = {"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "web", "uid": "web", "controller": True}
+
+
+def ago(seconds):
+    return datetime.fromtimestamp(NOW - seconds, UTC).isoformat().replace("+00:00", "Z")
+
+
+def running(name, priority, cpu, on, age=60, owner="ReplicaSet", ready=True, **options):
+    manifest = objects.pod(
+        name, f"p{priority}", cpu, on, priority=priority, **{"namespace": "default", **options}
+    )
+    manifest["metadata"]["ownerReferences"] = [OWNER | {"kind": owner}] if owner else []
+    conditions = [{"type": "Ready", "status": str(ready)}]
+    return manifest | {"status": {"phase": "Running", "startTime": ago(age), "conditions": conditions}}
+
+
+def pending(name, priority, cpu, message="0/1 nodes are available: 1 Insufficient cpu.", **options):
+    options = {"namespace": "default", "preemptionPolicy": "Never", **options}
+    manifest = objects.pod(name, f"m{priority}", cpu, priority=priority, **options)
+    condition = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": message}
+    return manifest | {
+        "status": {"phase": "Pending", "conditions": [condition | {"lastTransitionTime": ago(10)}]}
+    }
+
+
+def pdb(name, labels, allowed, generation=1, **status):
+    manifest = objects.pdb(name, labels, "default")
+    manifest["metadata"]["generation"] = generation
+    return manifest | {"status": {"observedGeneration": 1, "disruptionsAllowed": allowed, **status}}
+
+
+def with_classes(manifests):
+    """Adds the classes that the pods name: `p5` is plain and `m6` is managed."""
+    names = {each["spec"].get("priorityClassName", "") for each in manifests if each["kind"] == "Pod"}
+    classes = [
+        objects.priority_class(name, int(name[1:]), name[0] == "m")
+        for name in sorted(names)
+        if name[1:].isdigit()
+    ]
+    return [*classes, *manifests]
+
+
+def put(cluster, *manifests):
+    for manifest in manifests:
+        store = cluster.stores[manifest["kind"]]
+        store.put(store.read(msgspec.json.encode(manifest)))
+    return cluster
+
+
+def cluster_of(*manifests):
+    return put(Cluster(), *with_classes(manifests))
+
+
+def decision(cluster, name="urgent", draft=None):
+    return decide(draft or Draft(cluster, NOW), cluster.pods[f"default/{name}"])
+
+
+def victims(plan):
+    return sorted(victim.pod.name for victim in plan.victims)

@@ -1,0 +1,128 @@
+"""Asks the real kube-scheduler about random cases. It starts afresh each time, so its cache is whole."""
+
+import asyncio
+import copy
+import time
+
+import msgspec
+
+from priority_operator.cluster.api import Api
+from priority_operator.cluster.credentials import Credentials
+from priority_operator.model.store import Kind
+from priority_operator.policy.cluster import Cluster
+from tests.support.random_cases import CLASSES
+
+KINDS = {
+    name: store.kind
+    for name, store in Cluster().stores.items()
+    if "priorityoperator" not in store.kind.api_version
+}
+_ALL_KINDS = KINDS | {"RuntimeClass": Kind("node.k8s.io/v1", "RuntimeClass", "runtimeclasses")}
+PREEMPTS = "preempts"
+
+
+class Oracle:
+    def __init__(self, sandbox, cases):
+        self._sandbox, self._cases = sandbox, cases
+        sandbox.processes.kill("kubelets")
+        sandbox.processes.kill("scheduler")
+
+    def set_up(self):
+        """Creates the cases, and returns every object as the API server stored it."""
+        cases = self._cases
+        self._send(
+            _create(each) for each in (*CLASSES, *(each for case in cases for each in case.namespaces))
+        )
+        self._send(_create(each) for case in cases for each in (*case.nodes, *case.others))
+        self._send(_create(each) for case in cases for each in (*case.pods, case.pod))
+        self._send(
+            ("PATCH", _path(each) + "/status", {"status": case.statuses[key]})
+            for case in cases
+            for each in (*case.pods, *case.others)
+            if (key := (each["kind"], each["metadata"]["name"])) in case.statuses
+        )
+        self._send(
+            ("DELETE", _path(each), {"gracePeriodSeconds": 3600})
+            for case in cases
+            for each in case.terminating
+        )
+        return {name: self._list(name) for name in KINDS}
+
+    def verdicts(self, cases):
+        """Per case, the node that the scheduler chose, PREEMPTS, or None if it found no way."""
+        self._sandbox.start_scheduler()
+        deadline = time.monotonic() + 120
+        while len(verdicts := self._read_verdicts(cases)) < len(cases):
+            assert time.monotonic() < deadline, [str(case) for case in cases if case.name not in verdicts]
+        self._sandbox.processes.kill("scheduler")
+        return verdicts
+
+    def carry_out(self, plans):
+        """Removes each plan's victims and nominates its pod. Without a plan, stock preemption may try."""
+        gone = [_path(each) for case, _ in plans for each in (*case.terminating, case.pod)]
+        gone += [
+            KINDS["Pod"].path(*each.pod.key.split("/")) for _, plan in plans if plan for each in plan.victims
+        ]
+        self._send(("DELETE", path, {"gracePeriodSeconds": 0}) for path in gone)
+        pods = [copy.deepcopy(case.pod) for case, _ in plans]
+        for pod, (_, plan) in zip(pods, plans, strict=True):
+            pod["spec"]["priorityClassName"] = "m50" if plan else "p50"
+        self._send(map(_create, pods))
+        self._send(
+            ("PATCH", _path(case.pod) + "/status", {"status": {"nominatedNodeName": plan.node}})
+            for case, plan in plans
+            if plan
+        )
+
+    def _read_verdicts(self, cases):
+        # A pod with an unbound claim is bound only after provisioning, but the claim shows the choice.
+        chosen = {}
+        for claim in self._list("PersistentVolumeClaim"):
+            if node := claim["metadata"].get("annotations", {}).get("volume.kubernetes.io/selected-node"):
+                chosen[claim["metadata"]["namespace"]] = node
+        for volume in self._list("PersistentVolume"):
+            if claim := volume["spec"].get("claimRef"):
+                term = volume["spec"]["nodeAffinity"]["required"]["nodeSelectorTerms"][0]
+                chosen[claim["namespace"]] = term["matchExpressions"][0]["values"][0]
+        for pod in self._list("Pod", "metadata.name=preemptor"):
+            case, status = pod["metadata"]["namespace"], pod["status"]
+            if node := pod["spec"].get("nodeName"):
+                chosen[case] = node
+            elif case not in chosen and any(
+                each.get("reason") == "Unschedulable" for each in status.get("conditions", ())
+            ):
+                stock = pod["spec"]["priorityClassName"] == "p50"
+                chosen[case] = PREEMPTS if stock and status.get("nominatedNodeName") else None
+        return {case.name: chosen[case.name] for case in cases if case.name in chosen}
+
+    def _list(self, kind, fields=""):
+        async def fetch(api):
+            return [msgspec.json.decode(each) for each in await api.items(KINDS[kind].path(), fields)]
+
+        return self._with_api(fetch)
+
+    def _send(self, requests):
+        requests = iter(requests)
+
+        async def send_some(api):
+            for method, path, body in requests:
+                await (api.patch(path, body) if method == "PATCH" else api.send(method, path, body))
+
+        self._with_api(lambda api: asyncio.gather(*(send_some(api) for _ in range(8))))
+
+    def _with_api(self, action):
+        async def run():
+            async with Api(Credentials(str(self._sandbox.kubeconfig))) as api:
+                return await action(api)
+
+        return asyncio.run(run())
+
+
+def _path(manifest):
+    return _ALL_KINDS[manifest["kind"]].path(
+        manifest["metadata"].get("namespace", ""), manifest["metadata"]["name"]
+    )
+
+
+def _create(manifest):
+    return "POST", _path(manifest).rpartition("/")[0], manifest

@@ -1,0 +1,88 @@
+import msgspec
+
+from priority_operator.planner.reasons import Reason
+from priority_operator.policy import ledger
+from priority_operator.policy.budgets import Budgets
+from priority_operator.policy.cluster import Cluster
+from priority_operator.sandbox.objects import eviction_policy, node
+from tests.support.offline import NOW, OWNER, ago, cluster_of, decision, pending, put, running
+
+DAY = 86_400
+
+
+def record(age, outcome, owner="ReplicaSet/web", evicted=("v",), **spec):
+    preemptor = {
+        "namespace": "default",
+        "name": f"pod-{age}",
+        "uid": f"pod-{age}",
+        "owner": owner,
+        "priority": 6,
+    }
+    victims = [{"namespace": "default", "name": uid, "uid": uid, "policies": ["team"]} for uid in "vw"]
+    return {
+        "kind": "Preemption",
+        "metadata": {"name": f"record-{age}"},
+        "spec": {"preemptor": preemptor, "plannedAt": ago(age), "victims": victims, **spec},
+        "status": {"outcome": outcome, "evicted": evicted},
+    }
+
+
+def replica_after(*records):
+    urgent = pending("urgent", 6, 4)
+    urgent["metadata"]["ownerReferences"] = [OWNER]
+    return decision(cluster_of(node("a"), running("low", 1, 4, "a"), urgent, *records))
+
+
+def test_three_evictions_in_vain_stop_a_whole_workload_for_a_day():
+    refusal = replica_after(*(record(age, "Failed") for age in (100, 200, 300)))
+    assert (refusal.reason, refusal.until) == (Reason.TriesExhausted, NOW - 300 + DAY)
+
+
+def test_tries_come_back_with_a_success_or_with_time_and_need_an_eviction():
+    two = [record(age, "Failed") for age in (100, 200)]
+    assert replica_after(*two, record(300, "Failed"), record(50, "Bound")).victims
+    assert replica_after(*two, record(DAY + 1, "Failed")).victims
+    assert replica_after(*two, record(300, "Withdrawn", evicted=())).victims
+    assert replica_after(*two, record(300, "Failed", owner="ReplicaSet/other")).victims
+
+
+def test_budgets_count_what_may_have_been_evicted_within_the_window():
+    records = [
+        record(10, "Bound"),
+        record(9999, "InProgress"),
+        record(61, "Bound"),
+        record(11, "Bound", by="Scheduler"),
+        record(12, "Observed", mode="Observe"),
+    ]
+    cluster = cluster_of(eviction_policy("team", budget={"maxEvictions": 10, "per": "1m"}), *records)
+    budgets = Budgets(cluster, NOW)
+    assert budgets.left(budgets.limits[0], 0) == 10 - 1 - 2
+    assert Budgets(cluster, NOW, observing=True).left(budgets.limits[0], 0) == 10 - 1 - 2 - 2
+
+
+def test_retention_spares_what_budgets_and_plans_still_need(monkeypatch):
+    old = [record(30 * DAY, "Bound"), record(20 * DAY, "InProgress"), record(8 * DAY, "Bound")]
+    cluster = cluster_of(
+        *old, record(3000, "Failed", owner="Job/x"), record(2000, "Bound"), record(10, "Bound")
+    )
+    assert cluster.ledger.expired(NOW, [300]) == [f"record-{30 * DAY}", f"record-{8 * DAY}"]
+    assert cluster.ledger.expired(NOW, [300, 10 * DAY]) == [f"record-{30 * DAY}"]
+    monkeypatch.setattr(ledger, "RETENTION_COUNT", 1)
+    assert cluster.ledger.expired(NOW, [300])[2:] == ["record-2000"]
+
+
+def test_a_late_watch_event_does_not_reopen_a_record():
+    cluster = Cluster()
+    cluster.ledger.note(cluster.preemptions.read(msgspec.json.encode(record(10, "Bound"))))
+    assert put(cluster, record(10, "InProgress")).ledger.records["record-10"].finished
+
+
+def test_a_policy_with_a_field_from_a_later_release_stops_evictions():
+    assert (
+        replica_after(eviction_policy("new", asVictim={"quietHours": "9-17"})).reason
+        is Reason.UnreadablePolicy
+    )
+
+
+def test_a_policy_whose_selector_cannot_be_read_covers_every_pod():
+    assert replica_after(eviction_policy("odd", podSelector="app=db")).reason is Reason.UnreadablePolicy

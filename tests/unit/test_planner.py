@@ -1,0 +1,280 @@
+import random
+
+import pytest
+
+from benchmarks.optimum import gaps
+from priority_operator.planner import search
+from priority_operator.planner.draft import Draft
+from priority_operator.planner.eligibility import left_alone
+from priority_operator.planner.reasons import Reason
+from priority_operator.planner.review import ROOM_TAKEN, flaw
+from priority_operator.sandbox.objects import eviction_policy, node, priority_class, priority_policy
+from tests.support import storage
+from tests.support.offline import NOW, ago, cluster_of, decision, pdb, pending, put, running, victims
+
+REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+
+
+def towards(kind, app, key="kubernetes.io/hostname"):
+    return {kind: {REQUIRED: [{"topologyKey": key, "labelSelector": {"matchLabels": {"app": app}}}]}}
+
+
+def terminating(manifest, deadline_ago=-30):
+    manifest["metadata"]["deletionTimestamp"] = ago(deadline_ago)
+    return manifest
+
+
+def two_nodes(first, second, *more):
+    return cluster_of(node("a"), node("b"), first, second, pending("urgent", 6, 4), *more)
+
+
+def test_small_cases_match_brute_force():
+    found = list(gaps(range(150), nodes=3, pods_per_node=8))
+    assert len(found) > 100
+    assert max(found) < 1e-9
+
+
+def test_a_lower_priority_goes_first_however_much_work_it_loses():
+    assert victims(decision(two_nodes(running("old", 1, 4, "a", age=10**7), running("new", 2, 4, "b")))) == [
+        "old"
+    ]
+
+
+def test_within_a_priority_the_least_work_is_lost():
+    assert victims(decision(two_nodes(running("old", 1, 4, "a", age=999), running("new", 1, 4, "b")))) == [
+        "new"
+    ]
+
+
+@pytest.mark.parametrize(
+    "dear",
+    [
+        {"owner": None},
+        {"annotations": {"karpenter.sh/do-not-disrupt": "true"}},
+        {"annotations": {"cluster-autoscaler.kubernetes.io/safe-to-evict": "false"}},
+    ],
+)
+def test_pods_that_will_not_come_back_or_ask_to_stay_cost_more_but_can_go(dear):
+    cluster = two_nodes(running("dear", 1, 4, "a", **dear), running("replica", 1, 4, "b", age=3600))
+    assert victims(decision(cluster)) == ["replica"]
+    cluster.nodes.drop("b")
+    assert victims(decision(cluster)) == ["dear"]
+
+
+def test_fragmented_gpus_are_repacked():
+    def gpus(count):
+        return {"example.com/gpu": str(count)}
+
+    cluster = cluster_of(
+        node("a", resources=gpus(2)),
+        node("b", resources=gpus(2)),
+        node("c", resources=gpus(1)),
+        running("pinned", 1, 1, "a", requests=gpus(1), nodeSelector={"kubernetes.io/hostname": "a"}),
+        running("movable", 1, 1, "b", age=70, requests=gpus(1)),
+        pending("urgent", 6, 1, requests=gpus(2)),
+    )
+    (victim,) = decision(cluster).victims
+    assert (victim.pod.name, victim.moves_to) == ("movable", "a")
+
+
+@pytest.mark.parametrize(
+    "system",
+    [
+        {"owner": "DaemonSet"},
+        {"annotations": {"kubernetes.io/config.mirror": "hash"}},
+        {"namespace": "kube-system"},
+        {"namespace": "priority-operator", "labels": {"app.kubernetes.io/name": "priority-operator"}},
+    ],
+)
+def test_system_pods_are_never_victims(system):
+    cluster = cluster_of(node("a"), running("low", 1, 4, "a", **system), pending("urgent", 6, 4))
+    assert decision(cluster).reason is Reason.SystemPod
+
+
+def test_a_victim_is_ranked_by_its_recreated_class():
+    cluster = two_nodes(running("reborn", 1, 4, "a"), running("plain", 2, 4, "b"), priority_class("p1", 3))
+    assert victims(decision(cluster)) == ["plain"]
+
+
+def test_a_classless_victim_is_ranked_by_its_namespaces_default_class():
+    classless = running("classless", 0, 4, "a", priorityClassName="")
+    cluster = cluster_of(
+        node("a"), classless, pending("urgent", 6, 4), priority_policy("all", defaultClass="m6")
+    )
+    assert decision(cluster).reason is Reason.WouldReturnHigher
+
+
+def test_a_node_that_is_not_ready_is_never_picked():
+    cluster = cluster_of(
+        node("a") | {"status": {"allocatable": {"cpu": "4", "pods": "9"}}}, pending("urgent", 6, 4)
+    )
+    assert decision(cluster).reason is Reason.NotReady
+
+
+def test_nothing_is_evicted_while_enough_room_is_being_freed():
+    plan = decision(two_nodes(terminating(running("leaving", 9, 4, "a")), running("low", 1, 4, "b")))
+    assert (plan.node, plan.victims, plan.fits_now) == ("a", (), False)
+
+
+def test_a_pod_stuck_past_its_grace_period_frees_nothing():
+    assert victims(
+        decision(two_nodes(terminating(running("stuck", 1, 4, "a"), 31), running("low", 2, 4, "b")))
+    ) == ["low"]
+
+
+def test_the_pod_that_affinity_needs_is_kept():
+    partners = [running(name, 1, 1, "a", labels={"app": "cache"}) for name in ("cache-1", "cache-2")]
+    cluster = cluster_of(node("a"), *partners, running("other", 2, 2, "a"))
+    put(cluster, pending("urgent", 6, 2, affinity=towards("podAffinity", "cache")))
+    assert victims(decision(cluster)) == ["other"]
+    put(cluster, pending("urgent", 6, 4, affinity=towards("podAffinity", "cache")))
+    assert decision(cluster).reason is Reason.NeededByAffinity
+
+
+def test_a_lower_pod_in_the_way_of_anti_affinity_is_a_victim_too():
+    cluster = cluster_of(
+        node("a"), running("foe", 2, 1, "a", labels={"app": "foe"}), running("big", 1, 3, "a")
+    )
+    put(cluster, pending("urgent", 6, 3, affinity=towards("podAntiAffinity", "foe")))
+    assert victims(decision(cluster)) == ["big", "foe"]
+
+
+def test_plans_of_one_batch_keep_each_others_zone_rules():
+    nodes = [node(name, labels={"zone": name[0]}) for name in ("a1", "a2", "b1")]
+    lows = [running(f"on-{name}", 1, 4, name, age=age) for name, age in (("a1", 1), ("a2", 2), ("b1", 999))]
+    apart = {"labels": {"app": "db"}, "affinity": towards("podAntiAffinity", "db", "zone")}
+    cluster = cluster_of(*nodes, *lows, *(pending(f"db-{index}", 6, 4, **apart) for index in range(3)))
+    draft = Draft(cluster, NOW)
+    assert [decision(cluster, name, draft).node for name in ("db-0", "db-1")] == ["a1", "b1"]
+    assert decision(cluster, "db-2", draft).reason is Reason.AntiAffinity
+
+
+def test_plans_of_one_batch_do_not_count_on_the_same_spare_volume():
+    late = storage.manifest("StorageClass", "local", volumeBindingMode="WaitForFirstConsumer")
+    spare = storage.volume("spare", storageClassName="local") | {"status": {"phase": "Available"}}
+    cluster = two_nodes(running("x", 1, 4, "a"), running("y", 1, 4, "b"), late, spare)
+    for name in ("first", "second"):
+        claim = storage.claim(name, storageClassName="local")
+        claim["metadata"]["namespace"] = "default"
+        put(cluster, claim, pending(name, 6, 4, volumes=storage.mounts(name)))
+    draft = Draft(cluster, NOW)
+    assert decision(cluster, "first", draft).victims
+    assert decision(cluster, "second", draft).reason is Reason.VolumeTopology
+
+
+@pytest.mark.parametrize(
+    ("budget", "ready", "evictable"),
+    [
+        (pdb("db", {}, allowed=1), True, True),
+        (pdb("db", {}, allowed=1, generation=2), True, False),
+        (pdb("db", {}, allowed=0, currentHealthy=2, desiredHealthy=2), True, False),
+        (pdb("db", {}, allowed=0, currentHealthy=2, desiredHealthy=2), False, True),
+        (pdb("db", {}, allowed=0, currentHealthy=1, desiredHealthy=2), False, False),
+        (pdb("db", {}, allowed=0) | {"spec": {}}, True, True),
+    ],
+    ids=[
+        "allowed",
+        "stale status",
+        "none allowed",
+        "unready, others healthy",
+        "unready, disrupted",
+        "no selector",
+    ],
+)
+def test_pdbs_count_as_in_the_eviction_api(budget, ready, evictable):
+    cluster = cluster_of(node("a"), running("db", 1, 4, "a", ready=ready), pending("urgent", 6, 4), budget)
+    assert hasattr(decision(cluster), "victims") == evictable
+
+
+def test_a_refusal_says_what_is_in_the_way_on_each_node():
+    cluster = two_nodes(
+        running("db", 1, 4, "a", labels={"app": "db"}),
+        running("high", 9, 4, "b"),
+        node("c", taints=[{"key": "gpu", "effect": "NoSchedule"}]),
+        pdb("db", {"app": "db"}, allowed=0),
+    )
+    refusal = decision(cluster)
+    assert [(each.reason, each.nodes, each.names) for each in refusal.obstacles] == [
+        (Reason.PDB, ("a",), ("default/db",)),
+        (Reason.Taint, ("c",), ()),
+        (Reason.Insufficient, ("b",), ()),
+    ]
+    assert "default/db" not in refusal.describe()
+
+
+def test_the_default_budget_stops_at_fifty_in_a_small_cluster():
+    names = [f"n{index}" for index in range(60)]
+    cluster = cluster_of(
+        *(
+            each
+            for name in names
+            for each in (node(name), running(f"low-{name}", 1, 4, name), pending(name, 6, 4))
+        )
+    )
+    draft = Draft(cluster, NOW)
+    assert [hasattr(decision(cluster, name, draft), "victims") for name in names] == [True] * 50 + [
+        False
+    ] * 10
+
+
+def test_plans_do_not_depend_on_the_order_in_which_objects_arrived():
+    names = [f"n{index}" for index in range(40)]
+    manifests = [
+        *map(node, names),
+        *(running(f"{name}-{each}", 1, 1, name) for name in names for each in range(4)),
+    ]
+    plans = set()
+    for seed in range(5):
+        random.Random(seed).shuffle(manifests)
+        plans.add(tuple(victims(decision(cluster_of(*manifests, pending("urgent", 6, 2))))))
+    assert len(plans) == 1
+
+
+def test_the_search_on_250_small_pods_is_bounded_and_spares_all_it_can(monkeypatch):
+    rng, steps, count = random.Random(1), [], search._Search.out_of_steps
+    monkeypatch.setattr(search._Search, "out_of_steps", lambda self: steps.append(1) or count(self))
+    sizes = {f"pod-{index}": rng.randint(90, 110) for index in range(250)}
+    pods = [
+        running(name, 1 + size % 2, f"{size}m", "a", age=rng.randint(50, 70)) for name, size in sizes.items()
+    ]
+    roomy = eviction_policy("roomy", clusterBudget={"maxEvictions": 999})
+    full = node("a", f"{sum(sizes.values())}m", resources={"pods": "300"})
+    chosen = [
+        sizes[name] for name in victims(decision(cluster_of(full, *pods, roomy, pending("urgent", 6, 16))))
+    ]
+    assert 16_000 <= sum(chosen) < 16_000 + min(chosen)
+    assert len(steps) < 2 * search.STEP_LIMIT_UNTIL_FOUND
+
+
+@pytest.mark.parametrize(
+    ("change", "why"),
+    [
+        ((), ""),
+        ((running("thief", 9, 1, "a"),), ROOM_TAKEN),
+        ((node("joined"),), "there is now room without an eviction"),
+        ((node("a", cpu=6),), "a victim can now be spared"),
+        ((node("a", unschedulable=True),), "cordoned"),
+        ((priority_class("p1", 7),), Reason.WouldReturnHigher.value),
+        ((eviction_policy("keep", asVictim={"protected": True}),), Reason.Protected.value),
+        ((eviction_policy("pause", mode="Observe"),), "the pod is under an Observe policy"),
+    ],
+)
+def test_a_plan_is_reviewed_against_each_new_state(change, why):
+    cluster = cluster_of(node("a"), running("x", 1, 2, "a"), running("y", 1, 2, "a"), pending("urgent", 6, 4))
+    plan = decision(cluster)
+    assert flaw(Draft(put(cluster, *change), NOW, [plan]), plan) == why
+
+
+def test_a_message_without_a_preemption_clause_proves_nothing_once_the_scheduler_has_preempted():
+    stock = pending("urgent", 6, 4, preemptionPolicy="PreemptLowerPriority")
+    cluster = cluster_of(stock)
+    assert left_alone(cluster, cluster.pods["default/urgent"]) is None
+    put(cluster, stock | {"status": stock["status"] | {"nominatedNodeName": "a"}}, stock)
+    assert left_alone(cluster, cluster.pods["default/urgent"]) is Reason.SchedulerPreempts
+
+
+def test_a_shortage_inside_the_preemption_clause_is_no_trigger():
+    cluster = cluster_of(
+        pending("urgent", 6, 4, "1 node(s) had untolerated taint. preemption: 1 Insufficient cpu.")
+    )
+    assert left_alone(cluster, cluster.pods["default/urgent"]) is Reason.NoShortage
