@@ -6,7 +6,8 @@ from contextlib import ExitStack
 import pytest
 
 from priority_operator.sandbox.control_plane import Options, Sandbox
-from priority_operator.sandbox.install import Replica, install
+from priority_operator.sandbox.install import DEPLOY, Replica, install
+from tests.support.proxy import FaultyApi
 from tests.support.scene import ExistingScene, Scene
 
 EXISTING = os.environ.get("PRIORITY_TEST_KUBECONFIG")
@@ -61,3 +62,29 @@ def private():
             return scene_on(sandbox)
 
         yield start
+
+
+@pytest.fixture(scope="session")
+def spare():
+    with Sandbox() as sandbox:
+        sandbox.start()
+        install(sandbox)
+        yield sandbox
+
+
+@pytest.fixture
+def shaky(spare):
+    """A scene whose operator is its own, and reaches the API server through `scene.api`, which can fail."""
+    scene = scene_on(spare)
+    with FaultyApi(spare) as scene.api:
+        scene.operator = Replica(spare, f"operator-{scene.namespace}", server=scene.api.url)
+        scene.free_the_lease()
+        scene.operator.start()
+        scene.operator.wait_until_leading()
+        yield scene
+        for name in [each for each in spare.processes.running if each.startswith("operator")]:
+            spare.processes.kill(name)
+    print(scene.operator.log)
+    scene.end()
+    spare.kubectl("apply", "-f", DEPLOY / "rbac.yaml")
+    assert "Traceback" not in scene.operator.log

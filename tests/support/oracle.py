@@ -34,11 +34,11 @@ class Oracle:
             _create(each) for each in (*CLASSES, *(each for case in cases for each in case.namespaces))
         )
         self._send(_create(each) for case in cases for each in (*case.nodes, *case.others))
-        self._send(_create(each) for case in cases for each in (*case.pods, case.pod))
+        self._send(_create(each) for case in cases for each in (*case.pods, *case.nominees, case.pod))
         self._send(
             ("PATCH", _path(each) + "/status", {"status": case.statuses[key]})
             for case in cases
-            for each in (*case.pods, *case.others)
+            for each in (*case.pods, *case.nominees, *case.others)
             if (key := (each["kind"], each["metadata"]["name"])) in case.statuses
         )
         self._send(

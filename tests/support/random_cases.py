@@ -29,6 +29,7 @@ class Case:
     others: list = field(default_factory=list)
     statuses: dict = field(default_factory=dict)  # by kind and name
     terminating: list = field(default_factory=list)
+    nominees: list = field(default_factory=list)
 
     def __post_init__(self):
         self.rng = rng = random.Random(self.seed)
@@ -212,7 +213,7 @@ def nominations(case):
     for node in case.some(case.nodes, 0.9):
         name = f"nominated-{node['metadata']['name']}"
         class_name, nowhere = case.rng.choice(("m3", "m50", "m90")), {case.name: "no"}
-        case.pods.append(
+        case.nominees.append(
             objects.pod(
                 name,
                 class_name,
@@ -270,7 +271,8 @@ def node_affinity(case):
 
 
 def host_ports(case):
-    for pod in (case.pod, *case.some(case.pods, 0.9)):
+    one_per_node = {pod["spec"]["nodeName"]: pod for pod in case.pods}  # a kubelet would refuse a clash
+    for pod in (case.pod, *case.some(one_per_node.values(), 0.9)):
         port = {
             "containerPort": 80,
             "hostPort": 80,

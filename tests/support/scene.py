@@ -1,6 +1,7 @@
 """Sets up scenarios and reads their outcome, in the words of the cases."""
 
 import itertools
+import re
 
 from priority_operator.sandbox import objects
 from tests.support.kube import ALL, Kube, Refused, until
@@ -27,6 +28,15 @@ class Scene(Kube):
 
     def lose_node(self, name):
         self.delete("Node", name)
+
+    def free_the_lease(self):
+        """Spares a test the wait for a dead leader's Lease to run out."""
+        self.patch("Lease", "priority-operator", {"spec": {"holderIdentity": None}}, "priority-operator")
+
+    def metric(self, name, replica=None):
+        text = (replica or self.operator).fetch("/metrics") or ""
+        found = re.search(rf"^(?:priority_operator_)?{re.escape(name)} (\S+)$", text, re.M)
+        return found and float(found[1])
 
     def classes(self, *names):
         for name in set(names) - self._classes:

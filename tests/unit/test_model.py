@@ -26,7 +26,8 @@ def container(restart=None, **amounts):
 @pytest.mark.parametrize(
     ("text", "expected"),
     [("1", 1000), ("100m", 100), (".5", 500), ("1.", 1000), ("+2k", 2 * 10**6), ("1Ki", 1024_000),
-     ("1e3", 10**6), ("1E", 10**21), ("1E-3", 1), ("1n", 1), ("1500u", 2), (0.1, 100), ("0.1Gi", 107374182400)],
+     ("1e3", 10**6), ("1E", 10**21), ("1E-3", 1), ("1n", 1), ("1500u", 2), (0.1, 100),
+     ("0.1Gi", 107374182400)],
 )  # fmt: skip
 def test_quantities_are_exact_and_round_up(text, expected):
     assert millis(text) == expected

@@ -108,3 +108,11 @@ class Leadership:
         self._lease = msgspec.json.decode(
             await self._api.send_once("PUT", self._path, changed, timeout=_TIMEOUT)
         )
+
+
+async def is_anyone_leading(api: Api, name: str) -> bool:
+    specs = [
+        msgspec.json.decode(each)["spec"] for each in await api.items(LEASES.path(), f"metadata.name={name}")
+    ]
+    renewals = (datetime.fromisoformat(spec["renewTime"]) for spec in specs if spec.get("holderIdentity"))
+    return any(time.time() - each.timestamp() < 2 * DURATION for each in renewals)

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Hashable
+from contextlib import suppress
 from math import inf
 from typing import Any
 
@@ -55,12 +56,13 @@ class Mirror:
                 raise
             return key not in store
 
-    async def has_all(self, store: Store[Any], namespace: str = "") -> bool:
-        actual = {
-            each.key: each for each in map(store.read, await self._api.items(store.kind.path(namespace)))
-        }
-        prefix = f"{namespace}/" if namespace else ""
-        return actual == {key: each for key, each in store.items() if key.startswith(prefix)}
+    async def has_all(self, store: Store[Any]) -> bool:
+        actual = {}
+        for item in await self._api.items(store.kind.path()):
+            with suppress(ValueError):  # the feed leaves these out too
+                each = store.read(item)
+                actual[each.key] = each
+        return actual == store
 
     async def has_pods_of(self, node: str) -> bool:
         pods = self._view.pods

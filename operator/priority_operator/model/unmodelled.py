@@ -80,7 +80,8 @@ _SAFE_VOLUME_FIELDS = frozenset(
     ]
 )
 _AFFINITIES = frozenset({"nodeAffinity", "podAffinity", "podAntiAffinity"})
-_KNOWN = MODELLED | NO_BEARING_ON_FIT
+_HARMLESS = MODELLED | NO_BEARING_ON_FIT
+KNOWN_SPEC_FIELDS = _HARMLESS.union(NOT_MODELLED)
 
 
 class _Pod(msgspec.Struct):
@@ -98,7 +99,7 @@ def unmodelled(pod_json: bytes | msgspec.Raw) -> tuple[str, ...]:
 
     found = [
         f"{NOT_MODELLED[name]} (spec.{name})" if name in NOT_MODELLED else f"spec.{name}"
-        for name in spec.keys() - _KNOWN
+        for name in spec.keys() - _HARMLESS
         if name not in NOT_MODELLED or part(name)
     ]
     found += [f"spec.affinity.{name}" for name in part("affinity") if name not in _AFFINITIES]

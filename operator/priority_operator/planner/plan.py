@@ -42,10 +42,14 @@ class Refusal(msgspec.Struct, frozen=True):
         """The first moment at which time alone may change the answer; 0 if it never will."""
         return min((each.until for each in self.obstacles if each.until), default=0)
 
-    def describe(self, with_names: bool = False) -> str:
+    @property
+    def verdict(self) -> str:
         hopeless = all(each.nodes and not each.shield for each in self.obstacles)
+        return "No eviction could help" if hopeless else "Nothing is evicted"
+
+    def describe(self, with_names: bool = False) -> str:
         details = "; ".join(each.describe(with_names) for each in self.obstacles) or "there are no nodes"
-        return f"{'No eviction could help' if hopeless else 'Nothing is evicted'}: {details}."
+        return f"{self.verdict}: {details}."
 
 
 def refuse(reason: Reason, detail: str = "", names: tuple[str, ...] = (), until: float = 0) -> Refusal:

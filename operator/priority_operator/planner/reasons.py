@@ -20,6 +20,7 @@ class Reason(Enum):
     NotModelled = "it uses something that is not modelled"
     WaitFor = "an EvictionPolicy gives an autoscaler time first"
     TriesExhausted = "evictions for its workload have repeatedly led to no binding"
+    OnlyObserved = "the pod is under an Observe policy"
     AlreadyFits = "it fits by every modelled rule, so an eviction would not help"
 
     # Scheduling rules

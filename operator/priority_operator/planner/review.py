@@ -42,7 +42,7 @@ def _reason_to_spare(draft: Draft, pod: Pod, fit: Fit, slot: int, rows: list[int
     if refusal := objection(draft.cluster, pod, terms, draft.now):
         return refusal.reason.value
     if terms.observed:
-        return "the pod is under an Observe policy"
+        return Reason.OnlyObserved.value
     if not fit.keeps_enough(slot, rows):
         return Reason.NeededByAffinity.value
     for shield in own_shields(draft, pod.template, terms, fit):

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Annotated, Any, ClassVar, Literal
 
-from msgspec import Meta
+from msgspec import Meta, ValidationError
 
 from priority_operator.model.selectors import Requirement, Selector
 from priority_operator.model.wire import Wire
@@ -16,6 +16,7 @@ API_VERSION = f"{GROUP}/v1alpha1"
 
 _SUBDOMAIN = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*"
 _LABEL_WORD = r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
+_FIXES: dict[str, str] = {}
 _UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
 _DURATION_PART = r"([0-9]{1,6}(?:[.][0-9]+)?)(ms|s|m|h)"
 
@@ -25,6 +26,7 @@ def doc(description: str) -> Meta:
 
 
 def _text(pattern: str, max_length: int, fix: str) -> Meta:
+    _FIXES[f"Expected `str` matching regex {f'^{pattern}$'!r}"] = fix
     return Meta(pattern=f"^{pattern}$", max_length=max_length, extra_json_schema={"fix": fix})
 
 
@@ -40,6 +42,19 @@ LabelKey = Annotated[
 LabelValue = Annotated[
     str, _text(f"({_LABEL_WORD})?", 63, "write a label value: up to 63 letters, digits, '-', '_' and '.'")
 ]
+
+
+def explained(error: ValidationError) -> tuple[str, str]:
+    """The path of the field that msgspec objects to in a policy's spec, and what to do about it."""
+    problem, _, place = str(error).partition(" - at `")
+    path = "spec" + place.rpartition("$")[2].rstrip("`")
+    if named := re.fullmatch(r"`(\w+)`: (.*)", problem):
+        return f"{path}.{named[1]}", named[2]
+    if unknown := re.fullmatch(r"Object contains unknown field `(.*)`", problem, re.S):
+        return f"{path}.{unknown[1]}", "there is no such field; `kubectl explain` lists the fields"
+    if problem.startswith("Invalid enum value"):
+        return path, "write one of the values that `kubectl explain` lists, with the same capitals"
+    return path, _FIXES.get(problem, problem[0].lower() + problem[1:])
 
 
 def seconds(duration: str) -> float:

@@ -7,7 +7,7 @@ import msgspec
 from priority_operator.model.selectors import Selector
 from priority_operator.model.store import Json
 from priority_operator.model.wire import Labels, Named
-from priority_operator.policy.fields import LabelSelector
+from priority_operator.policy.fields import LabelSelector, explained
 from priority_operator.policy.resources import EvictionSpec, PrioritySpec
 
 Spec = TypeVar("Spec", PrioritySpec, EvictionSpec)
@@ -43,7 +43,7 @@ def read_policy(spec_type: type[Spec], json: Json) -> Policy[Spec]:
     try:
         spec, problem = msgspec.convert(stored.spec or {}, spec_type), ""
     except msgspec.ValidationError as error:
-        spec, problem = spec_type(), str(error).replace("`$", "`spec")
+        spec, problem = spec_type(), ": ".join(explained(error))
     meta = stored.metadata
     selectors = _selector(stored.spec, "namespaceSelector"), _selector(stored.spec, "podSelector")
     return Policy(meta.name, meta.uid, meta.generation, spec, *selectors, problem)

@@ -47,6 +47,8 @@ def register_webhooks(registry: kopf.OperatorRegistry, context: Context, claim: 
             if name := await _default_for(context, body):
                 # The API server fills in the other two again, from the new class.
                 patch.spec.update(priorityClassName=name, priority=None, preemptionPolicy=None)
+        except ApiError as error:
+            log.warning("Cannot default a pod's class", extra={"cause": str(error)})
         except Exception:  # Kopf would turn any error into a denial
             log.exception("Cannot default a pod's class")
 

@@ -1,0 +1,66 @@
+"""How much of each node pool is requested, by priority."""
+
+from collections import Counter, defaultdict
+
+import msgspec
+
+from priority_operator.policy.cluster import Cluster
+
+ALL_NODES = "all nodes"
+_POOL_LABELS = (
+    "karpenter.sh/nodepool",
+    "cloud.google.com/gke-nodepool",
+    "eks.amazonaws.com/nodegroup",
+    "kubernetes.azure.com/agentpool",
+    "node.kubernetes.io/instance-type",
+)
+
+
+class Band(msgspec.Struct, frozen=True):
+    priority: int
+    classes: tuple[str, ...]
+    share: float
+
+
+class Capacity(msgspec.Struct, frozen=True):
+    pool: str
+    nodes: int
+    resource: str
+    bands: list[Band]  # the highest priority first
+
+
+def capacity(cluster: Cluster, pool_label: str = "") -> list[Capacity]:
+    """The whole cluster first, then each pool if there are several."""
+    labels = (pool_label,) if pool_label else _POOL_LABELS
+    pools: defaultdict[str, list[str]] = defaultdict(list)
+    for name, node in cluster.nodes.items():
+        pools[next((node.labels[each] for each in labels if each in node.labels), "other")].append(name)
+    parts = [(ALL_NODES, list(cluster.nodes)), *(sorted(pools.items()) if len(pools) > 1 else ())]
+    return [each for pool, nodes in parts for each in _of_pool(cluster, pool, nodes)]
+
+
+def _of_pool(cluster: Cluster, pool: str, nodes: list[str]) -> list[Capacity]:
+    supply: Counter[str] = Counter()
+    for name in nodes:
+        supply.update(cluster.nodes[name].allocatable)
+    requested: defaultdict[str, Counter[int]] = defaultdict(Counter)
+    classes: defaultdict[int, set[str]] = defaultdict(set)
+    for template, count in Counter(
+        pod.template for name in nodes for pod in cluster.running.pods_on(name)
+    ).items():
+        classes[template.priority].add(template.class_name or "no class")
+        for resource, amount in template.requests.items():
+            requested[resource][template.priority] += amount * count
+    return [
+        Capacity(
+            pool,
+            len(nodes),
+            resource,
+            [
+                Band(priority, tuple(sorted(classes[priority])), amount / supply[resource])
+                for priority, amount in sorted(requested[resource].items(), reverse=True)
+            ],
+        )
+        for resource in sorted(supply, key=lambda each: ("/" in each, each))
+        if resource in ("cpu", "memory") or "/" in resource
+    ]

@@ -1,0 +1,35 @@
+"""What `lint` and `audit` report."""
+
+import msgspec
+
+# The ids are stable: CI configurations refer to them.
+RULES = {
+    "unreadable-file": "The file is not YAML or JSON that kubectl can read, or is past a limit.",
+    "unknown-field": "A key is misspelt or does not exist.",
+    "misplaced-field": "A key is at the wrong level, where it is refused or has no effect.",
+    "invalid-value": "A value has the wrong type, spelling or range.",
+    "value-too-high": "A user class is above 1000000000.",
+    "reserved-name": "A user class has the system- prefix.",
+    "second-default": "More than one class is the global default.",
+    "conflicting-class": "One class is defined twice, differently.",
+    "immutable-field": "A class's value or preemptionPolicy differs from the cluster's.",
+    "managed-not-never": "A class is annotated as managed, but its preemptionPolicy is not Never.",
+    "unknown-class": "A workload or policy names a class that does not exist.",
+    "invalid-policy": "A PriorityPolicy or EvictionPolicy is not valid.",
+    "policy-breach": "A workload's class breaks a PriorityPolicy.",
+    "priority-drift": "Pods run with another number than their replacements would get.",
+    "system-class": "A system class is used outside the system namespaces.",
+    "pdb-overlap": "Pods are under several PodDisruptionBudgets, so no eviction of them can succeed.",
+    "pdb-never-allows": "A PodDisruptionBudget allows no eviction even when all its pods are healthy.",
+    "pdb-exposed": "Stock preemption could delete pods that a PodDisruptionBudget covers.",
+}
+
+
+class Finding(msgspec.Struct, frozen=True, omit_defaults=True):
+    rule: str
+    message: str
+    fix: str
+    file: str = ""
+    line: int = 0
+    namespace: str = ""
+    object: str = ""

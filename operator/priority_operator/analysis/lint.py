@@ -1,0 +1,203 @@
+"""Checks manifests one by one, and then against each other and the cluster."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import msgspec
+
+from priority_operator.analysis import spelling
+from priority_operator.analysis.class_rules import class_breaches
+from priority_operator.analysis.documents import Map, Unreadable, decoded, read_objects
+from priority_operator.analysis.findings import Finding
+from priority_operator.analysis.manifests import is_kind, template_path, without_nulls
+from priority_operator.analysis.spelling import Slip
+from priority_operator.model.objects import MANAGED_ANNOTATION, PriorityClass
+from priority_operator.model.view import CLASSES, NAMESPACES
+from priority_operator.policy.classes import SYSTEM_CLASSES
+from priority_operator.policy.cluster import Cluster
+from priority_operator.policy.policies import PriorityPolicy
+from priority_operator.policy.priority import allowance, breaches
+from priority_operator.policy.resources import (
+    EVICTION_POLICIES,
+    PRIORITY_POLICIES,
+    EvictionSpec,
+    PrioritySpec,
+)
+
+
+class _Use(NamedTuple):
+    """A class named by a workload, or by a policy, which has no namespace."""
+
+    file: str
+    line: int
+    class_name: str
+    namespace: str = ""
+
+
+class Linter:
+    """`cluster` holds the live classes, policies and namespaces, if any; the files are laid over them."""
+
+    def __init__(self, cluster: Cluster, namespace: str) -> None:
+        self._cluster, self._namespace = cluster, namespace
+        self._live = dict(cluster.classes)
+        self._findings: list[Finding] = []
+        self._classes: dict[str, tuple[str, Map, PriorityClass]] = {}
+        self._broken_classes: set[str] = set()
+        self._uses: list[_Use] = []
+
+    def read(self, file: str, data: bytes) -> None:
+        try:
+            text = decoded(data)
+        except Unreadable as error:
+            self._report(file, [Slip("unreadable-file", error.line, str(error), "save it as UTF-8")])
+            return
+        for manifest in read_objects(text):
+            if isinstance(manifest, Unreadable):
+                self._report(file, [spelling.syntax_slip(manifest)])
+            elif (path := template_path(manifest)) is not None:
+                self._workload(file, manifest, path)
+            elif is_kind(manifest, CLASSES):
+                self._class(file, manifest)
+            elif is_kind(manifest, PRIORITY_POLICIES):
+                self._priority_policy(file, manifest)
+            elif is_kind(manifest, EVICTION_POLICIES):
+                self._report(file, spelling.policy_slips(manifest, EvictionSpec))
+            elif is_kind(manifest, NAMESPACES):
+                self._namespace_labels(manifest.child("metadata"))
+            elif str(manifest.get("kind")).lower() == CLASSES.name.lower():
+                fix = f"write apiVersion: {CLASSES.api_version} and kind: {CLASSES.name}"
+                self._report(
+                    file, [Slip("invalid-value", manifest.line, "the apiVersion or kind is wrong", fix)]
+                )
+
+    def findings(self) -> list[Finding]:
+        self._check_classes()
+        self._check_uses()
+        return sorted(set(self._findings), key=lambda each: (each.file, each.line, each.rule, each.message))
+
+    def _report(self, file: str, slips: Iterable[Slip]) -> bool:
+        found = [Finding(slip.rule, slip.message, slip.fix, file, slip.line) for slip in slips]
+        self._findings += found
+        return bool(found)
+
+    def _workload(self, file: str, manifest: Map, path: tuple[str, ...]) -> None:
+        self._report(file, spelling.workload_slips(manifest, path))
+        spec = manifest
+        for step in (*path, "spec"):
+            spec = spec.child(step)
+        if isinstance(name := spec.get("priorityClassName"), str) and name:
+            namespace = str(manifest.child("metadata").get("namespace") or self._namespace)
+            self._uses.append(_Use(file, spec.line_of("priorityClassName"), name, namespace))
+
+    def _class(self, file: str, manifest: Map) -> None:
+        """Fields that are reported as invalid are left out, so that the rest can still be checked."""
+        slips = list(spelling.class_slips(manifest))
+        self._report(file, slips)
+        metadata = manifest.child("metadata")
+        name, value = str(metadata.get("name")), manifest.get("value")
+        fields = {
+            "metadata": {
+                "name": name,
+                "annotations": {
+                    MANAGED_ANNOTATION: str(metadata.child("annotations").get(MANAGED_ANNOTATION))
+                },
+            },
+            "value": value if type(value) is int and abs(value) <= 2**31 else 0,
+            "globalDefault": manifest.get("globalDefault") is True,
+            "preemptionPolicy": str(manifest.get("preemptionPolicy") or "PreemptLowerPriority"),
+        }
+        defined = msgspec.convert(fields, PriorityClass)
+        if slips:
+            self._broken_classes.add(name)
+        first_file, first, earlier = self._classes.setdefault(name, (file, manifest, defined))
+        if _meaning(earlier) != _meaning(defined):
+            message = f"{name} is defined differently at {first_file}:{first.line}"
+            self._report(file, [Slip("conflicting-class", manifest.line, message, "keep one definition")])
+            self._report_breaches(file, manifest, defined, None)
+
+    def _priority_policy(self, file: str, manifest: Map) -> None:
+        if self._report(file, spelling.policy_slips(manifest, PrioritySpec)):
+            return
+        policies, spec = self._cluster.priority_policies, manifest.child("spec")
+        stored = {"metadata": {"name": manifest["metadata"]["name"]}, "spec": without_nulls(spec)}
+        policies.put(policy := policies.read(msgspec.json.encode(stored)))
+        self._uses += [
+            _Use(file, spec.line_of("allowedClasses"), name) for name in policy.spec.allowed_classes or ()
+        ]
+        if policy.spec.default_class:
+            self._uses.append(_Use(file, spec.line_of("defaultClass"), policy.spec.default_class))
+
+    def _namespace_labels(self, metadata: Map) -> None:
+        name, namespaces = str(metadata.get("name")), self._cluster.namespaces
+        written = {key: str(value) for key, value in metadata.child("labels").items()}
+        labels = self._cluster.namespace_labels(name) | written
+        namespaces.put(namespaces.read(msgspec.json.encode({"metadata": {"name": name, "labels": labels}})))
+
+    def _check_classes(self) -> None:
+        untouched = [each for name, each in self._live.items() if name not in self._classes]
+        written = [defined for _, _, defined in self._classes.values()]
+        default = next((each for each in untouched + written if each.global_default), None)
+        for name, (file, manifest, defined) in self._classes.items():
+            self._report_breaches(file, manifest, defined, default)
+            if (live := self._live.get(name)) and name not in self._broken_classes:
+                changes = {
+                    "value": (str(live.value), str(defined.value)),
+                    "preemptionPolicy": (live.preemption_policy, defined.preemption_policy),
+                }
+                fix = (
+                    "make a class with a new name, or recreate it; `kubectl priority adopt` does that safely"
+                )
+                self._report(
+                    file,
+                    (
+                        Slip(
+                            "immutable-field",
+                            manifest.line_of(field),
+                            f"{field} cannot change from {old} to {new}",
+                            fix,
+                        )
+                        for field, (old, new) in changes.items()
+                        if old != new
+                    ),
+                )
+        # One by one, each default would have the view look for the lowest again.
+        self._cluster.classes.update({each.name: each for each in written})
+        self._cluster.global_default = default
+
+    def _report_breaches(
+        self, file: str, manifest: Map, defined: PriorityClass, default: PriorityClass | None
+    ) -> None:
+        for breach in class_breaches(defined, default):
+            parent = manifest if breach.field in manifest else manifest.child("metadata")
+            if breach.rule != "managed-not-never" or defined.name not in self._broken_classes:
+                self._report(
+                    file, [Slip(breach.rule, parent.line_of(breach.field), breach.message, breach.fix)]
+                )
+
+    def _check_uses(self) -> None:
+        values = SYSTEM_CLASSES | {name: each.value for name, each in self._cluster.classes.items()}
+        verdicts: dict[tuple[str, str], list[PriorityPolicy]] = {}
+        for file, line, name, namespace in self._uses:
+            if name not in values:
+                fix = "correct the name, or lint the file that defines it too" + (
+                    "" if self._live else ", or add --live"
+                )
+                self._report(
+                    file, [Slip("unknown-class", line, f"no PriorityClass {name[:80]} is defined", fix)]
+                )
+            if namespace and (namespace, name) not in verdicts:
+                broken = breaches(self._cluster, namespace, name, values.get(name, -(2**31)))
+                verdicts[namespace, name] = [each for each in broken if self._surely_covers(each, namespace)]
+            for policy in verdicts.get((namespace, name), ()):
+                outcome = "refused" if policy.spec.mode == "Enforce" else "warned about"
+                message = f"pods of class {name[:80]} would be {outcome} in namespace {namespace[:80]}"
+                self._report(file, [Slip("policy-breach", line, message, allowance(policy))])
+
+    def _surely_covers(self, policy: PriorityPolicy, namespace: str) -> bool:
+        """Of a namespace that is defined nowhere, only the name is known."""
+        by_name = all(each.key == "kubernetes.io/metadata.name" for each in policy.namespaces.requirements)
+        return by_name or namespace in self._cluster.namespaces
+
+
+def _meaning(defined: PriorityClass) -> tuple[object, ...]:
+    return defined.value, defined.global_default, defined.preemption_policy, defined.annotated

@@ -1,0 +1,67 @@
+"""Fills the view from saved `kubectl get` output."""
+
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import msgspec
+
+from priority_operator.cli.plugin.files import objects_in, read_bytes
+from priority_operator.cli.plugin.options import Failure
+from priority_operator.cli.plugin.terminal import note
+from priority_operator.model.store import Json, Store
+from priority_operator.model.wire import Wire
+from priority_operator.policy.cluster import Cluster
+
+SNAPSHOT_LIMIT = 4 * 2**30
+
+
+class _Typed(Wire, frozen=True):
+    kind: str = ""
+    api_version: str = ""
+
+
+class _List(Wire, frozen=True):
+    kind: Literal["List"]
+    items: list[msgspec.Raw]
+
+
+def load_snapshot(path: str, cluster: Cluster, stores: list[Store[Any]]) -> None:
+    wanted = {(store.kind.api_version.partition("/")[0], store.kind.name): store for store in stores}
+    for index, item in enumerate(_items(path), 1):
+        try:
+            typed = msgspec.json.decode(item, type=_Typed)
+            if (store := wanted.get((typed.api_version.partition("/")[0], typed.kind))) is not None:
+                store.put(store.read(item))
+        except ValueError as error:
+            raise Failure(f"{path}: object {index} cannot be read: {error}") from None
+    _name_missing_kinds(path, cluster, [store for store in stores if not store])
+
+
+def _items(path: str) -> Sequence[Json]:
+    data = read_bytes(path, SNAPSHOT_LIMIT)
+    try:
+        return msgspec.json.decode(data, type=_List).items  # kubectl's own JSON, undecoded
+    except (ValueError, RecursionError):
+        return [msgspec.json.encode(each) for each in objects_in(path, data)]
+
+
+def _name_missing_kinds(path: str, cluster: Cluster, empty: list[Store[Any]]) -> None:
+    """kubectl prints nothing for a kind with no objects, so only some absences are certainly omissions."""
+    pods = {pod.template for pod in cluster.pods.values()}
+    certain: list[Store[Any]] = [cluster.pods, cluster.nodes, cluster.classes]
+    if cluster.priority_policies or cluster.eviction_policies:
+        certain.append(cluster.namespaces)
+    if any(pod.claims for pod in pods):
+        certain.append(cluster.claims)
+    if any(claim.bound for claim in cluster.claims.values()):
+        certain.append(cluster.volumes)
+    if missing := [store.kind.plural for store in empty if any(store is each for each in certain)]:
+        raise Failure(
+            f"{path} has no {', '.join(missing)}, on which the answer depends; add them to `kubectl get`"
+        )
+    assumed = [
+        store.kind.plural for store in empty if cluster.claims or "storage" not in store.kind.api_version
+    ]
+    assumed = [plural for plural in assumed if not plural.startswith("persistent")]
+    if assumed:
+        note(f"{path} has no {', '.join(assumed)}; the answer assumes that the cluster has none")

@@ -1,0 +1,217 @@
+"""Faults, failovers and churn at random, judged afterwards from the API server's audit log."""
+
+import copy
+import os
+import random
+import signal
+import time
+
+import pytest
+
+from priority_operator.sandbox import objects
+from priority_operator.sandbox.install import Replica
+from tests.support import audit
+from tests.support.kube import until
+from tests.support.proxy import FaultyApi, spare_address
+
+SECONDS = float(os.environ.get("CHAOS_SECONDS", 40))
+SEED = int(os.environ.get("CHAOS_SEED", 1))
+NODES, NODE_CPU, BUDGET, WINDOW = 10, 8, 25, 10
+LOW = {"batch": ("p1", 1, 30), "web": ("p2", "1500m", 16), "db": ("p3", 2, 6), "vault": ("p1", 1, 3)}
+URGENT = {"api": ("m6", 2, 9), "stream": ("m6", 3, 4), "payments": ("m9", 4, 3)}
+REQUESTS = [
+    ("POST", "/eviction"),
+    ("POST", "/preemptions"),
+    ("PATCH", "/status"),
+    ("GET", "/nodes/"),
+    ("watch=true",),
+]
+FAULTS = [
+    {"status": 500},
+    {"status": 410},
+    {"status": 429, "headers": {"Retry-After": "1"}},
+    {"lose_reply": True},
+]
+
+
+class Chaos:
+    def __init__(self, scene, apis):
+        self.scene, self.apis, self.rng = scene, apis, random.Random(SEED)
+        self.nodes = [scene.node(NODE_CPU) for _ in range(NODES)]
+        scene.deploy("agent", "p1", "250m", kind="DaemonSet", replicas=NODES)
+        for name, (class_name, cpu, count) in LOW.items():
+            scene.deploy(
+                name,
+                class_name,
+                cpu,
+                count,
+                ready=False,
+                labels={"protected": "yes"} if name == "vault" else {},
+            )
+        for name, (class_name, cpu, _) in URGENT.items():
+            scene.deploy(name, class_name, cpu, replicas=0)
+        scene.create(
+            objects.pdb("db", {"app": "db"}, maxUnavailable=2),
+            objects.pdb("web", {"app": "web"}, minAvailable=2),
+        )
+        scene.create(
+            objects.eviction_policy(
+                "vault", podSelector={"matchLabels": {"protected": "yes"}}, asVictim={"protected": True}
+            ),
+            objects.eviction_policy("budget", clusterBudget={"maxEvictions": BUDGET, "per": f"{WINDOW}s"}),
+        )
+        # The first replica is never killed, so that a leak has the whole run to show.
+        self.replicas = [
+            Replica(scene.sandbox, f"operator-{n}", spare_address(), api.url) for n, api in enumerate(apis)
+        ]
+        for replica in reversed(self.replicas):
+            replica.start()
+        self.undo = []
+
+    def step(self):
+        while self.undo and self.undo[0][0] < time.monotonic():
+            self.undo.pop(0)[1]()
+        actions = {
+            self.scale: 40,
+            self.fault: 20,
+            self.cut: 4,
+            self.kill_pod: 6,
+            self.replace_node: 2,
+            self.upset: 3,
+        }
+        self.rng.choices(list(actions), list(actions.values()))[0]()
+
+    def scale(self):
+        name = self.rng.choice(list(URGENT))
+        self.scene.patch("Deployment", name, {"spec": {"replicas": self.rng.randint(0, URGENT[name][2])}})
+
+    def fault(self):
+        self.rng.choice(self.apis).inject(
+            *self.rng.choice(REQUESTS), times=self.rng.randint(1, 2), **self.rng.choice(FAULTS)
+        )
+
+    def cut(self):
+        self.rng.choice(self.apis).cut_watches()
+
+    def kill_pod(self):
+        name = self.rng.choice(self.scene.list("Pod"))["metadata"]["name"]
+        self.scene.kubectl(
+            "delete", "pod", name, "-n", self.scene.namespace, "--wait=false", "--ignore-not-found"
+        )
+
+    def replace_node(self):
+        self.scene.lose_node(self.nodes.pop(self.rng.randrange(NODES)))
+        self.nodes.append(self.scene.node(NODE_CPU))
+
+    def upset(self):
+        """Takes a replica out for a while, one at a time."""
+        if self.undo:
+            return
+        api, mortal, process = (
+            self.rng.choice(self.apis),
+            self.replicas[1],
+            self.rng.choice(self.replicas).process,
+        )
+
+        def set_api(**state):
+            vars(api).update(state)
+            if not api.stalled:
+                api.cut_watches()
+
+        start, end = self.rng.choice(
+            [
+                (mortal.process.kill, mortal.start),
+                (mortal.stop, mortal.start),
+                (lambda: process.send_signal(signal.SIGSTOP), lambda: process.send_signal(signal.SIGCONT)),
+                (lambda: set_api(down=True), lambda: set_api(down=False)),
+                (lambda: set_api(stalled=("/pods", "/nodes")), lambda: set_api(stalled=())),
+            ]
+        )
+        start()
+        self.undo.append((time.monotonic() + self.rng.uniform(1, min(25, SECONDS / 8)), end))
+
+    def calm_down(self):
+        for _, end in self.undo:
+            end()
+        for api in self.apis:
+            api.faults.clear()
+        for name, (_, _, most) in URGENT.items():
+            self.scene.patch("Deployment", name, {"spec": {"replicas": most * 2 // 3}})
+
+
+@pytest.mark.timeout(SECONDS * 1.5 + 300)
+def test_no_promise_is_broken_in_a_chaos_run(private):
+    scene = private(audit=True, stop_seconds=0.3, scheduler_qps=500)
+    with FaultyApi(scene.sandbox) as first, FaultyApi(scene.sandbox) as second:
+        chaos = Chaos(scene, [first, second])
+        survivor, started, warm = chaos.replicas[0], time.monotonic(), None
+        tasks = scene.metric("tasks", survivor)
+        while time.monotonic() < started + SECONDS:
+            chaos.step()
+            if not warm and not chaos.undo and time.monotonic() > started + SECONDS / 4:
+                warm = scene.metric("process_resident_memory_bytes", survivor)
+            time.sleep(0.2)  # the pace of the churn
+        chaos.calm_down()
+
+        until(
+            lambda: all(len(scene.replicas(name)) == most * 2 // 3 for name, (_, _, most) in URGENT.items()),
+            120,
+        )
+        until(
+            lambda: (
+                not any(
+                    pod["status"].get("nominatedNodeName")
+                    for pod in scene.list("Pod", fieldSelector="spec.nodeName=")
+                )
+            )
+        )
+        recorded = scene.evicted()
+        until(lambda: scene.metric("tasks", survivor) <= tasks + 25)  # a leader has a few more than a standby
+        growth = (scene.metric("process_resident_memory_bytes", survivor) - warm) / 2**20
+        assert growth < 30
+        assert not any("Traceback" in replica.log for replica in chaos.replicas)
+
+    entries = audit.read(scene.sandbox.audit_log)
+    verdict = judge(entries)
+    print(
+        f"{len(verdict.evictions)} evictions, {len(scene.records())} records; memory grew by {growth:.0f} MiB"
+    )
+    assert verdict.violations == []
+    assert len(recorded) >= len(verdict.evictions) >= 10
+    for forge, complaint in FORGERIES.items():
+        forged = [each for entry in entries[:5000] if (each := forge(copy.deepcopy(entry)))]
+        assert any(complaint in each for each in judge(forged).violations), complaint
+
+
+def judge(entries):
+    return audit.Audit(entries, NODE_CPU * 1000, BUDGET, WINDOW)
+
+
+def _without(resource, verb):
+    return lambda entry: (entry["objectRef"]["resource"], entry["verb"]) != (resource, verb) and entry
+
+
+def _with_pods(change):
+    def forge(entry):
+        if entry["verb"] == "create" and entry.get("responseObject", {}).get("kind") == "Pod":
+            change(entry["responseObject"]["spec"])
+        return entry
+
+    return forge
+
+
+def _urgent_cpu(amount):
+    return lambda spec: (
+        spec["priority"] > 5 and spec["containers"][0]["resources"]["requests"].update(cpu=amount)
+    )
+
+
+# The checker must object to each of these rewritings of history.
+FORGERIES = {
+    _without("preemptions", "create"): "without a record",
+    _without("leases", "update"): "without the Lease",
+    _without("pods", "patch"): "not held",
+    _with_pods(lambda spec: spec.update(priority=1)): "not of lower priority",
+    _with_pods(_urgent_cpu("9")): "would not fit",
+    _with_pods(_urgent_cpu("1m")): "could have been spared",
+}

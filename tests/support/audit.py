@@ -1,0 +1,162 @@
+"""Holds the API server's audit log to the promises. It shares no code with the operator.
+
+It knows the chaos run's world: only CPU is scarce, and the label `protected` is what a policy selects.
+"""
+
+import json
+from collections import defaultdict
+from dataclasses import dataclass, field
+from datetime import datetime
+from math import inf
+
+OPERATOR = "system:serviceaccount:priority-operator:priority-operator"
+LAG = 3.0  # how old a view may be; a promise is kept if it was true at some moment this recent
+LEASE_SECONDS = 15
+
+
+@dataclass
+class Life:
+    priority: int
+    cpu: int
+    shielded: bool
+    created: float
+    node: str = ""
+    bound: float = inf
+    deleted: float = inf
+    gone: float = inf
+    nominations: list = field(default_factory=list)
+
+    def nominated(self, moment):
+        return next((node for at, node in reversed(self.nominations) if at <= moment), "")
+
+    def pending(self, moment):
+        return self.created <= moment < min(self.bound, self.gone)
+
+
+def read(path):
+    entries = [json.loads(line) for line in path.read_text().splitlines(keepends=True) if line.endswith("\n")]
+    return sorted(entries, key=lambda entry: entry["stageTimestamp"])
+
+
+def _seconds(text):
+    return datetime.fromisoformat(text).timestamp()
+
+
+class Audit:
+    def __init__(self, entries, node_cpu, budget, window):
+        self.node_cpu, self.budget, self.window = node_cpu, budget, window
+        self.pods, self.named, self.records, self.renewals = {}, {}, [], []
+        self.evictions, self.violations, self.moments = [], [], []
+        for entry in entries:
+            reference = entry["objectRef"]
+            action = (entry["verb"], reference["resource"], reference.get("subresource", ""))
+            ours = entry["user"]["username"] == OPERATOR
+            if (
+                ours
+                and action[1] == "pods"
+                and action not in (("patch", "pods", "status"), ("create", "pods", "eviction"))
+            ):
+                self.violations.append(f"the operator tried to {action}")
+            if entry["responseStatus"]["code"] < 300 and "dryRun" not in entry["requestURI"]:
+                self._apply(entry, action, ours, _seconds(entry["stageTimestamp"]))
+        self._check_budget()
+        for eviction in self.evictions:
+            self.violations += (f"{each} (victim {eviction['uid']})" for each in self._check(**eviction))
+
+    def _apply(self, entry, action, ours, now):
+        reply, reference = entry.get("responseObject", {}), entry["objectRef"]
+        pod = self.named.get((reference.get("namespace"), reference.get("name")))
+        replica = str(entry["user"].get("extra"))  # each has its own token
+        self.moments.append(now)
+        if action == ("create", "pods", ""):
+            meta, spec = reply["metadata"], reply["spec"]
+            cpu = spec["containers"][0]["resources"]["requests"]["cpu"]
+            owners = [owner["kind"] for owner in meta.get("ownerReferences", ())]
+            shielded = "DaemonSet" in owners or "protected" in meta.get("labels", {})
+            life = Life(
+                spec["priority"], int(cpu[:-1]) if cpu.endswith("m") else 1000 * int(cpu), shielded, now
+            )
+            self.pods[meta["uid"]] = self.named[meta["namespace"], meta["name"]] = life
+        elif action == ("create", "pods", "binding") and pod:
+            pod.node, pod.bound = entry["requestObject"]["target"]["name"], now
+        elif action == ("patch", "pods", "status") and pod:
+            pod.nominations.append((now, reply["status"].get("nominatedNodeName", "")))
+        elif action == ("delete", "pods", "") and pod:
+            pod.deleted = min(pod.deleted, now)
+            if not reply.get("metadata", {}).get("deletionGracePeriodSeconds"):
+                pod.gone = min(pod.gone, now)
+        elif action == ("create", "pods", "eviction") and pod:
+            uid = entry["requestObject"].get("deleteOptions", {}).get("preconditions", {}).get("uid")
+            if ours and pod.deleted == inf:
+                self.evictions.append(
+                    {"uid": uid, "now": _seconds(entry["requestReceivedTimestamp"]), "replica": replica}
+                )
+            pod.deleted = min(pod.deleted, now)
+        elif action == ("create", "preemptions", ""):
+            self.records.append((now, reply["spec"]))
+        elif action == ("update", "leases", "") and reference["name"] == "priority-operator":
+            self.renewals.append((now, replica if reply["spec"].get("holderIdentity") else None))
+
+    def _record_of(self, uid, now):
+        earlier = (spec for at, spec in reversed(self.records) if at <= now)
+        return next((spec for spec in earlier if any(each["uid"] == uid for each in spec["victims"])), None)
+
+    def _check(self, uid, now, replica):
+        if uid not in self.pods:
+            yield "no UID precondition"
+            return
+        renewed, holder = max((each for each in self.renewals if each[0] <= now), default=(0, None))
+        if holder != replica or now - renewed > LEASE_SECONDS:
+            yield "evicted without the Lease"
+        if not (record := self._record_of(uid, now)):
+            yield "evicted without a record"
+            return
+        victim, preemptor = self.pods[uid], self.pods[record["preemptor"]["uid"]]
+        if victim.priority >= preemptor.priority:
+            yield "not of lower priority"
+        if victim.shielded:
+            yield "a shielded pod"
+        recent = [now - LAG, *(moment for moment in self.moments if now - LAG < moment <= now)]
+        held = [
+            moment
+            for moment in recent
+            if preemptor.pending(moment) and preemptor.nominated(moment) == victim.node
+        ]
+        planned = [self.pods[each["uid"]] for each in record["victims"]]
+        if not held:
+            yield "the room was not held for a Pending pod"
+        elif not any(self._room(victim.node, each, preemptor, planned, others="ahead") >= 0 for each in held):
+            yield "the pod would not fit"
+        elif all(
+            self._room(victim.node, each, preemptor, [pod for pod in planned if pod is not victim], "all")
+            >= 0
+            for each in recent
+        ):
+            yield "the victim could have been spared"
+
+    def _room(self, node, moment, preemptor, victims, others):
+        """CPU left once these victims and all terminating pods are gone, and the preemptor has its share.
+
+        Pods that outrank it may be given room there without a nomination, so "all" counts those too.
+        """
+        left = self.node_cpu - preemptor.cpu
+        for pod in self.pods.values():
+            if (
+                pod.node == node
+                and pod.bound <= moment < pod.deleted
+                and not any(pod is each for each in victims)
+            ):
+                left -= pod.cpu
+            elif pod is not preemptor and pod.pending(moment) and pod.priority >= preemptor.priority:
+                left -= pod.cpu * (others == "all" and pod.nominated(moment) in (node, ""))
+        return left
+
+    def _check_budget(self):
+        times = defaultdict(list)
+        for eviction in self.evictions:
+            if record := self._record_of(eviction["uid"], eviction["now"]):
+                priority, now = record["preemptor"]["priority"], eviction["now"]
+                times[priority].append(now)
+                same = [each for each in times[priority] if each > now - self.window + 1]
+                if len(same) > self.budget:
+                    self.violations.append(f"{len(same)} evictions in one window")

@@ -1,0 +1,24 @@
+"""Runs the installed commands as a user would."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+BIN = Path(sys.executable).parent
+
+
+def plugin(*arguments, stdin="", exits=0, **environment):
+    command = [BIN / "kubectl-priority", *map(str, arguments)]
+    environment = (
+        os.environ | {"KUBECONFIG": os.devnull} | {name: str(value) for name, value in environment.items()}
+    )
+    result = subprocess.run(command, input=stdin, capture_output=True, text=True, env=environment)
+    assert result.returncode == exits, result.stdout + result.stderr
+    assert "Traceback" not in result.stderr
+    return result
+
+
+def answer(*arguments, **options):
+    return json.loads(plugin(*arguments, "-o", "json", **options).stdout)
