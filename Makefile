@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/ready
+VERSIONS ?= 1.30 1.31 1.32 1.33 1.34
 
 .DEFAULT_GOAL := help
 .PHONY: $(shell awk -F : '/^[a-z-]+:/ {print $$1}' $(MAKEFILE_LIST))
@@ -22,6 +23,36 @@ sandbox: $(READY) ## Keep a local cluster up for kubectl
 
 test: $(READY) ## Run the unit and integration tests
 	$(BIN)/pytest --numprocesses 3 --dist worksteal $(ARGS)
+
+test-differential: $(READY) ## Compare the planner with kube-scheduler on 5,000 random clusters
+	DIFFERENTIAL_CASES=5000 $(BIN)/pytest -rP tests/integration/test_differential.py
+
+test-chaos: $(READY) ## Run 30 minutes of chaos, and a five-minute outage
+	CHAOS_SECONDS=1800 OUTAGE_SECONDS=300 $(BIN)/pytest --numprocesses 2 -rP --show-capture=no --timeout 900 tests/integration -k 'chaos or outage'
+
+test-versions: $(READY) ## Run the integration tests on Kubernetes 1.30 to 1.34
+	for version in $(VERSIONS); do PRIORITY_SANDBOX_VERSION=$$version $(MAKE) test ARGS=tests/integration || exit 1; done
+
+test-pythons: $(READY) ## Run the unit tests on Python 3.11, 3.12 and 3.13
+	for version in 3.11 3.12 3.13; do \
+	  $(BIN)/uv run --quiet --no-project --isolated --python $$version --with-requirements requirements/dev.txt --with . \
+	    python -m pytest -q tests/unit || exit 1; done
+
+test-package: $(READY) ## Install a wheel and a git URL outside the checkout, and run their commands
+	$(BIN)/pytest tests/packaging/test_package.py
+
+test-image: $(READY) ## Build the image with buildah, and run it against the sandbox (needs root)
+	$(BIN)/pytest tests/packaging/test_image.py
+
+test-kind: $(READY) ## Build the image, and run the portable scenarios on kind (needs Docker)
+	tools/kind.sh
+
+test-existing: $(READY) ## Run the portable scenarios on a disposable cluster: KUBECONFIG=file
+	@test "$(origin KUBECONFIG)" = "command line" || { echo "This deletes classes and policies. Name the cluster: make test-existing KUBECONFIG=file"; exit 2; }
+	PRIORITY_TEST_KUBECONFIG=$(KUBECONFIG) $(BIN)/pytest -m portable tests/integration
+
+bench: $(READY) ## Measure against kube-scheduler: ARGS="--traces DIR [ROW...]"
+	$(BIN)/python -m benchmarks.run $(ARGS)
 
 generate: $(READY) ## Write the CRDs, the plain manifests and the reference pages again
 	$(BIN)/python -m tools.generate

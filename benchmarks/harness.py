@@ -156,3 +156,14 @@ async def _send(sandbox, workload, class_name, indexes, one_by_one):
         "lost_work": sum(map(workload.lost_work, victims)),
         "pdbs_broken": sum(left[app] < count for app, count in workload.min_available().items()),
     }
+
+
+def webhook_calls(sandbox):
+    pattern = r'^apiserver_admission_webhook_request_total\{.*name="default-class.*\} (\S+)'
+    return sum(map(float, re.findall(pattern, sandbox.kubectl("get", "--raw", "/metrics"), re.M)))
+
+
+def timed(action):
+    started = time.monotonic()
+    action()
+    return time.monotonic() - started

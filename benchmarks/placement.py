@@ -1,23 +1,23 @@
 """Urgent pods on a full cluster: kube-scheduler's own preemption beside the operator."""
 
-from benchmarks import harness
+from contextlib import nullcontext
+
+from benchmarks import harness, webhook
 
 
-def compare(workload, one_by_one=False, **options):
-    return {side: _run(workload, side, one_by_one, options) for side in ("scheduler", "operator")}
+def compare(workload, one_by_one=False, probe=False, **options):
+    return {side: _run(workload, side, one_by_one, options, probe) for side in ("scheduler", "operator")}
 
 
-def _run(workload, side, one_by_one, options):
+def _run(workload, side, one_by_one, options, probe=False):
     with harness.loaded(workload, **options) as sandbox:
         operator = harness.start_operator(sandbox) if side == "operator" else None
         harness.await_calm(sandbox)
-        calls = harness.api_calls(sandbox)
+        calls, result = harness.api_calls(sandbox), {}
         class_name = "managed" if operator else "stock"
-        result = harness.send(sandbox, workload, class_name, range(len(workload.urgent)), one_by_one)
+        with webhook.probed(operator, result) if operator and probe else nullcontext():
+            result |= harness.send(sandbox, workload, class_name, range(len(workload.urgent)), one_by_one)
         harness.await_calm(sandbox)  # Events and outcomes count as calls too
-        calls = harness.api_calls(sandbox) - calls
-        result["api_calls_per_pod"] = calls.total() / len(workload.urgent)
-        result["api_calls"] = dict(calls)
-        if operator:
-            assert "Traceback" not in operator.log, operator.log
+        result["calls_per_pod"] = (harness.api_calls(sandbox) - calls).total() / len(workload.urgent)
+        assert not operator or "Traceback" not in operator.log, operator.log
         return result

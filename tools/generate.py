@@ -7,6 +7,8 @@ import yaml
 
 from priority_operator.sandbox.programs import programs
 from tools.crds import definitions
+from tools.dashboard import dashboard
+from tools.reference import pages
 
 ROOT = Path(__file__).parent.parent
 
@@ -38,7 +40,7 @@ def manifests():
 
 
 def generated():
-    return manifests()
+    return manifests() | pages() | {"chart/monitoring/dashboard.json": dashboard()}
 
 
 if __name__ == "__main__":

@@ -134,7 +134,7 @@ class FaultyApi(_Background):
         kept = ("Authorization", "Content-Type", "User-Agent", "Accept")
         headers = {name: request.headers[name] for name in kept if name in request.headers}
         url, transport = self._sandbox.server + request.path_qs, request.transport
-        async with self._session.request(request.method, url, data=body, headers=headers) as reply:
+        async with self._session.request(request.method, url, data=body or None, headers=headers) as reply:
             if fault.after:
                 await asyncio.to_thread(fault.after)
             if fault.lose_reply:

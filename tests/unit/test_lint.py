@@ -101,8 +101,8 @@ def test_a_broken_document_hides_nothing_after_it():
 
 
 def test_anchors_merges_and_streams_of_json_are_read():
-    shared = "kind: List\nitems:\n- &a {apiVersion: scheduling.k8s.io/v1, kind: PriorityClass, metadata: {name: a}}\n"
-    assert lint(shared + "- {<<: *a, value: 5}\n") == [(4, "conflicting-class")]
+    shared = "kind: PriorityClassList\napiVersion: scheduling.k8s.io/v1\nitems:\n- &a {metadata: {name: a}}\n"
+    assert lint(shared + "- {<<: *a, value: 5}\n") == [(5, "conflicting-class")]
     stream = (
         json.dumps(objects.priority_class(name, 1, globalDefault=True, description="🙂")) for name in "ab"
     )
@@ -117,8 +117,9 @@ def test_anchors_merges_and_streams_of_json_are_read():
             "aliases expand",
         ),
         ("a: &a [*a]", "no anchor"),
-        ("[" * 200_000, "nested more than"),
-        ('{"a":' * 200_000, "nested more than"),
+        ("[" * 200_000, "nest"),
+        ('{"a":' * 200_000, "nest"),
+        ("- " * 200, "nested more than 100"),
         ("a: \x01", "control characters"),
     ],
     ids=["alias bomb", "alias cycle", "deep YAML", "deep JSON", "binary"],

@@ -161,6 +161,8 @@ def _take_out(written: Any, remaining: Any, steps: list[Any]) -> int:
             if step not in remaining:
                 break
             line, parent, key = written.line_of(step), remaining, step
+        else:
+            line = getattr(written[step], "line", line)
         written, remaining = written[step], remaining[step]
     del parent[key]
     return int(line)

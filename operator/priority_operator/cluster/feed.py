@@ -11,6 +11,7 @@ from typing import Any
 import msgspec
 
 from priority_operator.cluster.api import Api, ApiError, Failure
+from priority_operator.cluster.trouble import Trouble
 from priority_operator.model.store import Json, Store
 from priority_operator.model.view import PODS
 from priority_operator.model.wire import Wire, object_key
@@ -44,31 +45,37 @@ _events = msgspec.json.Decoder(_Event).decode_lines
 
 
 class Feed:
-    def __init__(self, api: Api, store: Store[Any], on_state: Callable[[], None] = lambda: None) -> None:
+    def __init__(
+        self,
+        api: Api,
+        store: Store[Any],
+        on_state: Callable[[], None] = lambda: None,
+        trouble: Trouble | None = None,
+    ) -> None:
         self.store = store
         self.live = False  # listed, and the watch is open
         self.heard_at = time.monotonic()
         self.version = ""
         self._api, self._on_state = api, on_state
+        self._trouble = Trouble("A watch failed") if trouble is None else trouble
         self._fields = _UNFINISHED if store.kind is PODS else ""
 
     async def run(self) -> None:
-        delay, reported = 0.0, ""
+        delay = 0.0
         while True:
             try:
                 if not self.version:
                     await self.list()
                 await self._watch()
-                delay, reported = 0, ""
+                delay = 0
             except (ApiError, msgspec.DecodeError) as error:
                 self._set_live(False)
                 status = error.status if isinstance(error, ApiError) else 0
                 # 504 is how a restored or lagging server says that it has not reached our version.
                 if status in (410, 504):
                     self.version = ""
-                if status != 410 and str(error) != reported:
-                    reported = str(error)
-                    log.warning("The view is stale", extra={"kind": self.store.kind.name, "cause": reported})
+                if status != 410:
+                    self._trouble.report(error)
                 wait = error.retry_after if isinstance(error, ApiError) else 0
                 await asyncio.sleep(wait or delay * random.uniform(0.5, 1))
                 delay = min(5.0, delay * 2 + 0.2)

@@ -1,7 +1,6 @@
 """Leadership: a Lease taken by compare-and-swap, and trusted only until a deadline on our own clocks."""
 
 import asyncio
-import logging
 import time
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -10,9 +9,8 @@ from typing import Any
 import msgspec
 
 from priority_operator.cluster.api import Api, ApiError
+from priority_operator.cluster.trouble import Trouble
 from priority_operator.model.store import Kind
-
-log = logging.getLogger(__name__)
 
 LEASES = Kind("coordination.k8s.io/v1", "Lease", "leases")
 DURATION = 15
@@ -32,7 +30,7 @@ class Leadership:
         self._lease: dict[str, Any] = {}
         self._unchanged_since = 0.0
         self._renewed_at = (-float(DURATION), 0.0)
-        self._reported = ""
+        self._trouble = Trouble("Cannot take or renew the Lease")
 
     @property
     def held(self) -> bool:
@@ -79,13 +77,13 @@ class Leadership:
                 "renewTime": micro_time(),
             }
             await self._write(spec if ours else spec | {"acquireTime": spec["renewTime"]})
-            self._renewed_at, self._reported = started, ""
+            self._renewed_at = started
+            self._trouble.clear()
         except ApiError as error:
             if error.status == 409:
                 await self._after_conflict()
-            elif str(error) != self._reported:
-                self._reported = str(error)
-                log.warning("Cannot take or renew the Lease", extra={"cause": self._reported})
+            else:
+                self._trouble.report(error)
             return False
         return True
 

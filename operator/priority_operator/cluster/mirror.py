@@ -11,6 +11,7 @@ import msgspec
 
 from priority_operator.cluster.api import Api, ApiError, Page
 from priority_operator.cluster.feed import Feed
+from priority_operator.cluster.trouble import Trouble
 from priority_operator.model.store import Store
 from priority_operator.model.view import View
 
@@ -20,8 +21,11 @@ PROOF_LASTS = 1.0
 class Mirror:
     def __init__(self, api: Api, view: View, *more: Store[Any]) -> None:
         self._api, self._view = api, view
+        self._trouble = Trouble("The view is stale")
         stores = (*view.stores.values(), *more)
-        self.feeds = {store.kind.name: Feed(api, store, self._feed_changed) for store in stores}
+        self.feeds = {
+            store.kind.name: Feed(api, store, self._feed_changed, self._trouble) for store in stores
+        }
         self.fresh = asyncio.Event()
         self.listed = asyncio.Event()  # fresh at least once
         # When we began the latest write of ours that has come back through the pod watch.
@@ -35,6 +39,7 @@ class Mirror:
         if all(feed.live for feed in self.feeds.values()):
             self.fresh.set()
             self.listed.set()
+            self._trouble.clear()
         else:
             self.fresh.clear()
 
@@ -66,12 +71,8 @@ class Mirror:
 
     async def has_pods_of(self, node: str) -> bool:
         pods = self._view.pods
-        # Asked like this, the server answers from its index by node; a paged list would read every pod.
-        params = {
-            "fieldSelector": f"spec.nodeName={node}",
-            "resourceVersion": self.feeds[pods.kind.name].version or "0",
-            "resourceVersionMatch": "NotOlderThan",
-        }
+        # The server answers this from its cache's index by node; a consistent list could read every pod.
+        params = {"fieldSelector": f"spec.nodeName={node}", "resourceVersion": "0"}
         page = msgspec.json.decode(await self._api.send("GET", pods.kind.path(), params=params), type=Page)
         actual = map(pods.read, page.items or ())
         return {pod.uid: (pod.template, pod.deadline) for pod in actual if not pod.finished} == {

@@ -1,7 +1,6 @@
 """Keeps the API server's admission rules, and each policy's status, in line with the policies."""
 
 import asyncio
-import logging
 import time
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -10,6 +9,7 @@ from typing import Any
 import msgspec
 
 from priority_operator.cluster.api import ApiError
+from priority_operator.cluster.trouble import Trouble
 from priority_operator.controller.admission.kinds import (
     ADMISSION_POLICIES,
     ENFORCE,
@@ -26,8 +26,6 @@ from priority_operator.policy.fields import Condition
 from priority_operator.policy.health import Health, eviction_health, priority_health
 from priority_operator.policy.priority import enforced
 
-log = logging.getLogger(__name__)
-
 _RECHECK_EVERY = 10.0  # for pod counts, and for edits to the admission objects
 _API_SERVER_RELOADS_WITHIN = 1.1
 _PAUSE = 0.2
@@ -40,22 +38,21 @@ class PolicyKeeper:
         self._in_force_at = 0.0
 
     async def run(self) -> None:
-        cluster, reported = self._cluster, ""
+        cluster, trouble = self._cluster, Trouble("Cannot bring the policies into force")
         stores = (cluster.priority_policies, cluster.eviction_policies, cluster.classes, cluster.namespaces)
         with observing(lambda old, new: self._changed.set(), *stores):
             while True:
                 await self._context.mirror.fresh.wait()
                 try:
                     await self._reconcile()
-                    reported = ""
+                    trouble.clear()
                 except ApiError as error:
                     if error.status == 409:
                         self._changed.set()
-                    elif str(error) != reported:
-                        reported = str(error)
-                        log.warning("Cannot bring the policies into force", extra={"cause": reported})
+                    else:
+                        trouble.report(error)
                 await asyncio.sleep(_PAUSE)
-                await woken(self._changed, 2 if reported else _RECHECK_EVERY)
+                await woken(self._changed, 2 if trouble else _RECHECK_EVERY)
 
     async def _reconcile(self) -> None:
         cluster = self._cluster

@@ -2,6 +2,7 @@
 
 import signal
 import sys
+from enum import StrEnum
 from typing import Any
 
 import typer
@@ -59,7 +60,7 @@ def complete() -> None:
         parameters = group.commands[before[0]].params
         candidates = [flag for each in parameters for flag in each.opts if partial.startswith("-")]
         for each in parameters:
-            if before[-1] in each.opts:
-                candidates = list(getattr(each.type, "choices", candidates))
+            if before[-1] in each.opts and isinstance(each.default, StrEnum):
+                candidates = list(type(each.default))
     matching = [each for each in candidates if each.startswith(partial)]
     print(*matching, ":4" if matching else ":0", sep="\n")  # 4 means: offer no file names

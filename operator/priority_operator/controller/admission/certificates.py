@@ -17,6 +17,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID
 
 from priority_operator.cluster.api import Api, ApiError
+from priority_operator.cluster.trouble import Trouble
 from priority_operator.controller.admission.kinds import MUTATING, VALIDATING
 from priority_operator.model.store import Kind
 from priority_operator.policy.cluster import NAME
@@ -60,15 +61,14 @@ class Certificates:
         self._trusted_since: dict[bytes, float] = {}
 
     async def run(self) -> None:
-        reported = ""
+        trouble = Trouble("Cannot keep the serving certificate current")
         while True:
             try:
                 await self._reconcile()
-                reported = ""
+                trouble.clear()
             except ApiError as error:
-                if error.status != 409 and str(error) != reported:
-                    reported = str(error)
-                    log.warning("Cannot keep the serving certificate current", extra={"cause": reported})
+                if error.status != 409:  # the other replica was first
+                    trouble.report(error)
             await asyncio.sleep(_CHECK_EVERY if self.ready.is_set() else 0.5)
 
     async def _reconcile(self) -> None:

@@ -1,0 +1,127 @@
+"""Runs the benchmarks, and prints the medians as Markdown tables."""
+
+import argparse
+import json
+from pathlib import Path
+from statistics import mean, median
+
+from benchmarks import optimum, placement, plugin, scale, steady, webhook
+from benchmarks.workloads import services, trace
+
+RESULTS = Path(__file__).parent / "results"
+SIZES = (500, 1000, 2500, 5000)
+FAST = {"scheduler_qps": 5000}
+
+
+def gap_to_optimum(seed):
+    gaps = list(optimum.gaps(range(seed * 1000, seed * 1000 + 200), nodes=6, pods_per_node=12))
+    counts = {"cases": len(gaps), "optimal": sum(gap < 1e-9 for gap in gaps)}
+    return {"operator": counts | {"mean_gap_percent": 100 * mean(gaps), "worst_gap_percent": 100 * max(gaps)}}
+
+
+def rows(traces):
+    """Each takes a seed, and gives measures by side."""
+    shared = {"services": services}
+    if traces:
+        shared["trace"] = lambda seed, **options: trace(seed, traces, **options)
+    table = {}
+    for name, workload in shared.items():
+        table |= {
+            f"burst-{name}": lambda seed, make=workload: placement.compare(make(seed)),
+            f"fast-{name}": lambda seed, make=workload: placement.compare(make(seed), **FAST),
+            f"single-{name}": lambda seed, make=workload: placement.compare(
+                make(seed, urgent=40), one_by_one=True
+            ),
+            f"pdbs-{name}": lambda seed, make=workload: placement.compare(make(seed, pdbs=True), **FAST),
+        }
+    return table | {
+        "young": lambda seed: placement.compare(services(seed, young=True), probe=True, **FAST),
+        "hard": lambda seed: placement.compare(services(seed, hard=True), probe=True),
+        **{f"scale-{nodes}": lambda seed, nodes=nodes: scale.measure(seed, nodes) for nodes in SIZES},
+        "replay": steady.replay,
+        "idle": steady.idle,
+        "failover": steady.failover,
+        "webhook": webhook.added_latency,
+        "lint": plugin.lint,
+        "plugin": plugin.on_cluster,
+        "optimum": gap_to_optimum,
+    }
+
+
+def report(name, runs):
+    measures = list(dict.fromkeys(measure for side in runs[0].values() for measure in side))
+    lines = [[name, *measures], ["---"] * (len(measures) + 1)]
+    for side, first in runs[0].items():
+        lines.append(
+            [
+                side,
+                *(
+                    _shown(median(run[side][each] for run in runs)) if each in first else ""
+                    for each in measures
+                ),
+            ]
+        )
+    if runs[0].keys() == {"scheduler", "operator"}:
+        lines.append(["ratio", *(_ratio(runs, each) for each in measures)])
+    print("\n".join(f"| {' | '.join(line)} |" for line in lines), end="\n\n", flush=True)
+
+
+def _ratio(runs, measure):
+    """The operator's figure over the scheduler's: the median of the runs' own ratios."""
+    pairs = [(run["operator"].get(measure), run["scheduler"].get(measure)) for run in runs]
+    return (
+        _shown(median(ours / theirs for ours, theirs in pairs)) if all(theirs for _, theirs in pairs) else ""
+    )
+
+
+def _shown(value):
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+
+
+def plot():
+    from matplotlib.figure import Figure
+
+    runs = {nodes: json.loads((RESULTS / f"scale-{nodes}.json").read_text())[0] for nodes in SIZES}
+    titles = {
+        "peak_mib": "Peak memory, MiB",
+        "ready_s": "Start to ready, s",
+        "one_pod_ms": "One urgent pod, ms",
+    }
+    figure = Figure(figsize=(10, 3), layout="constrained")
+    for axes, (measure, title) in zip(figure.subplots(1, 3), titles.items(), strict=True):
+        for side, label in (("scheduler", "kube-scheduler"), ("operator", "priority-operator")):
+            axes.plot(SIZES, [runs[nodes][side][measure] for nodes in SIZES], marker="o", label=label)
+        axes.set(title=title, xlabel="nodes", ylim=0, xlim=0)
+    figure.axes[0].legend()
+    figure.savefig(RESULTS / "scale.png", dpi=110)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("rows", nargs="*", help="names or their beginnings; all if none is given")
+    parser.add_argument("--traces", type=Path, help="the folder with nodes.csv and pods.csv")
+    parser.add_argument("--seeds", type=int, nargs="+", default=[101, 102, 103])
+    options = parser.parse_args()
+    table = rows(options.traces)
+    names = [
+        name
+        for start in options.rows or [""]
+        for name in table
+        if name == start or (start not in table and name.startswith(start))
+    ]
+    if not names:
+        parser.error(f"the rows are: {', '.join(table)}")
+    RESULTS.mkdir(exist_ok=True)
+    for name in names:
+        # A scale row takes medians within one cluster, which is slow to load.
+        runs = [
+            table[name](seed) for seed in (options.seeds[:1] if name.startswith("scale") else options.seeds)
+        ]
+        (RESULTS / f"{name}.json").write_text(json.dumps(runs, indent=1))
+        report(name, runs)
+    if all((RESULTS / f"scale-{nodes}.json").exists() for nodes in SIZES):
+        plot()
+
+
+if __name__ == "__main__":
+    main()

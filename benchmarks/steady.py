@@ -1,0 +1,122 @@
+"""What the operator costs while it has nothing to evict, and how fast a standby takes over."""
+
+import asyncio
+import time
+
+import msgspec
+import uvloop
+
+from benchmarks import harness, workloads
+from priority_operator.cluster.api import Api
+from priority_operator.cluster.credentials import Credentials
+from priority_operator.cluster.feed import Feed
+from priority_operator.controller.context import Context
+from priority_operator.controller.preemption.journal import Journal
+from priority_operator.controller.preemption.loop import PreemptionLoop
+from priority_operator.controller.preemption.witness import Witness
+from priority_operator.model.view import PODS
+from priority_operator.sandbox import objects
+from priority_operator.sandbox.install import Replica
+
+HOPELESS, SHAPES = 5000, 1000
+CHURN_PER_SECOND = 10  # each pod is created, started, deleted and removed
+_SECONDS = 20
+
+
+def replay(seed):
+    """Feeds recorded watch events to a leader's view. Each pod is added, changed twice and deleted."""
+    return {
+        name: {"events_per_second": uvloop.run(_replay(seed, hard))}
+        for name, hard in (("0.7 kB pods", False), ("6 kB pods", True))
+    }
+
+
+async def _replay(seed, hard):
+    pods = [
+        workloads.identified(each)
+        for kind, each in workloads.services(seed, hard=hard).manifests()
+        if kind == "pods"
+    ]
+    stopping = [
+        pod | {"metadata": pod["metadata"] | {"deletionTimestamp": workloads.timestamp(time.time())}}
+        for pod in pods
+    ]
+    starting = [pod | {"status": {"phase": "Pending"}} for pod in pods]
+    steps = (("ADDED", starting), ("MODIFIED", pods), ("MODIFIED", stopping), ("DELETED", stopping))
+    lines = [msgspec.json.encode({"type": change, "object": pod}) for change, group in steps for pod in group]
+    chunks = [b"\n".join(lines[start : start + 10]) for start in range(0, len(lines), 10)]
+    context = Context(None, "priority-operator")
+    async with asyncio.TaskGroup() as tasks:
+        journal = Journal(context)
+        for leader in (PreemptionLoop(context, journal, tasks), Witness(context, journal)):
+            tasks.create_task(leader.run())
+        await asyncio.sleep(0)
+        feed = Feed(None, context.cluster.pods)
+        seconds = harness.timed(lambda: list(map(feed.absorb, chunks)))
+        for task in asyncio.all_tasks() - {asyncio.current_task()}:
+            task.cancel()
+    return len(lines) / seconds
+
+
+def idle(seed):
+    workload = workloads.services(seed, nodes=1000, urgent=0)
+    with harness.loaded(workload, extra=map(_hopeless, range(HOPELESS))) as sandbox:
+        sandbox.processes.kill(
+            "scheduler"
+        )  # retrying the hopeless pods would take a core from the measurement
+        operator = harness.start_operator(sandbox)
+        waiting = f'waiting_pods{{reason="Insufficient"}} {HOPELESS}'
+        sandbox.processes.wait_until("operator", lambda: waiting in operator.fetch("/metrics"))
+        uvloop.run(_churn(sandbox, "warm-up", 5))
+        before = harness.cpu_seconds(operator.process)
+        seconds = harness.timed(lambda: uvloop.run(_churn(sandbox, "churn", _SECONDS)))
+        return {
+            "operator": {
+                "percent_of_a_core": 100 * (harness.cpu_seconds(operator.process) - before) / seconds
+            }
+        }
+
+
+def _hopeless(index):
+    cpu = f"{16_001 + index % SHAPES}m"
+    pod = objects.pod(
+        f"hopeless-{index}",
+        "managed",
+        cpu,
+        namespace="urgent",
+        priority=workloads.URGENT,
+        preemptionPolicy="Never",
+    )
+    verdict = {
+        "type": "PodScheduled",
+        "status": "False",
+        "reason": "Unschedulable",
+        "message": "Insufficient cpu",
+    }
+    return "pods", pod | {"status": {"phase": "Pending", "conditions": [verdict]}}
+
+
+async def _churn(sandbox, prefix, seconds):
+    async with Api(Credentials(str(sandbox.kubeconfig))) as api:
+
+        async def come_and_go(index):
+            await asyncio.sleep(index / CHURN_PER_SECOND)
+            await api.send(
+                "POST", PODS.path("team-0"), objects.pod(f"{prefix}-{index}", "p100", "10m", f"node-{index}")
+            )
+            await asyncio.sleep(0.5)
+            await api.send("DELETE", PODS.path("team-0", f"{prefix}-{index}"))
+
+        await asyncio.gather(*map(come_and_go, range(seconds * CHURN_PER_SECOND)))
+
+
+def failover(seed):
+    with harness.loaded(workloads.services(seed, urgent=0)) as sandbox:
+        leader = harness.start_operator(sandbox)
+        standby = Replica(sandbox, "standby", listen="127.0.0.1")
+        standby.start()
+        clean = harness.timed(lambda: (leader.process.terminate(), standby.wait_until_leading()))
+        leader.process.wait()
+        leader.start()
+        crash = harness.timed(lambda: (standby.process.kill(), leader.wait_until_leading()))
+    return {"clean stop": {"seconds": clean}, "crash": {"seconds": crash}}

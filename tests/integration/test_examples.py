@@ -1,0 +1,70 @@
+"""Each example does what its first lines say."""
+
+from pathlib import Path
+
+import yaml
+
+from priority_operator.sandbox.objects import pod
+from tests.support.kube import until
+from tests.support.plugin import plugin
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+GPU = {"nvidia.com/gpu": "1"}
+
+
+def apply(scene, name):
+    path = EXAMPLES / f"{name}.yaml"
+    scene.kubectl("apply", "-f", path)
+    for each in yaml.safe_load_all(path.read_text()):
+        if each["kind"] != "PriorityClass":
+            scene.settled(each["kind"], each["metadata"]["name"])
+
+
+def test_all_examples_lint_clean_together():
+    assert plugin("lint", EXAMPLES).stdout == ""
+
+
+def test_dev_and_prod(scene):
+    dev, prod = scene.new_namespace(tier="dev"), scene.new_namespace(tier="prod")
+    apply(scene, "dev-and-prod")
+    assert scene.run("experiment", "", 4, scene.node(), namespace=dev)["spec"]["priority"] == 100
+    until(lambda: not scene.admits(pod("impostor", "prod", namespace=dev)))
+    scene.submit("shop", cpu=4, namespace=prod)
+    scene.running("shop", prod)
+    assert scene.evicted() == ["experiment"]
+
+
+def test_tenants(scene):
+    ours, theirs = scene.new_namespace(tenant="a"), scene.new_namespace(tenant="b")
+    apply(scene, "tenants")
+    scene.run("their-batch", "", 4, scene.node(), namespace=theirs)
+    scene.run("our-batch", "", 4, scene.node(), namespace=ours, age=9999)
+    scene.submit("urgent", "tenant-high", 4, namespace=ours)
+    scene.running("urgent", ours)
+    assert scene.evicted() == ["our-batch"]
+
+
+def test_gpu_training(scene):
+    apply(scene, "gpu-training")
+    for name, age in (("just-started", 60), ("checkpointed", 3600)):
+        scene.run(
+            name,
+            "training",
+            1,
+            scene.node(resources=GPU),
+            age=age,
+            requests=GPU,
+            labels={"workload": "training"},
+        )
+    scene.submit("model", "inference", 1, requests=GPU)
+    scene.running("model")
+    assert scene.evicted() == ["checkpointed"]
+
+
+def test_autoscaled(scene):
+    apply(scene, "autoscaled")
+    scene.run("batch", "", 4, scene.node())
+    scene.submit("patient", "service", 4)
+    scene.refused_for("patient", "autoscaler")
+    scene.submit("hurried", "service", 4, labels={"urgent": "true"})
+    scene.running("hurried")
