@@ -15,7 +15,9 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 BLOCK = re.compile(r"^```(console|yaml)\n(.*?)^```", re.M | re.S)
 
 
-@pytest.mark.parametrize("page", [each for each in PAGES if BLOCK.search(each.read_text())], ids=lambda each: each.name)
+@pytest.mark.parametrize(
+    "page", [each for each in PAGES if BLOCK.search(each.read_text())], ids=lambda each: each.name
+)
 def test_a_pages_commands_and_yaml_work(scene, page, tmp_path):
     scene.create(objects.node("node-1"), objects.priority_class("batch", 100))
     if "dev-and-prod" not in page.read_text():
@@ -30,7 +32,9 @@ def test_a_pages_commands_and_yaml_work(scene, page, tmp_path):
         if language == "yaml":
             scene.kubectl("apply", "-f", "-", stdin=block)
         for command in re.findall(r"^\$ (.*)", block, re.M):
-            result = subprocess.run(command, shell=True, cwd=tmp_path, env=environment, capture_output=True, text=True)
+            result = subprocess.run(
+                command, shell=True, cwd=tmp_path, env=environment, capture_output=True, text=True
+            )
             found_something = "kubectl priority" in command and result.returncode == 1 and result.stdout
             assert result.returncode == 0 or found_something, f"{command}\n{result.stderr}"
             assert "Traceback" not in result.stderr
@@ -46,7 +50,9 @@ def test_links_and_make_targets_lead_somewhere():
             assert target.exists(), (page, link)
             if anchor:
                 headings = re.findall(r"^#+ (.*)", target.read_text(), re.M)
-                assert anchor in [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings], (page, anchor)
+                assert anchor in [
+                    re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings
+                ], (page, anchor)
 
 
 def test_each_alert_has_a_runbook():

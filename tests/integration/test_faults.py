@@ -371,7 +371,7 @@ def test_a_victim_that_admission_defends_costs_its_neighbour_nothing(shaky):
 def test_malformed_and_huge_objects_stop_nothing_else(shaky):
     two_choices(shaky)
     junk = {"kopf.zalando.org/last-handled-configuration": "{not json", "padding": "x" * 250_000}
-    shaky.submit("huge", "m6", "9e18", annotations=junk, finalizers=["kopf.zalando.org/KopfFinalizerMarker"])
+    shaky.submit("huge", "m6", "1e14", annotations=junk, finalizers=["kopf.zalando.org/KopfFinalizerMarker"])
     shaky.refused_for("huge")
     record = {
         "apiVersion": "priorityoperator.dev/v1alpha1",

@@ -46,6 +46,7 @@ def run_demo(sandbox: Sandbox, console: Console) -> None:
         table.add_row(row, stock[row], ours[row])
     table.add_row(f"Defaults admitted of {RACERS}\nat once, in {_RACE_ROUNDS} races", stock_race, our_race)
     console.print(table)
+    console.print("The PDB covers its whole namespace, with `selector: {}`; the scheduler overlooks that.")
     _until(lambda: any(each["status"]["outcome"] == "Bound" for each in _list(sandbox, "preemptions")))
     console.print("$ kubectl get preemptions", style="bold")
     console.out(sandbox.kubectl("get", "preemptions"), highlight=False)
@@ -59,43 +60,45 @@ def _install(sandbox: Sandbox) -> None:
 
 
 def _scene(sandbox: Sandbox, name: str) -> dict[str, str]:
-    """Each node runs a database pod and a batch job that is worth more, but only the database has a PDB."""
+    """Each node runs a database pod and a higher batch job. A PDB covers the database's namespace."""
     sandbox.kubectl("delete", "nodes", "--all")
-    _until(lambda: not _list(sandbox, "pods", "--all-namespaces"))
-    urgent_class = f"urgent-{name}"
+    _until(lambda: not _list(sandbox, "pods"))
+    urgent, database = f"urgent-{name}", f"database-{name}"
     cluster = [
-        objects.namespace(name),
-        objects.priority_class(urgent_class, 10_000, managed=name == "managed"),
+        *(objects.namespace(database), objects.pdb("database", {}, database, minAvailable=2)),
+        *(objects.priority_class("database", 100), objects.priority_class("batch", 200)),
+        objects.priority_class(urgent, 10_000, managed=name == "managed"),
     ]
-    cluster += [objects.priority_class("database", 100), objects.priority_class("batch", 200)]
-    cluster.append(objects.pdb("database", {"app": "database"}, name, minAvailable=2))
-    cluster += [objects.node("node-1", cpu=4), objects.node("node-2", cpu=4)]
     for index in (1, 2):
-        database: Object = {"age": 86_400, "namespace": name, "labels": {"app": "database"}}
-        cluster.append(objects.pod(f"database-{index}", "database", 2, f"node-{index}", **database))
-        cluster.append(
-            objects.pod(f"batch-{index}", "batch", 2, f"node-{index}", age=600 * index, namespace=name)
-        )
+        node = f"node-{index}"
+        cluster.append(objects.node(node, cpu=4))
+        cluster.append(objects.pod(f"database-{index}", "database", 2, node, age=86_400, namespace=database))
+        cluster.append(objects.pod(f"batch-{index}", "batch", 2, node, age=600 * index))
     sandbox.apply(cluster)
-    scope = f"--namespace={name}"
-    _until(lambda: _list(sandbox, "pdb", scope)[0]["status"]["currentHealthy"] == 2)
-    _until(lambda: all(pod["status"]["phase"] == "Running" for pod in _list(sandbox, "pods", scope)))
-    before = _list(sandbox, "pods", scope)
 
-    sandbox.apply([objects.pod("urgent", urgent_class, 2, namespace=name)])
-    _until(lambda: all(pod["status"]["phase"] == "Running" for pod in _list(sandbox, "pods", scope)))
-    after = _list(sandbox, "pods", scope)
+    def settled() -> tuple[list[Object], Object] | None:
+        pods = _list(sandbox, "pods")
+        (pdb,) = (each for each in _list(sandbox, "pdb") if each["metadata"]["namespace"] == database)
+        counted = pdb["status"]["currentHealthy"] == sum(
+            pod["metadata"]["namespace"] == database for pod in pods
+        )
+        return (
+            (pods, pdb["status"])
+            if counted and all(pod["status"]["phase"] == "Running" for pod in pods)
+            else None
+        )
+
+    before, _ = _until(settled)
+    sandbox.apply([objects.pod("urgent", urgent, 2)])
+    after, status = _until(settled)
     survivors = {pod["metadata"]["name"] for pod in after}
-    healthy = sum(pod["metadata"].get("labels", {}).get("app") == "database" for pod in after)
-    status = _until(
-        lambda: (pdb := _list(sandbox, "pdb", scope)[0]["status"])["currentHealthy"] == healthy and pdb
-    )
-    verdict = "[green]intact[/]" if healthy >= status["desiredHealthy"] else "[red]broken[/]"
+    healthy, needed = status["currentHealthy"], status["desiredHealthy"]
+    verdict = "[green]intact[/]" if healthy >= needed else "[red]broken[/]"
     return {
         "Before": _layout(before),
         "After": _layout(after),
         "Evicted": ", ".join(name for pod in before if (name := pod["metadata"]["name"]) not in survivors),
-        "The database's PDB": f"{verdict}: {healthy} healthy, {status['desiredHealthy']} needed",
+        "The database's PDB": f"{verdict}: {healthy} healthy, {needed} needed",
     }
 
 
@@ -126,8 +129,10 @@ def _race(sandbox: Sandbox) -> str:
     return ", ".join(str(asyncio.run(race())) for _ in range(_RACE_ROUNDS))
 
 
-def _list(sandbox: Sandbox, *what: str) -> list[Object]:
-    items: list[Object] = json.loads(sandbox.kubectl("get", *what, "--output=json"))["items"]
+def _list(sandbox: Sandbox, kind: str) -> list[Object]:
+    items: list[Object] = json.loads(sandbox.kubectl("get", kind, "--all-namespaces", "--output=json"))[
+        "items"
+    ]
     return items
 
 

@@ -139,11 +139,9 @@ class Eviction:
         mirror, plan, started = self._context.mirror, self._flight.plan, time.monotonic()
         await self._prove_rules()
         if not self._pods_proved:
-            proofs = (
-                mirror.has_pods_of(plan.node),
-                mirror.has_object(self._context.cluster.pods, plan.pod.key),
-            )
-            if all(await _all(*proofs)):
+            pods = (plan.pod, *(victim.pod for victim in plan.victims if not victim.evicted))
+            proofs = (mirror.has_object(self._context.cluster.pods, pod.key) for pod in pods)
+            if all(await _all(mirror.has_pods_of(plan.node), *proofs)):
                 self._pods_proved_at = started
         return self._proved
 
