@@ -154,10 +154,9 @@ def start_cascade(simulation: Simulation) -> str:
     return largest.key if largest else ""
 
 
-def lose_each_node(cluster: Cluster, now: float) -> Iterator[tuple[str, list[Fate]]]:
-    for name in sorted(cluster.nodes):
-        simulation = Simulation(cluster, now)
-        simulation.lose_nodes([name])
-        fates = simulation.settle()
-        simulation.undo()
-        yield name, fates
+def if_node_were_lost(cluster: Cluster, now: float, name: str) -> list[Fate]:
+    simulation = Simulation(cluster, now)
+    simulation.lose_nodes([name])
+    fates = simulation.settle()
+    simulation.undo()
+    return fates

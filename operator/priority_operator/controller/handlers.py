@@ -1,4 +1,4 @@
-"""Runs Kopf: its event handlers wake our loops, and its admission handlers serve the webhooks.
+"""Runs Kopf: its event handlers wake our loops, and its admission handler guards the global default.
 
 Kopf keeps no cache for us and writes nothing to users' objects. It gives up on some API errors, so it is
 started again whenever it does.
@@ -16,8 +16,8 @@ import kopf
 from priority_operator.cluster.api import ApiError
 from priority_operator.cluster.feed import WATCH_SECONDS
 from priority_operator.controller.admission.default_claim import DefaultClaim
+from priority_operator.controller.admission.global_default import register_class_webhook
 from priority_operator.controller.admission.server import WebhookServer
-from priority_operator.controller.admission.webhooks import register_webhooks
 from priority_operator.controller.context import Context
 from priority_operator.policy.fields import GROUP
 
@@ -39,7 +39,7 @@ class _NoHistory(kopf.DiffBaseStorage):
 
 def _registry(context: Context) -> kopf.OperatorRegistry:
     registry, claim = kopf.OperatorRegistry(), DefaultClaim(context.api, context.cluster.home)
-    register_webhooks(registry, context, claim)
+    register_class_webhook(registry, context, claim)
     logins = itertools.count()
 
     @kopf.on.login(registry=registry)

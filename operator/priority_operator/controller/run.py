@@ -44,11 +44,8 @@ async def run(
 
     claim_signals()
     async with Api(credentials) as api, AsyncExitStack() as servers:
-        context, webhooks, certificates = (
-            Context(api, namespace),
-            WebhookServer(),
-            Certificates(api, namespace),
-        )
+        context, certificates = Context(api, namespace), Certificates(api, namespace)
+        webhooks = WebhookServer(context)
         serving = asyncio.Event()
 
         async def serve(app: web.Application, port: int, tls: ssl.SSLContext | None = None) -> None:

@@ -8,52 +8,66 @@ from priority_operator.model.arrays import Floats, Ints, Mask
 from priority_operator.planner.draft import Draft
 from priority_operator.planner.fit import Fit
 
-_BATCH = 96
+_BATCH = 64
+_ROUNDING = 1e-9
 
 
 def promising_nodes(
     draft: Draft, fit: Fit, nodes: Mask, rows: Ints, costs: Floats, ceiling: Callable[[], float]
 ) -> Iterator[int]:
     """The nodes that might beat the best cost so far: in batches by a rough bound, then by a tight one."""
-    on = draft.running.node[rows]
-    # Each pod's relief as a part of what its node lacks, for each check.
-    parts = [
-        np.minimum(1, check.relief(rows) / np.where(check.excess > 0, check.excess, np.inf)[on])
-        for check in fit.relievable
-        if check.relief
-    ]
-    prices = [costs / np.maximum(part, 1e-12) for part in parts]
-    rough = np.zeros(len(nodes))
-    for check, price in zip(fit.relievable, prices, strict=True):
-        lowest = np.full(len(nodes), np.inf)
-        np.minimum.at(lowest, on, price)
-        rough = np.maximum(rough, np.where(check.excess > 0, lowest, 0))
+    on, size = draft.running.node[rows], len(nodes)
+    # For each check, each pod's relief as a part of what its node lacks; 1 where the node lacks nothing.
+    parts = []
+    for check in fit.relievable:
+        assert check.relief
+        lacking = check.excess[on]
+        parts.append(np.where(lacking > 0, np.minimum(1, check.relief(rows) / np.maximum(lacking, 1)), 1))
+    rough = np.maximum.reduce([_least(on, _price(costs, part), size) for part in parts])
 
-    names = draft.nodes.name_order
-    slots = np.flatnonzero(nodes)
+    names, slots = draft.nodes.name_order, np.flatnonzero(nodes)
     slots = slots[np.lexsort((names[slots], rough[slots]))]
-    for start in range(0, len(slots), _BATCH):
-        batch = slots[start : start + _BATCH]
-        batch = batch[rough[batch] < ceiling()]
-        if not len(batch):
-            return
-        inside = np.zeros(len(nodes), bool)
-        inside[batch] = True
-        picked = np.flatnonzero(inside[on])
-        tight = rough
-        for part, price in zip(parts, prices, strict=True):
-            tight = np.maximum(tight, _fractional(on[picked], part[picked], price[picked], len(nodes)))
+    start, length = 0, _BATCH
+    while start < len(slots) and rough[slots[start]] < ceiling():
+        batch = slots[start : start + length]
+        start, length = start + length, length * 8
+        inside = np.zeros(size, bool)
+        inside[batch[rough[batch] < ceiling()]] = True
+        picked = np.flatnonzero(inside[on] & (costs < ceiling()))
+        tight = _tight(on[picked], costs[picked], [part[picked] for part in parts], size)
         for slot in batch[np.lexsort((names[batch], tight[batch]))].tolist():
-            if tight[slot] >= ceiling():
+            if tight[slot] >= ceiling() < np.inf:
                 break
             yield slot
 
 
-def _fractional(on: Ints, part: Floats, price: Floats, size: int) -> Floats:
+def _tight(on: Ints, costs: Floats, parts: list[Floats], size: int) -> Floats:
+    """No victim can be spared, so a plan is one pod that suffices alone, or several of which none does."""
+    alone = np.minimum.reduce(parts) >= 1
+    single = _least(on[alone], costs[alone], size)
+    on, costs = on[~alone], costs[~alone]
+    several = 2 * _least(on, costs, size)
+    for part in parts:
+        several = np.maximum(several, _fractional(on, costs, part[~alone], size))
+    return np.minimum(single, several)
+
+
+def _price(costs: Floats, part: Floats) -> Floats:
+    return costs / np.maximum(part, 1e-18)
+
+
+def _least(on: Ints, values: Floats, size: int) -> Floats:
+    least = np.full(size, np.inf)
+    np.minimum.at(least, on, values)
+    return least
+
+
+def _fractional(on: Ints, costs: Floats, part: Floats, size: int) -> Floats:
     """The cost per node if fractions of pods could be evicted, best price first."""
+    price = _price(costs, part)
     order = np.lexsort((price, on))
     on, part, price = on[order], part[order], price[order]
     per_node = np.bincount(on, part, size)
     before = np.cumsum(part) - part - (np.cumsum(per_node) - per_node)[on]
-    # The margin keeps rounding errors from making the bound too high.
-    return np.bincount(on, np.clip(1 - 1e-9 - before, 0, part) * price, size).astype(float)
+    cost = np.bincount(on, np.clip(1 - _ROUNDING - before, 0, part) * price, size)
+    return np.where(per_node >= 1 - _ROUNDING, cost, np.inf)

@@ -7,7 +7,7 @@ import numpy as np
 from priority_operator.model.arrays import Ints, Mask
 from priority_operator.model.pods import Pod
 from priority_operator.planner.bounds import promising_nodes
-from priority_operator.planner.damage import damage, lost_work
+from priority_operator.planner.damage import MOVES_FACTOR, damage, lost_work
 from priority_operator.planner.disruptions import charged_pdb, disruptions_left
 from priority_operator.planner.draft import Draft
 from priority_operator.planner.fit import Fit
@@ -78,7 +78,7 @@ class _Choice:
         best: tuple[int, list[Option]] | None = None
         searches = 0
         for slot in promising_nodes(
-            draft, self.fit, nodes, rows, damage(draft).of(rows, True), lambda: self._ceiling
+            draft, self.fit, nodes, rows, damage(draft).at_best(rows), lambda: self._ceiling
         ):
             victims = self._search(
                 slot, [row for row in running.on_node[draft.nodes.name(slot)] if allowed[row]]
@@ -99,13 +99,11 @@ class _Choice:
         reliefs = zip(*(check.relief(rows).tolist() for check in failing if check.relief), strict=True)
         caps = _Caps(draft, self.pod, self.fit, slot, len(rows))
         options = []
-        staying, moving = (costs.of(rows, moves).tolist() for moves in (False, True))
-        for row, cost, discounted, relief in zip(rows.tolist(), staying, moving, reliefs, strict=True):
+        for row, cost, relief in zip(rows.tolist(), costs.staying(rows).tolist(), reliefs, strict=True):
             if any(relief):
-                moves = discounted < min(cost, self._ceiling) and costs.home(draft.running.pod(row))
-                options.append(
-                    Option(row, standing.at(row).rank, discounted if moves else cost, relief, caps.of(row))
-                )
+                if cost * MOVES_FACTOR < self._ceiling and costs.home(draft.running.pod(row)):
+                    cost *= MOVES_FACTOR
+                options.append(Option(row, standing.at(row).rank, cost, relief, caps.of(row)))
         need = tuple(int(check.excess[slot]) for check in failing)
         victims = cheapest(options, need, tuple(caps.room), self._ceiling)
         if victims is None and self._ceiling == inf:
@@ -150,6 +148,8 @@ class _Caps:
 
     def of(self, row: int) -> tuple[int, ...]:
         draft, caps = self._draft, []
+        if not (draft.cluster.pdbs or self._budgets or self._fit.keeps):
+            return ()
         if pdb := charged_pdb(draft, row):
             caps.append((Setback(Reason.PDB, (pdb,)), disruptions_left(draft, pdb)))
         for limit, left, returns_at in self._budgets:

@@ -38,6 +38,7 @@ def simulate(
     """Show who would be evicted, move or stay Pending. Nothing is changed."""
     from priority_operator.analysis.scenarios import start_cascade
     from priority_operator.analysis.simulation import Simulation
+    from priority_operator.cli.plugin.each_node import report_each_node
     from priority_operator.cli.plugin.source import Source
 
     if not (lose_node or lose_zone or each_node or files):
@@ -58,7 +59,9 @@ def simulate(
     def fails(fate: "Fate") -> bool:
         return fate.outcome in _UNPLACED and (min_priority is None or fate.priority >= min_priority)
 
-    failed = _each_node(cluster, source.now, fails, output) if each_node else _report(fates, fails, output)
+    failed = (
+        report_each_node(cluster, source.now, fails, output) if each_node else _report(fates, fails, output)
+    )
     raise typer.Exit(options.FINDINGS if failed else options.CLEAN)
 
 
@@ -110,34 +113,3 @@ def _story(fate: "Fate") -> str:
         else ""
     )
     return f"{evicted} {fate.why}".strip()
-
-
-def _each_node(cluster: "Cluster", now: float, fails: Callable[["Fate"], bool], output: Format) -> bool:
-    from priority_operator.analysis.scenarios import lose_each_node
-    from priority_operator.planner.reasons import abridged, counted
-
-    results: list[tuple[str, int, list[Fate]]] = []
-    with progress("Losing each node") as show:
-        for node, fates in lose_each_node(cluster, now):
-            show(f"{len(results):,} of {len(cluster.nodes):,}")
-            results.append((node, sum(bool(each.evicted_by) for each in fates), list(filter(fails, fates))))
-    bad = sorted((each for each in results if each[2]), key=lambda each: (-each[2][0].priority, each[0]))
-    if output is not Format.text:
-        dump(
-            {"nodes": [{"node": node, "evicted": count, "unplaced": left} for node, count, left in results]},
-            output,
-        )
-    elif bad:
-        rows = (
-            (node, count, len(left), left[0].priority, abridged(tuple(each.pod for each in left)))
-            for node, count, left in bad
-        )
-        table(("LOST NODE", "EVICTED", "UNPLACED", "TOP PRIORITY", "PODS"), rows)
-        say(
-            "",
-            f"For {len(bad):,} of {counted(len(results), 'node')}, its loss leaves pods without a place.",
-        )
-    else:
-        most = max((count for _, count, _ in results), default=0)
-        say(f"The pods survive the loss of any one node, with at most {counted(most, 'eviction')}.")
-    return bool(bad)

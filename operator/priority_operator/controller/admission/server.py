@@ -1,28 +1,29 @@
-"""The HTTPS server in front of Kopf's admission handlers.
+"""The HTTPS server for both webhooks. It hands class reviews to Kopf.
 
 Kopf's own server cannot change its certificate, and stops whenever Kopf has to be restarted.
 """
 
 import asyncio
-import logging
 from collections.abc import AsyncIterator
 
 import kopf
 import msgspec
 from aiohttp import web
 
-log = logging.getLogger(__name__)
+from priority_operator.controller.admission.default_class import review_pod
+from priority_operator.controller.context import Context
 
-POD_HOOK, CLASS_HOOK = "default-class", "global-default"
+CLASS_HOOK = "global-default"
 _LARGEST_REVIEW = 16 * 2**20  # an object and its old version, each at most 3 MiB, with room to spare
 
 
 class WebhookServer:
-    def __init__(self) -> None:
+    def __init__(self, context: Context) -> None:
+        self._context = context
         self.attached = asyncio.Event()
         self._review: kopf.WebhookFn | None = None
         self.app = web.Application(client_max_size=_LARGEST_REVIEW)
-        self.app.router.add_post(f"/{{hook:{POD_HOOK}|{CLASS_HOOK}}}", self._handle)
+        self.app.router.add_post(f"/{{hook:default-class|{CLASS_HOOK}}}", self._handle)
 
     async def __call__(self, fn: kopf.WebhookFn) -> AsyncIterator[kopf.WebhookClientConfig]:
         self._review = fn
@@ -33,10 +34,12 @@ class WebhookServer:
     async def _handle(self, request: web.Request) -> web.Response:
         """A failure here is an HTTP error, which the API server treats by the webhook's failurePolicy."""
         assert self._review
+        body, answer = await request.read(), object()
         try:
-            review = msgspec.json.decode(await request.read())
-            review["request"]["resource"]
+            if request.match_info["hook"] == CLASS_HOOK:
+                answer = await self._review(msgspec.json.decode(body), webhook=kopf.HandlerId(CLASS_HOOK))
+            else:
+                answer = await review_pod(self._context, body)
         except (ValueError, LookupError, TypeError):
             raise web.HTTPBadRequest(text="the body is not an AdmissionReview") from None
-        response = await self._review(review, webhook=kopf.HandlerId(request.match_info["hook"]))
-        return web.Response(body=msgspec.json.encode(response), content_type="application/json")
+        return web.Response(body=msgspec.json.encode(answer), content_type="application/json")
