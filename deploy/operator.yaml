@@ -83,6 +83,10 @@ spec:
             initialDelaySeconds: 15
             timeoutSeconds: 5
             failureThreshold: 6
+          lifecycle:
+            # Gives the API server time to stop calling this replica's webhooks.
+            preStop:
+              sleep: {seconds: 3}
           resources:
             limits:
               memory: 1Gi

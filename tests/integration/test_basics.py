@@ -108,7 +108,6 @@ def test_prod_survives_a_lost_node_on_room_taken_from_dev_alone(scene):
     assert all(name.startswith("dev-") for name in victims)
 
 
-@pytest.mark.portable
 def test_a_victims_replacement_cannot_steal_the_room(scene):
     node = scene.node(cpu=4)
     scene.deploy("quick", "p1", 2)

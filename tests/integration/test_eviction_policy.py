@@ -1,7 +1,7 @@
 """How room is made, and what is recorded of it."""
 
 import json
-from datetime import datetime
+from datetime import UTC, datetime, timedelta
 
 from priority_operator.sandbox.objects import eviction_policy
 from tests.support.kube import until
@@ -129,3 +129,20 @@ def test_a_policy_that_cannot_be_read_shields_all_that_it_may_cover(scene):
         scene.submit(name, "m6", 4)
     scene.refused_for("second", "cannot be read")
     until(lambda: scene.survivors() == {"low-0", "first"})
+
+
+def test_the_wait_for_an_autoscaler_starts_when_a_pods_gates_are_lifted(scene):
+    fill(scene, 1)
+    scene.submit("queued", "m6", 4, schedulingGates=[{"name": "example.com/queue"}])
+    an_hour_ago = (datetime.now(UTC) - timedelta(hours=1)).strftime("%Y-%m-%dT%H:%M:%SZ")
+    gated = {
+        "type": "PodScheduled",
+        "status": "False",
+        "reason": "SchedulingGated",
+        "lastTransitionTime": an_hour_ago,
+    }
+    scene.patch("Pod", "queued/status", {"status": {"conditions": [gated]}})
+    scene.policy(eviction_policy("wait", asPreemptor={"waitFor": "10m"}))
+    scene.patch("Pod", "queued", {"spec": {"schedulingGates": None}})
+    scene.refused_for("queued", "autoscaler")
+    assert scene.survivors() == {"low-0"}

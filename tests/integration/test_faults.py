@@ -9,7 +9,7 @@ from math import inf
 
 import pytest
 
-from priority_operator.cluster.api import PAGE_SIZE
+from priority_operator.cluster.api import FIRST_PAGE
 from priority_operator.sandbox import objects
 from priority_operator.sandbox.install import DEPLOY, Replica
 from tests.support.kube import Kube, until
@@ -189,7 +189,7 @@ def test_a_protection_that_a_stalled_watch_hides_still_holds(shaky):
 def test_deletions_in_a_410_gap_are_noticed_despite_an_expired_continue_token(shaky):
     first = two_choices(shaky)
     shaky.run("ghost", "p9", 4, first)
-    shaky.sandbox.store(bystander(shaky.namespace, index) for index in range(PAGE_SIZE))
+    shaky.sandbox.store(bystander(shaky.namespace, index) for index in range(FIRST_PAGE))
     shaky.let_the_operator_catch_up()
     shaky.api.down = True
     shaky.api.cut_watches()

@@ -14,7 +14,9 @@ from priority_operator.model.wire import Wire
 
 MERGE_PATCH = "application/merge-patch+json"
 JSON_PATCH = "application/json-patch+json"
-PAGE_SIZE = 1000
+FIRST_PAGE = 500
+_SMALLEST_PAGE = 100
+_PAGE_BYTES = 5 * 2**20
 _THROTTLED_RETRIES = 5
 
 
@@ -125,10 +127,15 @@ class Api:
         """A consistent list. The next page is on its way while the caller reads this one."""
 
         async def fetch(token: str) -> Page:
-            params = {"limit": str(PAGE_SIZE), "fieldSelector": fields, "continue": token}
+            nonlocal limit
+            params = {"limit": str(limit), "fieldSelector": fields, "continue": token}
             reply = await self.send("GET", path, params=params, timeout=60)
-            return msgspec.json.decode(reply, type=Page)
+            page = msgspec.json.decode(reply, type=Page)
+            # etcd counts all remaining keys for each page, so pages are as large as memory comfortably allows.
+            limit = max(_SMALLEST_PAGE, _PAGE_BYTES * len(page.items or ()) // len(reply))
+            return page
 
+        limit = FIRST_PAGE
         page = await fetch("")
         while page.metadata.next:
             upcoming = asyncio.create_task(fetch(page.metadata.next))

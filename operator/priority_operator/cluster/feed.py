@@ -21,6 +21,7 @@ log = logging.getLogger(__name__)
 # The server ends each watch after this long, so a longer silence means that the connection is dead.
 WATCH_SECONDS = 20
 _SILENCE = WATCH_SECONDS + 5
+_SHORTEST_WATCH = 0.2  # or a proxy that ends each watch at once would have us spin
 _UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
 _OBJECTS_PER_TURN = 100
 
@@ -66,7 +67,9 @@ class Feed:
             try:
                 if not self.version:
                     await self.list()
+                opened = time.monotonic()
                 await self._watch()
+                await asyncio.sleep(opened + _SHORTEST_WATCH - time.monotonic())
                 delay = 0
             except (ApiError, msgspec.DecodeError) as error:
                 self._set_live(False)

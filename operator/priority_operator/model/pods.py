@@ -51,7 +51,7 @@ class Pod(msgspec.Struct, frozen=True, gc=False):
     template: Template
     owner: str  # "Kind/name" of its controller
     node: str
-    started: float  # its start on the node; before that, its creation
+    started: float  # its start on the node; before that, its binding or creation
     phase: str = "Running"
     ready: bool = True
     deadline: float = 0.0  # when its grace period ends, once it is being deleted
@@ -105,9 +105,12 @@ def _pod(wire: PodWire, json: bytes | msgspec.Raw) -> Pod:
         if reference.controller:
             owner_kind, owner = reference.kind, intern(f"{reference.kind}/{reference.name}")
     ready = preempted = False
+    started = status.start_time or meta.creation_timestamp
     for condition in status.conditions:
         if condition.type == "Ready":
             ready = condition.status == "True"
+        elif not status.start_time and (condition.type, condition.status) == ("PodScheduled", "True"):
+            started = condition.last_transition_time or started
         elif condition.reason == "PreemptionByScheduler":
             preempted = condition.status == "True"
     return Pod(
@@ -116,7 +119,7 @@ def _pod(wire: PodWire, json: bytes | msgspec.Raw) -> Pod:
         _template(wire, "Node" if meta.annotations.mirror is not None else owner_kind),
         owner,
         intern(wire.spec.node_name),
-        _seconds(status.start_time or meta.creation_timestamp),
+        _seconds(started),
         intern(status.phase),
         ready,
         _seconds(meta.deletion_timestamp),

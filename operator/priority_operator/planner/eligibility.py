@@ -53,7 +53,8 @@ def objection(cluster: Cluster, pod: Pod, terms: Terms, now: float) -> Refusal |
     if waiting.unmodelled:
         return refuse(Reason.NotModelled, ", ".join(waiting.unmodelled))
     # Timestamps are rounded down to the second.
-    if terms.wait_for and now < (end := (waiting.since or now) + terms.wait_for + 1):
+    since = max((waiting.since or now) + 1, cluster.ungated_at.get(pod.uid, 0))
+    if terms.wait_for and now < (end := since + terms.wait_for):
         return refuse(Reason.WaitFor, names=terms.policies, until=end)
 
     def is_bound(preemptor: PodRecord) -> bool:

@@ -1,5 +1,6 @@
 """The view together with our own three kinds."""
 
+from collections.abc import Callable
 from functools import partial
 
 from priority_operator.model.objects import PriorityClass
@@ -33,6 +34,8 @@ class Cluster(View):
         self.preemptions = self._store(PREEMPTIONS, reader(Preemption))
         self.ledger = Ledger()
         self.global_default: PriorityClass | None = None
+        # A gated pod's condition keeps its first timestamp, so when the gates went must be seen as it happens.
+        self.ungated_at: dict[str, float] = {}
         self.scheduler_preempted_at = 0.0  # the latest sign that its preemption plugin is on
 
         self.priority_policies.indexers.append(self._rules_changed)
@@ -50,6 +53,13 @@ class Cluster(View):
             it_nominated = waiting.shortage and waiting.nominated and not waiting.nominated_by_us
             if waiting.queued and (waiting.scheduler_preempts or it_nominated):
                 self.scheduler_preempted_at = max(self.scheduler_preempted_at, waiting.since)
+
+    def note_gates(self, clock: Callable[[], float], old: Pod | None, new: Pod | None) -> None:
+        if old and old.waiting:
+            if not (new and new.waiting and new.uid == old.uid):
+                self.ungated_at.pop(old.uid, None)
+            elif new.waiting.queued and not old.waiting.queued:
+                self.ungated_at[new.uid] = clock()
 
     def _note_scheduler_record(self, old: Preemption | None, new: Preemption | None) -> None:
         if new and new.spec.by == "Scheduler":

@@ -90,7 +90,12 @@ class Board:
                 priority = flight.plan.pod.priority
                 if priority not in drafts:
                     drafts[priority] = self.draft(min_priority=priority)
-                self._asked.pop(flight).set_result(flaw(drafts[priority], flight.plan))
+                answer = self._asked.pop(flight)
+                try:
+                    answer.set_result(flaw(drafts[priority], flight.plan))
+                except Exception as error:  # it ends this plan, and no other
+                    answer.set_exception(error)
+                    drafts.clear()
                 if time.monotonic() - started > _SLICE:
                     break
             if not self._asked:

@@ -1,13 +1,13 @@
 """The preemption loop. Events only put pods on the agenda; decisions are made on the view as it is."""
 
 import asyncio
+import itertools
 import logging
 import time
 from collections import Counter
 from contextlib import suppress
+from functools import cache, partial
 from math import inf
-
-from msgspec.structs import replace
 
 from priority_operator.cluster.api import ApiError
 from priority_operator.cluster.pods import nominate
@@ -18,7 +18,8 @@ from priority_operator.controller.preemption.board import Board
 from priority_operator.controller.preemption.executor import Executor
 from priority_operator.controller.preemption.flight import Abandoned, Flight
 from priority_operator.controller.preemption.journal import REMIND_AFTER, Journal
-from priority_operator.controller.preemption.recovery import resume_flights, resume_shadows
+from priority_operator.controller.preemption.recovery import resume_flights
+from priority_operator.controller.preemption.shadows import Shadows
 from priority_operator.controller.waking import observing, woken
 from priority_operator.model.pods import Pod
 from priority_operator.model.wire import Named
@@ -34,6 +35,7 @@ log = logging.getLogger(__name__)
 SLICE = 0.01  # then webhooks, watches and the Lease get their turn
 LONGEST_BACK_OFF = 30.0
 _HOUSEKEEPING_EVERY = 2.0
+_TICKS_PER_RECHECK = 30
 
 
 class PreemptionLoop:
@@ -44,8 +46,8 @@ class PreemptionLoop:
         self._board = Board(context)
         self._executor = Executor(context, self._board, journal, tasks, self._abandoned)
         self._agenda = Agenda(self._cluster)
+        self._shadows = Shadows(self._cluster, journal)
         # All of these are by pod key.
-        self._shadows: dict[str, Plan] = {}
         self._short: dict[str, int] = {}  # managed pods that report a shortage, and their priority
         self._unreported: set[str] = set()  # managed pods that the scheduler has yet to try
         self._setbacks: Counter[str] = Counter()
@@ -66,7 +68,6 @@ class PreemptionLoop:
             self._tasks.create_task(self._keep_house())
             for flight in resume_flights(cluster, self._journal, time.time()):
                 self._executor.launch(flight)
-            self._shadows = resume_shadows(cluster)
             self._rules_changed(None, None)
             while True:
                 await self._executor.wants_plans.wait()
@@ -85,14 +86,10 @@ class PreemptionLoop:
             self._consider(new)
 
     def _rules_changed(self, old: object, new: object) -> None:
-        self._shadows = {key: plan for key, plan in self._shadows.items() if self._still_observed(plan)}
+        self._shadows.drop_unobserved()
         for pods in self._cluster.pending.values():
             for pod in pods.values():
                 self._consider(pod)
-
-    def _still_observed(self, plan: Plan) -> bool:
-        pods = (plan.pod, *(victim.pod for victim in plan.victims))
-        return any(terms_of(self._cluster, pod.template).observed for pod in pods)
 
     def _namespace_changed(self, old: Named | None, new: Named | None) -> None:
         if old and new and old.metadata.labels != new.metadata.labels:
@@ -122,22 +119,20 @@ class PreemptionLoop:
 
     def _forget(self, key: str) -> None:
         self._agenda.forget(key)
-        for known in (self._shadows, self._short, self._setbacks, self._told):
+        for known in (self._shadows.plans, self._short, self._setbacks, self._told):
             known.pop(key, None)
         self._unreported.discard(key)
         self._ignored_when_fitting.discard(key)
 
     def _work_a_slice(self) -> None:
         started = mark = time.monotonic()
-        shortage_priority = None
+        highest_short = cache(lambda: max(self._short.values(), default=-inf))
         wants_plans = self._executor.wants_plans
         while mark - started < SLICE and wants_plans.is_set() and (item := self._agenda.next(time.time())):
             key, round_ = item
             pod = self._cluster.pods.get(key)
             if pod and pod.waiting and pod.uid not in self._board.flights:
-                if shortage_priority is None and not pod.waiting.since:
-                    shortage_priority = max(self._short.values(), default=-inf)
-                self._attend(pod, not pod.waiting.since and pod.priority <= (shortage_priority or 0))
+                self._attend(pod, behind_shortage=not pod.waiting.since and pod.priority <= highest_short())
             before, mark = mark, time.monotonic()
             if round_ and key in self._agenda.refusals:
                 round_.charge(mark - before, time.time())
@@ -160,42 +155,35 @@ class PreemptionLoop:
             self._refused(pod, decision)
             return
         self._agenda.forget(pod.key)
-        if decision:
-            self._drafts.pop(True, None)
-            self._executor.launch(Flight(decision), cautious=pod.key in self._setbacks)
+        self._drafts.pop(True, None)
+        self._executor.launch(Flight(decision), cautious=pod.key in self._setbacks)
 
-    def _decide(self, pod: Pod) -> Plan | Refusal | None:
+    def _decide(self, pod: Pod) -> Plan | Refusal:
         if terms_of(self._cluster, pod.template).observed:
-            return self._observe(pod)
+            return self._shadows.observe(pod, partial(self._draft, True))
         decision = decide(self._draft(observing=False), pod)
         if isinstance(decision, Refusal):
             if any(obstacle.reason is Reason.Observed for obstacle in decision.obstacles):
-                self._observe(pod)
+                self._shadows.observe(pod, partial(self._draft, True))
         elif decision.fits_now and pod.key in self._ignored_when_fitting:
             self._drafts.clear()
             return refuse(Reason.AlreadyFits)
         else:
-            self._shadows.pop(pod.key, None)
+            self._shadows.plans.pop(pod.key, None)
         return decision
-
-    def _observe(self, pod: Pod) -> Refusal | None:
-        if pod.key in self._shadows:
-            return None
-        decision = decide(self._draft(observing=True), pod)
-        if isinstance(decision, Refusal):
-            return decision
-        record = self._journal.observed(decision).name if decision.victims else ""
-        self._shadows[pod.key] = replace(decision, record=record)
-        return None
 
     def _draft(self, observing: bool) -> Draft:
         if observing not in self._drafts:
-            self._drafts[observing] = self._board.draft(list(self._shadows.values()) if observing else None)
+            self._drafts[observing] = self._board.draft(
+                list(self._shadows.plans.values()) if observing else None
+            )
         return self._drafts[observing]
 
     def _refused(self, pod: Pod, refusal: Refusal) -> None:
         now = time.time()
         self._agenda.refused(pod, refusal, now)
+        if refusal.reason is Reason.OnlyObserved:
+            return  # its plan has an Event of its own
         news = (refusal.reason, now // REMIND_AFTER)
         if pod.waiting and pod.waiting.since and self._told.get(pod.key) != news:
             self._told[pod.key] = news
@@ -219,7 +207,9 @@ class PreemptionLoop:
     async def _keep_house(self) -> None:
         metrics = self._context.metrics
         try:
-            while True:
+            for tick in itertools.count(1):
+                if tick % _TICKS_PER_RECHECK == 0:  # denials lapse and Events expire even in a quiet cluster
+                    self._anything_changed(None, None)
                 waiting = Counter(refusal.reason.name for refusal in self._agenda.refusals.values())
                 metrics.waiting.clear()
                 for reason, count in waiting.items():

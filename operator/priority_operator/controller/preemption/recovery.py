@@ -17,6 +17,9 @@ def resume_flights(cluster: Cluster, journal: Journal, now: float) -> list[Fligh
         each for each in cluster.ledger.records.values() if not each.finished and each.spec.by == "Operator"
     ]
     for record in sorted(unfinished, key=lambda each: -each.time):
+        if record.name not in cluster.preemptions and not record.observed:
+            cluster.ledger.forget(record.name)  # our own last term ended before it was stored
+            continue
         spec = record.spec
         gone = {each.uid for each in spec.victims if not (pod := find(cluster, each)) or pod.deadline}
         preemptor = find(cluster, spec.preemptor)

@@ -5,6 +5,7 @@ put down to the higher-priority pod that was nominated for its node nearest in t
 """
 
 import asyncio
+import logging
 import time
 from collections import Counter, defaultdict
 from contextlib import ExitStack
@@ -25,6 +26,8 @@ from priority_operator.planner.draft import Draft
 from priority_operator.planner.plan import Plan, Refusal, Victim
 from priority_operator.policy.record import Preemption
 from priority_operator.policy.terms import terms_of
+
+log = logging.getLogger(__name__)
 
 _QUIET = 1.5  # a node's sightings are matched once nothing new has come for this long
 _UNMATCHED_KEPT = 30.0
@@ -91,7 +94,12 @@ class Witness:
             self._scene(new.node).victims.append(self._sight(old))
         elif new.nominated not in ("", old.nominated) and _by_preemption(new):
             scene = self._scene(new.nominated)
-            scene.nominations.append(_Nomination(time.time(), new, self._shadow(new, scene)))
+            try:
+                shadow = self._shadow(new, scene)
+            except Exception:  # this runs inside the pod watch, which must go on
+                log.exception("Cannot make a shadow plan", extra={"pod": new.key})
+                shadow = None
+            scene.nominations.append(_Nomination(time.time(), new, shadow))
 
     def _scene(self, node: str) -> _Scene:
         self._scenes[node].last_at = time.time()
