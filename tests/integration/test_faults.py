@@ -149,6 +149,14 @@ def test_a_failure_of_every_kind_of_write_costs_no_extra_victim(shaky, fault):
     assert all(each.hits for each in faults)
 
 
+def test_an_outcome_that_the_server_rejected_is_written_later(shaky):
+    two_choices(shaky)
+    rejected = shaky.api.inject("PATCH", "/preemptions/", status=403)
+    shaky.submit("urgent", "m6", 4)
+    ends_well(shaky)
+    assert rejected.hits
+
+
 def test_nothing_is_evicted_without_its_record(shaky):
     two_choices(shaky)
     broken = shaky.api.inject(*RECORD, status=500, times=inf)

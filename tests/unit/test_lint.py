@@ -122,7 +122,7 @@ def test_anchors_merges_and_streams_of_json_are_read():
         ("- " * 200, "nested more than 100"),
         ("a: \x01", "control characters"),
     ],
-    ids=["alias bomb", "alias cycle", "deep YAML", "deep JSON", "binary"],
+    ids=["alias bomb", "alias cycle", "deep YAML", "deep JSON", "deep blocks", "binary"],
 )
 def test_hostile_input_is_refused_with_its_cause(text, cause):
     assert cause in plugin("lint", "-", stdin=text, exits=1).stdout

@@ -126,16 +126,17 @@ class Api:
     async def pages(self, path: str, fields: str = "") -> AsyncIterator[Page]:
         """A consistent list. The next page is on its way while the caller reads this one."""
 
+        limit = FIRST_PAGE
+
         async def fetch(token: str) -> Page:
             nonlocal limit
             params = {"limit": str(limit), "fieldSelector": fields, "continue": token}
             reply = await self.send("GET", path, params=params, timeout=60)
             page = msgspec.json.decode(reply, type=Page)
-            # etcd counts all remaining keys for each page, so pages are as large as memory comfortably allows.
+            # etcd counts all remaining keys for each page, so pages are as large as memory allows.
             limit = max(_SMALLEST_PAGE, _PAGE_BYTES * len(page.items or ()) // len(reply))
             return page
 
-        limit = FIRST_PAGE
         page = await fetch("")
         while page.metadata.next:
             upcoming = asyncio.create_task(fetch(page.metadata.next))

@@ -3,7 +3,7 @@
 import logging
 
 log = logging.getLogger(__name__)
-_CAUSES_KEPT = 20
+_CAUSES_KEPT = 100
 
 
 class Trouble:
@@ -15,7 +15,9 @@ class Trouble:
         return bool(self._causes)
 
     def report(self, error: Exception) -> None:
-        if str(error) not in self._causes and len(self._causes) < _CAUSES_KEPT:
+        if str(error) not in self._causes:
+            if len(self._causes) >= _CAUSES_KEPT:
+                self._causes.clear()
             self._causes.add(str(error))
             log.warning(self._complaint, extra={"cause": str(error)})
 

@@ -1,7 +1,6 @@
 """Paperwork that can wait a moment: Events and outcomes. It gives way while pods are being placed."""
 
 import asyncio
-import logging
 import time
 from collections import deque
 from collections.abc import Awaitable, Callable
@@ -9,8 +8,7 @@ from functools import partial
 
 from priority_operator.cluster.api import Api, ApiError
 from priority_operator.cluster.events import Subject, post_event
-
-log = logging.getLogger(__name__)
+from priority_operator.cluster.trouble import Trouble
 
 Job = Callable[[], Awaitable[object]]
 
@@ -27,6 +25,11 @@ class Clerk:
         self._chatter: deque[Job] = deque(maxlen=_CHATTER_LIMIT)
         self._has_chatter = asyncio.Event()
         self._busy_until = 0.0
+        self._rejections = Trouble("A write was rejected")
+
+    @property
+    def idle(self) -> bool:
+        return self._jobs.empty()
 
     def give_way(self) -> None:
         self._busy_until = time.monotonic() + _LULL
@@ -55,19 +58,19 @@ class Clerk:
             filed_at, job = await self._jobs.get()
             while (wait := min(self._busy_until, filed_at + _LONGEST_DELAY) - time.monotonic()) > 0:
                 await asyncio.sleep(wait)
-            await _persist(job)
+            await _persist(job, self._rejections)
             self._jobs.task_done()
 
     async def _chat(self) -> None:
         while await self._has_chatter.wait():
             await self.drain()
-            await _persist(self._chatter.popleft())
+            await _persist(self._chatter.popleft(), self._rejections)
             if not self._chatter:
                 self._has_chatter.clear()
             await asyncio.sleep(1 / _CHATTER_PER_SECOND)
 
 
-async def _persist(job: Job) -> None:
+async def _persist(job: Job, rejections: Trouble) -> None:
     """Sees a job through an outage. A request that the server rejects would only be rejected again."""
     delay = 0.2
     while True:
@@ -77,7 +80,7 @@ async def _persist(job: Job) -> None:
         except ApiError as error:
             if error.status not in (0, 401, 429) and error.status < 500:
                 if error.status != 404:
-                    log.warning("A write was rejected", extra={"cause": str(error)})
+                    rejections.report(error)
                 return
         await asyncio.sleep(delay)
         delay = min(5.0, delay * 2)

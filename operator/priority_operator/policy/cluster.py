@@ -34,7 +34,7 @@ class Cluster(View):
         self.preemptions = self._store(PREEMPTIONS, reader(Preemption))
         self.ledger = Ledger()
         self.global_default: PriorityClass | None = None
-        # A gated pod's condition keeps its first timestamp, so when the gates went must be seen as it happens.
+        # A gated pod's condition keeps its first timestamp, so only a watch can tell when the gates went.
         self.ungated_at: dict[str, float] = {}
         self.scheduler_preempted_at = 0.0  # the latest sign that its preemption plugin is on
 

@@ -23,6 +23,7 @@ class Board:
         self._context = context
         self.flights: dict[str, Flight] = {}
         self.on_node: defaultdict[str, list[Flight]] = defaultdict(list)
+        self.open_records: set[str] = set()  # until a plan's task has closed its record
         self.denied: dict[str, float] = {}  # victims whose eviction admission refused, and when
         self._asked: dict[Flight, asyncio.Future[str]] = {}
         self._has_requests = asyncio.Event()

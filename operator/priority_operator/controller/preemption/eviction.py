@@ -56,6 +56,7 @@ class Eviction:
                 flight.pending_pod(context.cluster)
                 flight.record = self._journal.draw_up(flight.plan, time.time())
                 flight.plan = replace(flight.plan, record=flight.record.name)
+                self._board.open_records.add(flight.record.name)
                 await self._journal.open(flight.record)
             try:
                 # Evictions under one PDB would collide on its status, so they take turns.

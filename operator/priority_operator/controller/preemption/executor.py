@@ -38,6 +38,8 @@ class Executor:
 
     def launch(self, flight: Flight, cautious: bool = False) -> None:
         self._board.add(flight)
+        if flight.record:
+            self._board.open_records.add(flight.record.name)
         self._tasks.create_task(self._fly(flight, cautious))
         if flight.plan.victims:
             # Plans made long before their turn go stale, and miss higher pods that arrive meanwhile.
@@ -87,6 +89,7 @@ class Executor:
     def _conclude(self, flight: Flight, ending: Abandoned) -> None:
         self._board.remove(flight)
         self._leave_backlog(flight)
+        self._board.open_records.discard(flight.plan.record)
         why, record = str(ending), flight.record
         if flight.bound_to:
             if record:

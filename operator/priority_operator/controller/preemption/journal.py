@@ -143,6 +143,13 @@ class Journal:
                 spec.preemptor, "PreemptionFailed", f"The plan for node {spec.node} failed: {message}"
             )
 
+    def save_what_is_missing(self) -> None:
+        """Tries again for outcomes that the server rejected, for want of a permission for instance."""
+        for name, record in self._cluster.ledger.records.items() if self._clerk.idle else ():
+            stored = self._cluster.preemptions.get(name)
+            if record.finished and not (stored and stored.finished):
+                self._clerk.do(partial(self._save, record))
+
     async def _save(self, record: Preemption) -> None:
         if record.name not in self._cluster.preemptions:  # it was never written, or the reply was lost
             await create_record(self._api, record)

@@ -1,24 +1,20 @@
 """The preemption loop. Events only put pods on the agenda; decisions are made on the view as it is."""
 
 import asyncio
-import itertools
 import logging
 import time
 from collections import Counter
-from contextlib import suppress
 from functools import cache, partial
 from math import inf
 
-from priority_operator.cluster.api import ApiError
-from priority_operator.cluster.pods import nominate
 from priority_operator.controller.context import Context
 from priority_operator.controller.preemption.agenda import Agenda
 from priority_operator.controller.preemption.binding import NOT_BOUND
 from priority_operator.controller.preemption.board import Board
 from priority_operator.controller.preemption.executor import Executor
 from priority_operator.controller.preemption.flight import Abandoned, Flight
+from priority_operator.controller.preemption.housekeeping import Housekeeper
 from priority_operator.controller.preemption.journal import REMIND_AFTER, Journal
-from priority_operator.controller.preemption.recovery import resume_flights
 from priority_operator.controller.preemption.shadows import Shadows
 from priority_operator.controller.waking import observing, woken
 from priority_operator.model.pods import Pod
@@ -34,8 +30,6 @@ log = logging.getLogger(__name__)
 
 SLICE = 0.01  # then webhooks, watches and the Lease get their turn
 LONGEST_BACK_OFF = 30.0
-_HOUSEKEEPING_EVERY = 2.0
-_TICKS_PER_RECHECK = 30
 
 
 class PreemptionLoop:
@@ -65,9 +59,9 @@ class PreemptionLoop:
             observing(self._anything_changed, *cluster.stores.values()),
         ):
             self._tasks.create_task(self._board.run())
-            self._tasks.create_task(self._keep_house())
-            for flight in resume_flights(cluster, self._journal, time.time()):
-                self._executor.launch(flight)
+            housekeeper = Housekeeper(context, self._board, self._agenda, self._journal, self._executor)
+            housekeeper.take_up_open_records()
+            self._tasks.create_task(housekeeper.run())
             self._rules_changed(None, None)
             while True:
                 await self._executor.wants_plans.wait()
@@ -203,28 +197,3 @@ class PreemptionLoop:
             self._agenda.back_off(pod.key, time.time() + min(LONGEST_BACK_OFF, 0.1 * 2 ** min(exponent, 10)))
         self._consider(pod)
         self._context.wake.set()
-
-    async def _keep_house(self) -> None:
-        metrics = self._context.metrics
-        try:
-            for tick in itertools.count(1):
-                if tick % _TICKS_PER_RECHECK == 0:  # denials lapse and Events expire even in a quiet cluster
-                    self._anything_changed(None, None)
-                waiting = Counter(refusal.reason.name for refusal in self._agenda.refusals.values())
-                metrics.waiting.clear()
-                for reason, count in waiting.items():
-                    metrics.waiting.labels(reason).set(count)
-                metrics.in_flight.set(len(self._board.flights))
-                await self._clear_idle_nominations()
-                await asyncio.sleep(_HOUSEKEEPING_EVERY)
-        finally:
-            metrics.waiting.clear()
-            metrics.in_flight.set(0)
-
-    async def _clear_idle_nominations(self) -> None:
-        for uid in list(self._cluster.nominated):
-            pod = self._cluster.nominated.get(uid)
-            idle = pod and uid not in self._board.flights and pod.key not in self._agenda
-            if pod and idle and pod.waiting and pod.waiting.nominated_by_us:
-                with suppress(ApiError):  # the next round tries again
-                    await nominate(self._context.api, pod, "")

@@ -2,6 +2,7 @@
 
 from msgspec.structs import replace
 
+from priority_operator.controller.preemption.board import Board
 from priority_operator.controller.preemption.flight import Flight
 from priority_operator.controller.preemption.journal import Journal
 from priority_operator.model.pods import Pod
@@ -10,13 +11,15 @@ from priority_operator.policy.cluster import Cluster
 from priority_operator.policy.record import PodRecord, Preemption
 
 
-def resume_flights(cluster: Cluster, journal: Journal, now: float) -> list[Flight]:
-    """Closes the records whose plans are over. A victim that is gone counts as evicted."""
+def resume_flights(cluster: Cluster, journal: Journal, board: Board, now: float) -> list[Flight]:
+    """Takes up open records that no plan of ours looks after. A victim that is gone counts as evicted."""
     flights: dict[str, Flight] = {}
     unfinished = [
         each for each in cluster.ledger.records.values() if not each.finished and each.spec.by == "Operator"
     ]
     for record in sorted(unfinished, key=lambda each: -each.time):
+        if record.name in board.open_records:
+            continue
         if record.name not in cluster.preemptions and not record.observed:
             cluster.ledger.forget(record.name)  # our own last term ended before it was stored
             continue
@@ -29,7 +32,7 @@ def resume_flights(cluster: Cluster, journal: Journal, now: float) -> list[Fligh
         journal.room_made(record, gone, among=gone)
         if preemptor and preemptor.node:
             journal.close_bound(record, preemptor.node, gone, now)
-        elif not preemptor or preemptor.uid in flights:
+        elif not preemptor or preemptor.uid in flights or preemptor.uid in board.flights:
             journal.close(record, "Withdrawn", "The pod is gone, or has a newer plan.", gone, now)
         else:
             plan = _plan(cluster, record, preemptor)

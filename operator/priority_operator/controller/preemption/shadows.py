@@ -21,7 +21,7 @@ class Shadows:
         self.plans: dict[str, Plan] = resume_shadows(cluster)  # by pod key
 
     def observe(self, pod: Pod, draft: Callable[[], Draft]) -> Refusal:
-        """A plan with victims is made and recorded once. One without is made anew, as its room may be gone."""
+        """A plan with victims is made and recorded once. One without is made anew: its room may be gone."""
         known = self.plans.get(pod.key)
         if not (known and known.record):
             decision = decide(draft(), pod)
