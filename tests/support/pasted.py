@@ -36,6 +36,8 @@ MISTAKES = [
     (priority_class("value: 1,000,000"), 4, "invalid-value", "such as 1000000"),
     (priority_class("value: 4294967296"), 4, "invalid-value", "to 1000000000"),
     (priority_class("value: 1:30"), 4, "invalid-value", "digits alone"),
+    (priority_class().replace("PriorityClass", "PriorityClas"), 1, "invalid-value", "kind: PriorityClass"),
+    (priority_class().replace("scheduling.k8s.io/", ""), 1, "invalid-value", "scheduling.k8s.io/v1"),
     # kubectl accepts this last one, but as text.
     (priority_class("description: |", "  text", "  globalDefault: true"), 6, "misplaced-field", "top level"),
 ]

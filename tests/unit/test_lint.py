@@ -96,6 +96,11 @@ def test_a_file_as_windows_saves_it_gives_the_same_result(tmp_path, encoding):
     assert ":7: 1500000000 is above" in plugin("lint", tmp_path, exits=1).stdout
 
 
+def test_other_scripts_survive_an_ascii_locale():
+    ascii_only = {"LC_ALL": "C", "PYTHONUTF8": 0, "PYTHONCOERCECLOCALE": 0}
+    assert "gr\\xf6" in plugin("lint", "-", stdin=priority_class("größe: 1"), exits=1, **ascii_only).stdout
+
+
 def test_a_broken_document_hides_nothing_after_it():
     assert lint("a: [\n---\n" + priority_class("value: x")) == [(2, "unreadable-file"), (6, "invalid-value")]
 

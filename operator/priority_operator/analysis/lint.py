@@ -64,11 +64,8 @@ class Linter:
                 self._report(file, spelling.policy_slips(manifest, EvictionSpec))
             elif is_kind(manifest, NAMESPACES):
                 self._namespace_labels(manifest.child("metadata"))
-            elif str(manifest.get("kind")).lower() == CLASSES.name.lower():
-                fix = f"write apiVersion: {CLASSES.api_version} and kind: {CLASSES.name}"
-                self._report(
-                    file, [Slip("invalid-value", manifest.line, "the apiVersion or kind is wrong", fix)]
-                )
+            else:
+                self._report(file, spelling.kind_slips(manifest))
 
     def findings(self) -> list[Finding]:
         self._check_classes()

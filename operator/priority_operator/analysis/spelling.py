@@ -9,10 +9,16 @@ from typing import Any, NamedTuple
 import msgspec
 
 from priority_operator.analysis.documents import Map, Unreadable
-from priority_operator.analysis.manifests import without_nulls
+from priority_operator.analysis.manifests import group_and_kind, without_nulls
 from priority_operator.model.unmodelled import KNOWN_SPEC_FIELDS
+from priority_operator.model.view import CLASSES
 from priority_operator.policy.fields import ClassName, explained
-from priority_operator.policy.resources import EvictionSpec, PrioritySpec
+from priority_operator.policy.resources import (
+    EVICTION_POLICIES,
+    PRIORITY_POLICIES,
+    EvictionSpec,
+    PrioritySpec,
+)
 
 _CLASS_FIELDS = ("value", "globalDefault", "description", "preemptionPolicy")
 _OBJECT_FIELDS = ("apiVersion", "kind", "metadata")
@@ -35,6 +41,18 @@ def syntax_slip(error: Unreadable) -> Slip:
     if error.text[:1].isspace() and (field := _INDENTED_FIELD.match(error.text)) and field[1] != "value":
         return Slip("misplaced-field", error.line, f"{field[1]} is indented under another field", _UNINDENT)
     return Slip("unreadable-file", error.line, str(error), "correct the file; render a Helm template first")
+
+
+def kind_slips(manifest: Map) -> Iterator[Slip]:
+    """An unrelated kind is none of our business, but a near miss of one of ours would go unchecked."""
+    group, name = group_and_kind(manifest)
+    for kind in (CLASSES, PRIORITY_POLICIES, EVICTION_POLICIES):
+        same_group = kind.api_version.startswith(f"{group}/")
+        wrong_group = name == kind.name and (kind is CLASSES or "." not in group or "priority" in group)
+        if wrong_group or (same_group and not name.endswith("List") and _closest(name, (kind.name,))):
+            fix = f"write apiVersion: {kind.api_version} and kind: {kind.name}"
+            yield Slip("invalid-value", manifest.line, "the apiVersion or kind is wrong", fix)
+            return
 
 
 def class_slips(manifest: Map) -> Iterator[Slip]:

@@ -36,6 +36,7 @@ for name, command in COMMANDS.items():
 
 def main() -> None:
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # `| head` is no error
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         app(_command_first(sys.argv[1:]), prog_name="kubectl priority")
     except Failure as failure:
