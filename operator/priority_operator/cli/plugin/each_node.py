@@ -53,8 +53,9 @@ def report_each_node(cluster: Cluster, now: float, fails: Callable[[Fate], bool]
             for node, count, left in bad
         )
         table(("LOST NODE", "EVICTED", "UNPLACED", "TOP PRIORITY", "PODS"), rows)
+        worst = bad[0][2][0]
+        say("", f"Without {bad[0][0]}, {worst.pod} is {worst.outcome}. {worst.why}")
         say(
-            "",
             f"For {len(bad):,} of {counted(len(results), 'node')}, its loss leaves pods without a place.",
         )
     else:

@@ -46,7 +46,8 @@ def simulate(
     source = Source(kubeconfig, context, snapshot)
     cluster = source.load()
     simulation, default = Simulation(cluster, source.now), cluster.global_default
-    for pod in [pod for pods in cluster.pending.values() for pod in pods.values()]:
+    already_pending = {pod.key: pod for pods in cluster.pending.values() for pod in pods.values()}
+    for pod in already_pending.values():
         simulation.adopt(pod)
     _apply(simulation, files or [], namespace or source.namespace)
     lost = _nodes(cluster, lose_node or [], lose_zone or [])
@@ -55,12 +56,17 @@ def simulate(
         note(f"to show what the new default would start, one more pod like {copied} arrives")
     with progress("Simulating"):
         fates = simulation.settle()
+    affected = [each for each in fates if each.outcome != "Pending" or each.pod not in already_pending]
+    if unaffected := len(fates) - len(affected):
+        note(f"left out, as Pending both now and then: {unaffected:,}")
 
     def fails(fate: "Fate") -> bool:
         return fate.outcome in _UNPLACED and (min_priority is None or fate.priority >= min_priority)
 
     failed = (
-        report_each_node(cluster, source.now, fails, output) if each_node else _report(fates, fails, output)
+        report_each_node(cluster, source.now, fails, output)
+        if each_node
+        else _report(affected, fails, output)
     )
     raise typer.Exit(options.FINDINGS if failed else options.CLEAN)
 
