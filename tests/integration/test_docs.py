@@ -22,8 +22,6 @@ def test_a_pages_commands_and_yaml_work(scene, page, tmp_path):
     scene.create(objects.node("node-1"), objects.priority_class("batch", 100))
     if "dev-and-prod" not in page.read_text():
         scene.create(objects.priority_class("prod", 1_000_000))
-    scene.submit("checkout", "m1000", 5, namespace="default")
-    scene.namespaces.append("default")
     for name in ("examples", "deploy"):
         (tmp_path / name).symlink_to(ROOT / name)
     path = f"{scene.sandbox.programs}:{BIN}:{os.environ['PATH']}"

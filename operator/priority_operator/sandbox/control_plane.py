@@ -167,7 +167,10 @@ class Sandbox:
             f"--config={self._write('scheduler.json', config)}",
             *("--bind-address=127.0.0.1", f"--secure-port={port}"),
         )
-        self.processes.wait_until("scheduler", lambda: fetch(f"https://127.0.0.1:{port}/readyz"), timeout=600)
+        probe = "healthz" if self.options.version.startswith("1.30") else "readyz"  # new in 1.31
+        self.processes.wait_until(
+            "scheduler", lambda: fetch(f"https://127.0.0.1:{port}/{probe}"), timeout=600
+        )
 
     def write_kubeconfig(self, name: str, token: str, server: str = "") -> Path:
         cluster = {"server": server or self.server, "certificate-authority": str(self.ca_file)}
