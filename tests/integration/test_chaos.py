@@ -153,10 +153,19 @@ def test_no_promise_is_broken_in_a_chaos_run(private):
             time.sleep(0.2)  # the pace of the churn
         chaos.calm_down()
 
-        until(
-            lambda: all(len(scene.replicas(name)) == most * 2 // 3 for name, (_, _, most) in URGENT.items()),
-            120,
-        )
+        try:
+            until(
+                lambda: all(
+                    len(scene.replicas(name)) == most * 2 // 3 for name, (*_, most) in URGENT.items()
+                ),
+                120,
+            )
+        except AssertionError as error:
+            error.add_note(scene.kubectl("get", "pods,preemptions,pdb", "-A", "-o", "wide").stdout)
+            error.add_note(
+                scene.kubectl("get", "events", "-A", "--field-selector=source=priority-operator").stdout
+            )
+            raise
         until(
             lambda: (
                 not any(

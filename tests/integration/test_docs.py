@@ -20,6 +20,7 @@ BLOCK = re.compile(r"^```(console|yaml)\n(.*?)^```", re.M | re.S)
 )
 def test_a_pages_commands_and_yaml_work(scene, page, tmp_path):
     scene.create(objects.node("node-1"), objects.priority_class("batch", 100))
+    scene.run("job", "batch", 1, "node-1")
     if "dev-and-prod" not in page.read_text():
         scene.create(objects.priority_class("prod", 1_000_000))
     for name in ("examples", "deploy"):

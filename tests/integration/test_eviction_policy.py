@@ -3,7 +3,7 @@
 import json
 from datetime import UTC, datetime, timedelta
 
-from priority_operator.sandbox.objects import eviction_policy
+from priority_operator.sandbox.objects import eviction_policy, priority_policy
 from tests.support.kube import until
 
 
@@ -124,7 +124,10 @@ def test_a_policy_that_cannot_be_read_shields_all_that_it_may_cover(scene):
     )
     broken["metadata"] |= {"uid": "restored", "generation": 1}
     scene.sandbox.store([("priorityoperator.dev/evictionpolicies/restored", json.dumps(broken).encode())])
-    assert "minRunTime" in scene.settled("EvictionPolicy", "restored", "False")["conditions"][0]["message"]
+    scene.event("restored", "UnreadablePolicy", "minRunTime", "default")
+    if scene.sandbox.options.version >= "1.33":  # before, no status can be written beside an invalid spec
+        scene.settled("EvictionPolicy", "restored", "False")
+    scene.policy(priority_policy("unaffected", maxPriority=100))
     for name in ("first", "second"):
         scene.submit(name, "m6", 4)
     scene.refused_for("second", "cannot be read")

@@ -90,14 +90,15 @@ def test_explain_and_history_tell_what_happened(scene, live):
 
 def test_simulate_foretells_what_the_cluster_then_does(scene, live):
     nodes = [scene.node(cpu=4) for _ in range(4)]
-    for name, class_name, cpu, count in (
-        ("prod", "m900", 2, 3),
-        ("stock", "p500", 1, 2),
-        ("db", "p20", 1, 3),
-        ("dev", "p10", 1, 5),
+    # With pods of one size, the outcome does not hang on how the scheduler breaks ties.
+    for name, class_name, count in (
+        ("prod", "m900", 6),
+        ("stock", "p500", 2),
+        ("db", "p20", 5),
+        ("dev", "p10", 3),
     ):
-        scene.deploy(name, class_name, cpu, count)
-    scene.pdb("db", {"app": "db"}, healthy=3, minAvailable=2)
+        scene.deploy(name, class_name, 1, count)
+    scene.pdb("db", {"app": "db"}, healthy=5, minAvailable=1)
     new = objects.workload("Deployment", objects.pod("new", "m900", 1, namespace=scene.namespace), replicas=1)
     lost = max(nodes, key=[pod["spec"]["nodeName"] for pod in scene.replicas("prod")].count)
 
@@ -113,7 +114,7 @@ def test_simulate_foretells_what_the_cluster_then_does(scene, live):
 
         def stranded():
             waiting = scene.list("Pod", fieldSelector="spec.nodeName=")
-            settled = len(scene.list("Pod")) == 14 and len(scene.survivors()) + len(waiting) == 14
+            settled = len(scene.list("Pod")) == 17 and len(scene.survivors()) + len(waiting) == 17
             return settled and sorted(pod["metadata"]["labels"]["app"] for pod in waiting)
 
         until(lambda expected=expected: stranded() == expected)

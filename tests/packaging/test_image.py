@@ -1,6 +1,8 @@
-"""Builds the Dockerfile on a local base, and runs it as the Deployment would. Needs root and debootstrap."""
+"""Builds the Dockerfile on a local base, and runs it as the Deployment would.
 
-import json
+Needs root, and Debian's buildah and debootstrap.
+"""
+
 import ssl
 import subprocess
 from pathlib import Path
@@ -10,7 +12,6 @@ import pytest
 from priority_operator.sandbox.control_plane import Sandbox, fetch
 from priority_operator.sandbox.install import install
 from priority_operator.sandbox.objects import priority_class
-from priority_operator.sandbox.programs import programs
 from tests.support.kube import until
 from tests.support.scene import Scene
 
@@ -20,47 +21,36 @@ HOME = "priority-operator"
 
 @pytest.mark.timeout(1200)
 def test_the_image_makes_room_with_the_deployments_command_user_and_credentials(tmp_path):
-    policy = tmp_path / "policy.json"
-    policy.write_text(
-        json.dumps(
-            {
-                "default": [{"type": "reject"}],
-                "transports": {"containers-storage": {"": [{"type": "insecureAcceptAnything"}]}},
-            }
-        )
-    )
     buildah = [
-        programs("buildah") / "buildah",
+        "buildah",
         "--storage-driver=vfs",
         f"--root={tmp_path}/root",
         f"--runroot={tmp_path}/run",
     ]
-    signed = f"--signature-policy={policy}"
 
     def run(*arguments):
         return subprocess.run(
             [*buildah, *arguments], check=True, stdout=subprocess.PIPE, text=True
         ).stdout.strip()
 
-    base = run("from", signed, "scratch")
+    base = run("from", "scratch")
+    root = Path(run("mount", base))
     subprocess.run(
-        ["debootstrap", "--variant=minbase", "--include=python3-venv", "bookworm", run("mount", base)],
-        check=True,
+        ["debootstrap", "--variant=minbase", "--include=python3-venv", "bookworm", root], check=True
     )
-    run("commit", signed, base, "local-base")
-    trusted = ssl.get_default_verify_paths().cafile  # so that pip trusts what this machine trusts
-    certificates = [f"--volume={trusted}:/trusted.pem:ro", "--env=PIP_CERT=/trusted.pem"]
+    # So that pip trusts what this machine trusts.
+    (root / "etc/trusted.pem").write_bytes(Path(ssl.get_default_verify_paths().cafile).read_bytes())
+    (root / "etc/pip.conf").write_text("[global]\ncert = /etc/trusted.pem\n")
+    run("commit", base, "local-base")
     run(
         "build",
-        signed,
         "--isolation=chroot",
         "--pull=never",
-        *certificates,
         "--build-arg=BASE=localhost/local-base",
         "--tag=operator",
         ROOT,
     )
-    container = run("from", signed, "--pull=never", "localhost/operator")
+    container = run("from", "--pull=never", "localhost/operator")
     libraries = {
         each.name for each in Path(run("mount", container)).glob("opt/operator/lib/*/site-packages/*")
     }

@@ -109,7 +109,7 @@ class Kube:
             return None
 
     def list(self, kind, namespace=None, **params):
-        return self.request("GET", kind, namespace=namespace, **params)["items"]
+        return self.request("GET", kind, namespace=namespace, **params).get("items", [])
 
     def patch(self, kind, name, patch, namespace=None):
         content_type = f"application/{'json' if isinstance(patch, list) else 'merge'}-patch+json"

@@ -7,6 +7,7 @@ import random
 from dataclasses import dataclass, field
 
 from priority_operator.sandbox import objects
+from priority_operator.sandbox.programs import default_version
 from tests.support import storage
 
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
@@ -183,7 +184,8 @@ def pod_level_resources(case):
 
 def resizes(case):
     cpu(case)
-    for pod in case.some(case.pods, 0.8):
+    # Before 1.33 no kubelet reports these fields by default.
+    for pod in case.some(case.pods, 0.8 if default_version() >= "1.33" else 0):
         actual = {"cpu": case.rng.choice(("100m", "2", "3"))}
         container = {"name": "main", "image": "none", "imageID": "", "ready": True, "restartCount": 0}
         container |= {"resources": {"requests": actual}, "allocatedResources": actual}

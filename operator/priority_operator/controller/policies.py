@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 
 from priority_operator.cluster.api import ApiError
+from priority_operator.cluster.events import Subject
 from priority_operator.cluster.trouble import Trouble
 from priority_operator.controller.admission.kinds import (
     ADMISSION_POLICIES,
@@ -19,7 +20,7 @@ from priority_operator.controller.admission.kinds import (
 )
 from priority_operator.controller.context import Context
 from priority_operator.controller.waking import observing, woken
-from priority_operator.model.store import Store
+from priority_operator.model.store import Kind, Store
 from priority_operator.policy import cel
 from priority_operator.policy.cluster import NAME
 from priority_operator.policy.fields import Condition
@@ -117,7 +118,18 @@ class PolicyKeeper:
             if name in policies and policies[name].uid == stored["metadata"]["uid"]:
                 status = _status(health[name], policies[name].generation, old)
                 if status != old:
-                    await self._api.patch(store.kind.path(name=name) + "/status", {"status": status})
+                    await self._write_status(store.kind, policies[name], status)
+
+    async def _write_status(self, kind: Kind, policy: Any, status: dict[str, Any]) -> None:
+        if policy.problem:
+            subject, message = Subject(kind, "", policy.name, policy.uid), status["conditions"][0]["message"]
+            self._context.clerk.tell(subject, "UnreadablePolicy", message, warning=True)
+        try:
+            await self._api.patch(kind.path(name=policy.name) + "/status", {"status": status})
+        except ApiError as error:
+            # It has just been deleted, or an older server refuses any write to an invalid object.
+            if error.status != 404 and not (error.status == 422 and policy.problem):
+                raise
 
 
 def _status(health: Health, generation: int, old: dict[str, Any]) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from priority_operator.model.quantity import LARGEST
 from priority_operator.planner.draft import Draft
 from priority_operator.planner.fit import Fit
 from priority_operator.planner.rules.node import suitable
+from priority_operator.planner.rules.topology import term_matches
 from priority_operator.planner.standing import standings
 
 FIXED_COST = 0.03
@@ -94,12 +95,19 @@ class Damage:
                 return name
         return ""
 
+    def _depends_on_others(self, template: Template) -> bool:
+        draft = self._draft
+        terms = (*draft.templates.repellers, *draft.repelling_holds)
+        return _minds_other_pods(template) or any(
+            term_matches(draft, term, home, template) for term, home in terms
+        )
+
     def _find_homes(self, template: Template) -> list[str]:
         draft = self._draft
         roomy = suitable(draft.nodes, template.placement)
         for resource, amount in template.requests.items():
             roomy = roomy & (self._spare.get(resource, 0) >= amount)
-        if (_minds_other_pods(template) or draft.templates.repellers) and roomy.any():
+        if roomy.any() and self._depends_on_others(template):
             roomy = roomy & Fit(draft, template).as_is
         slots = np.flatnonzero(roomy)
         return list(map(draft.nodes.name, slots[np.argsort(draft.nodes.name_order[slots])[:2]].tolist()))

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from priority_operator.model.arrays import Ints, Mask, totals
+from priority_operator.model.placement import PodTerm
 from priority_operator.model.pods import Pod, Template
 from priority_operator.planner.plan import Plan
 from priority_operator.policy.budgets import Budgets
@@ -50,6 +51,7 @@ class Draft:
         self.templates = self.running.templates
         self.plans: list[Plan] = []
         self.holds: dict[Template, dict[str, Hold]] = {}
+        self.repelling_holds: defaultdict[tuple[PodTerm, str], dict[str, Hold]] = defaultdict(dict)
         self.pdb_spent: Counter[str] = Counter()
         self.staying: Mask = self.running.used.copy()
         self.leaving: list[int] = []
@@ -119,11 +121,15 @@ class Draft:
         if node in self.cluster.nodes:
             hold = self.holds.setdefault(pod.template, {})[pod.uid] = Hold(pod, self.nodes.slots[node], ours)
             self._count(hold, self._held, 1)
+            for term in pod.template.placement.anti_affinity:
+                self.repelling_holds[term, pod.namespace][pod.uid] = hold
 
     def release(self, pod: Pod) -> Hold | None:
         hold = self.holds.get(pod.template, {}).pop(pod.uid, None)
         if hold:
             self._count(hold, self._held, -1)
+            for term in pod.template.placement.anti_affinity:
+                self.repelling_holds[term, pod.namespace].pop(pod.uid, None)
             if not self.holds[pod.template]:
                 del self.holds[pod.template]
         return hold

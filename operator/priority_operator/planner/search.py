@@ -5,6 +5,7 @@ even with every pod of the lower tiers gone.
 """
 
 from bisect import bisect_left
+from collections import Counter
 from collections.abc import Sequence
 from itertools import accumulate, groupby
 from math import inf
@@ -29,6 +30,13 @@ def cheapest(
     options: Sequence[Option], need: Amounts, room: Amounts, ceiling: float = inf
 ) -> list[Option] | None:
     """Victims that relieve `need`, stay within each cap's `room` and cost less than `ceiling`."""
+    draws = Counter(cap for each in options for cap in each.caps)
+    if draws:  # a cap that all options together would not exceed only slows the search
+        binding = {cap: index for index, cap in enumerate(cap for cap in draws if draws[cap] > room[cap])}
+        options = [
+            each._replace(caps=tuple(binding[cap] for cap in each.caps if cap in binding)) for each in options
+        ]
+        room = tuple(room[cap] for cap in binding)
     search = _Search(options, need, ceiling)
     if search.coverable(0, need, room):
         search.extend(0, 0, need, room, 0.0, [])

@@ -73,13 +73,16 @@ def _marked(
 def _needed_by_plans(draft: Draft) -> Mask:
     """Evicting a pod that a held pod's affinity or spread counts on could strand the held pod."""
     needed = np.zeros(len(draft.templates), bool)
-    for held, holds in draft.holds.items():
-        placement = held.placement
-        if (placement.affinity or placement.spread) and any(hold.ours for hold in holds.values()):
-            if placement.affinity:
-                needed |= partners_of(draft, held)
-            for constraint in placement.spread:
-                needed |= peers_of(draft, held, constraint)
+    distinct = {
+        (held.placement, held.namespace, *held.labels.items()): held
+        for held, holds in draft.holds.items()
+        if (held.placement.affinity or held.placement.spread) and any(hold.ours for hold in holds.values())
+    }
+    for held in distinct.values():
+        if held.placement.affinity:
+            needed |= partners_of(draft, held)
+        for constraint in held.placement.spread:
+            needed |= peers_of(draft, held, constraint)
     return needed
 
 

@@ -58,10 +58,11 @@ def others_anti_affinity(draft: Draft, pod: Template) -> Iterator[Check]:
     for key, slots in draft.memo(("repelling", pod), lambda: _running_repellers(draft, pod)):
         repelling[key][slots] = True
     holds: defaultdict[str, list[Hold]] = defaultdict(list)
-    for hold in draft.holds_against(pod, lambda other: other.placement.anti_affinity):
-        for term in hold.pod.template.placement.anti_affinity:
-            if term_matches(draft, term, hold.pod.namespace, pod):
-                holds[term.topology_key].append(hold)
+    for (term, home), carriers in draft.repelling_holds.items():
+        if term_matches(draft, term, home, pod):
+            holds[term.topology_key] += (
+                each for each in carriers.values() if each.pod.priority >= pod.priority
+            )
     for key in sorted(repelling.keys() | holds.keys()):
         yield _apart(draft, key, repelling[key], holds[key], "another pod's")
 
