@@ -61,8 +61,8 @@ def test_the_image_makes_room_with_the_deployments_command_user_and_credentials(
         install(sandbox)
         scene = Scene(sandbox.kubeconfig, sandbox.programs / "kubectl").begin()
         pod = scene.get("Deployment", HOME, HOME)["spec"]["template"]["spec"]
-        account = tmp_path / "account"
-        account.mkdir()
+        account = Path(run("mount", container)) / "run/secrets/kubernetes.io/serviceaccount"
+        account.mkdir(parents=True)
         (account / "token").write_text(sandbox.kubectl("create", "token", HOME, "-n", HOME).strip())
         (account / "ca.crt").write_bytes(sandbox.ca_file.read_bytes())
         (account / "namespace").write_text(HOME)
@@ -74,7 +74,6 @@ def test_the_image_makes_room_with_the_deployments_command_user_and_credentials(
         sandbox.processes.start(
             "image",
             *(*buildah, "run", "--isolation=chroot", f"--user={pod['securityContext']['runAsUser']}"),
-            f"--volume={account}:/var/run/secrets/kubernetes.io/serviceaccount:ro",
             *(f"--env={name}={value}" for name, value in environment.items()),
             *(container, "--", *pod["containers"][0]["command"]),
         )

@@ -46,6 +46,19 @@ def test_tries_come_back_with_a_success_or_with_time_and_need_an_eviction():
     assert replica_after(*two, record(300, "Failed", owner="ReplicaSet/other")).victims
 
 
+def test_plans_that_fail_together_are_one_try():
+    together = [record(age, "Withdrawn") for age in (100, 101, 102, 103)]
+    for each in together:
+        each["status"]["finishedAt"] = ago(90)
+    assert replica_after(*together).victims
+
+
+def test_a_try_is_forgiven_when_a_sibling_got_the_room():
+    failures = [record(age, "Withdrawn", node="b") for age in (100, 200, 300)]
+    assert replica_after(*failures, running("sibling", 6, 1, "b", age=250)).victims
+    assert replica_after(*failures, running("sibling", 6, 1, "b", age=999)).reason is Reason.TriesExhausted
+
+
 def test_budgets_count_what_may_have_been_evicted_within_the_window():
     records = [
         record(10, "Bound"),

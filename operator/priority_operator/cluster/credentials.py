@@ -39,8 +39,9 @@ class Credentials:
         config = importlib.import_module("kubernetes.config")
         loaded = importlib.import_module("kubernetes.client").Configuration()
         path = self._kubeconfig or os.environ.get("KUBECONFIG")
+        in_cluster = not path and "KUBERNETES_SERVICE_HOST" in os.environ
         try:
-            if not path and "KUBERNETES_SERVICE_HOST" in os.environ:
+            if in_cluster:
                 config.load_incluster_config(loaded)
                 self.namespace = _NAMESPACE_FILE.read_text()
             else:
@@ -53,7 +54,8 @@ class Credentials:
                 loader.load_and_set(loaded)
                 self.namespace = loader.current_context["context"].get("namespace", "default")
         except Exception as error:  # the loader passes on whatever YAML, files and plugins raise
-            raise CredentialsError(f"cannot load {path or 'the kubeconfig'}: {error}") from error
+            source = "the pod's credentials" if in_cluster else path or "the kubeconfig"
+            raise CredentialsError(f"cannot load {source}: {error}") from error
         return loaded
 
     def _refresh(self, reload: bool = False) -> str | None:

@@ -2,7 +2,6 @@
 
 import asyncio
 import time
-from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
 
@@ -19,7 +18,7 @@ from priority_operator.controller.admission.kinds import (
     WARN_WORKLOADS,
 )
 from priority_operator.controller.context import Context
-from priority_operator.controller.waking import observing, woken
+from priority_operator.controller.waking import observing, within, woken
 from priority_operator.model.store import Kind, Store
 from priority_operator.policy import cel
 from priority_operator.policy.cluster import NAME
@@ -87,10 +86,8 @@ class PolicyKeeper:
             raise
         if any(changed):
             self._in_force_at = time.monotonic() + _API_SERVER_RELOADS_WITHIN
-        with suppress(TimeoutError):
-            if (wait := self._in_force_at - time.monotonic()) > 0:
-                await asyncio.wait_for(self._changed.wait(), wait)
-                return  # a newer change goes first
+        if (wait := self._in_force_at - time.monotonic()) > 0 and await within(wait, self._changed.wait()):
+            return  # a newer change goes first
         if policies:
             await self._report(cluster.priority_policies, policies, health)
 

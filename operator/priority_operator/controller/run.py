@@ -22,6 +22,7 @@ from priority_operator.controller.preemption.loop import PreemptionLoop
 from priority_operator.controller.preemption.retention import prune_records
 from priority_operator.controller.preemption.witness import Witness
 from priority_operator.controller.probes import probes_app
+from priority_operator.controller.waking import within
 
 log = logging.getLogger(__name__)
 
@@ -76,8 +77,7 @@ async def run(
                 leading.cancel()
                 await asyncio.wait([leading])
                 await context.leadership.release()
-                with suppress(TimeoutError):
-                    await asyncio.wait_for(context.clerk.drain(), _DRAIN_SECONDS)
+                await within(_DRAIN_SECONDS, context.clerk.drain())
                 raise _Ended
         except* _Ended:
             log.info("Stopped")

@@ -1,17 +1,24 @@
 """Waiting for a change in the view."""
 
 import asyncio
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
 from priority_operator.model.store import Store
 
 
-async def woken(event: asyncio.Event, timeout: float) -> None:
+async def within(timeout: float, awaited: Awaitable[object]) -> bool:
+    """Not `asyncio.wait_for`, which on Python 3.11 can swallow the cancellation that ends a term."""
     with suppress(TimeoutError):
         async with asyncio.timeout(timeout):
-            await event.wait()
+            await awaited
+        return True
+    return False
+
+
+async def woken(event: asyncio.Event, timeout: float) -> None:
+    await within(timeout, event.wait())
     event.clear()
 
 

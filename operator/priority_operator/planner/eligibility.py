@@ -6,7 +6,7 @@ from priority_operator.planner.reasons import Reason
 from priority_operator.policy.classes import flaws
 from priority_operator.policy.cluster import Cluster
 from priority_operator.policy.priority import enforced, pod_breaches
-from priority_operator.policy.record import PodRecord
+from priority_operator.policy.record import Preemption
 from priority_operator.policy.terms import Terms
 
 # A message lacks its `preemption:` clause also when the scheduler did preempt, so it proves the plugin
@@ -57,10 +57,15 @@ def objection(cluster: Cluster, pod: Pod, terms: Terms, now: float) -> Refusal |
     if terms.wait_for and now < (end := since + terms.wait_for):
         return refuse(Reason.WaitFor, names=terms.policies, until=end)
 
-    def is_bound(preemptor: PodRecord) -> bool:
+    def served_after_all(record: Preemption) -> bool:
+        """Its pod was bound later, or a sibling got the room."""
+        preemptor, since = record.spec.preemptor, record.spec.planned_at.timestamp() - 1
         current = cluster.pods.get(preemptor.key)
-        return current is not None and current.uid == preemptor.uid and bool(current.node)
+        return (current is not None and current.uid == preemptor.uid and bool(current.node)) or any(
+            (each.namespace, each.workload) == (pod.namespace, pod.workload) and each.started > since
+            for each in cluster.running.pods_on(record.spec.node)
+        )
 
-    if until := cluster.ledger.tries_return_at(pod, now, is_bound):
+    if until := cluster.ledger.tries_return_at(pod, now, served_after_all):
         return refuse(Reason.TriesExhausted, until=until)
     return None

@@ -6,7 +6,7 @@ from math import inf
 from typing import NamedTuple
 
 from priority_operator.model.pods import Pod
-from priority_operator.policy.record import PodRecord, Preemption
+from priority_operator.policy.record import Preemption
 
 MAX_TRIES = 3
 TRIES_REMEMBERED = 24 * 3600.0
@@ -50,9 +50,7 @@ class Ledger:
             priority = record.spec.preemptor.priority
             self.spends[record.name] = Spend(time, record.observed, priority, len(casualties), by_policy)
         if record.status.outcome in ("Bound", "BoundElsewhere"):
-            self._successes[_workload(record)][record.name] = (
-                record.status.finished_at or record.spec.planned_at
-            ).timestamp()
+            self._successes[_workload(record)][record.name] = _finished_at(record)
         elif record.status.outcome in ("Failed", "Withdrawn") and casualties:
             self.failures[_workload(record)][record.name] = record
 
@@ -64,20 +62,27 @@ class Ledger:
                 if not index[_workload(record)]:
                     del index[_workload(record)]
 
-    def tries_return_at(self, pod: Pod, now: float, is_bound: Callable[[PodRecord], bool]) -> float:
-        """When a pod whose workload has run out of tries gets another; 0 if it has one left."""
+    def tries_return_at(self, pod: Pod, now: float, served_after_all: Callable[[Preemption], bool]) -> float:
+        """When a pod whose workload has run out of tries gets another; 0 if it has one left.
+
+        Plans that were in flight together are one try, or a single scale-down would use them all up.
+        """
         workload = (pod.namespace, pod.workload)
         if len(self.failures.get(workload, ())) < MAX_TRIES:
             return 0
         last_success = max(self._successes.get(workload, {}).values(), default=0)
-        times = sorted(
-            record.time
-            for record in self.failures[workload].values()
-            if record.time > now - TRIES_REMEMBERED
-            and (record.spec.preemptor.uid == pod.uid or record.time > last_success)
-            and not is_bound(record.spec.preemptor)
-        )
-        return times[-MAX_TRIES] + TRIES_REMEMBERED if len(times) >= MAX_TRIES else 0
+        tries: list[float] = []
+        for record in sorted(self.failures[workload].values(), key=_finished_at):
+            counts = record.spec.preemptor.uid == pod.uid or record.time > last_success
+            follows = not tries or record.spec.planned_at.timestamp() >= tries[-1]
+            if (
+                counts
+                and follows
+                and _finished_at(record) > now - TRIES_REMEMBERED
+                and not served_after_all(record)
+            ):
+                tries.append(_finished_at(record))
+        return tries[-MAX_TRIES] + TRIES_REMEMBERED if len(tries) >= MAX_TRIES else 0
 
     def expired(self, now: float, budget_windows: Iterable[float]) -> list[str]:
         """Records past the age or count limit that no budget or try count still needs, oldest first."""
@@ -98,3 +103,7 @@ class Ledger:
 
 def _workload(record: Preemption) -> tuple[str, str]:
     return record.spec.preemptor.namespace, record.spec.preemptor.owner
+
+
+def _finished_at(record: Preemption) -> float:
+    return (record.status.finished_at or record.spec.planned_at).timestamp()

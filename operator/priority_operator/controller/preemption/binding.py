@@ -1,6 +1,5 @@
 """Stays with a plan after its evictions, until the pod is bound or the plan no longer stands."""
 
-import asyncio
 import time
 from contextlib import suppress
 from typing import NoReturn
@@ -10,7 +9,7 @@ from priority_operator.controller.context import Context
 from priority_operator.controller.preemption.board import Board
 from priority_operator.controller.preemption.flight import Abandoned, Flight
 from priority_operator.controller.preemption.nomination import hold_room
-from priority_operator.controller.waking import woken
+from priority_operator.controller.waking import within, woken
 from priority_operator.planner.draft import stuck
 from priority_operator.planner.reasons import Reason
 
@@ -33,8 +32,7 @@ async def await_binding(context: Context, board: Board, flight: Flight, nominate
             with suppress(ApiError, Abandoned):  # the review below decides what a failure means
                 await hold_room(context, flight)
         # The change that woke us is mostly a victim leaving, and the binding follows at once.
-        with suppress(TimeoutError):
-            await asyncio.wait_for(flight.ended.wait(), _SETTLE)
+        await within(_SETTLE, flight.ended.wait())
         flight.pending_pod(cluster)
         why = await board.flaw_of(flight)
         # A victim's volume stays attached for a while after the pod has gone.
