@@ -11,7 +11,7 @@ createNamespace: true
 resources:
   requests:
     cpu: 100m
-    memory: 384Mi
+    memory: 256Mi
   limits:
     memory: 1Gi
 

@@ -92,7 +92,7 @@ spec:
               memory: 1Gi
             requests:
               cpu: 100m
-              memory: 384Mi
+              memory: 256Mi
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true

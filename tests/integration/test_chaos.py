@@ -9,6 +9,7 @@ from datetime import datetime
 
 import pytest
 
+from priority_operator.policy.ledger import RETENTION_COUNT
 from priority_operator.sandbox import objects
 from priority_operator.sandbox.install import Replica
 from tests.support import audit
@@ -18,6 +19,7 @@ from tests.support.proxy import FaultyApi, spare_address
 SECONDS = float(os.environ.get("CHAOS_SECONDS", 40))
 SEED = int(os.environ.get("CHAOS_SEED", 1))
 NODES, NODE_CPU, BUDGET, WINDOW = 10, 8, 25, 10
+RECORD_MIB = 0.005  # the view holds the records, up to their retention limit
 LOW = {"batch": ("p1", 1, 30), "web": ("p2", "1500m", 16), "db": ("p3", 2, 6), "vault": ("p1", 1, 3)}
 URGENT = {"api": ("m6", 2, 9), "stream": ("m6", 3, 4), "payments": ("m9", 4, 3)}
 REQUESTS = [
@@ -184,7 +186,7 @@ def test_no_promise_is_broken_in_a_chaos_run(private):
         recorded = scene.evicted()
         until(lambda: scene.metric("tasks", survivor) <= tasks + 25)  # a leader has a few more than a standby
         growth = (scene.metric("process_resident_memory_bytes", survivor) - warm) / 2**20
-        assert growth < 30
+        assert growth < 20 + len(scene.list("Preemption")) * RECORD_MIB
         assert not any("Traceback" in replica.log for replica in chaos.replicas)
 
     entries = audit.read(scene.sandbox.audit_log)
@@ -193,7 +195,9 @@ def test_no_promise_is_broken_in_a_chaos_run(private):
         f"{len(verdict.evictions)} evictions, {len(scene.records())} records; memory grew by {growth:.0f} MiB"
     )
     assert verdict.violations == []
-    assert len(recorded) + chaos.forgiven >= len(verdict.evictions) >= 10
+    assert len(verdict.evictions) >= 10
+    if verdict.record_count <= RETENTION_COUNT:  # or some are rightly gone
+        assert len(recorded) + chaos.forgiven >= len(verdict.evictions)
     for forge, complaint in FORGERIES.items():
         forged = [each for entry in entries[:5000] if (each := forge(copy.deepcopy(entry)))]
         assert any(complaint in each for each in judge(forged).violations), complaint

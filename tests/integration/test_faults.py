@@ -403,3 +403,12 @@ def test_an_error_in_the_webhook_never_denies_a_pod(shaky):
     failing = shaky.api.inject("GET", "/v1/namespaces/test-", status=500, times=inf)
     assert shaky.admits(objects.pod("probe", namespace=shaky.new_namespace()))
     assert failing.hits
+
+
+def test_it_says_once_that_a_newer_server_is_untested(shaky):
+    assert "newer than" not in shaky.operator.log
+    shaky.api.inject("GET /version", status=200, body={"gitVersion": "v1.40.2-eks-1"}, times=inf)
+    shaky.operator.stop()
+    shaky.operator.start()
+    shaky.let_the_operator_catch_up()
+    assert shaky.operator.log.count("newer than") == 1

@@ -4,6 +4,7 @@ It knows the chaos run's world: only CPU is scarce, and the label `protected` is
 """
 
 import json
+from bisect import bisect
 from collections import defaultdict
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -45,8 +46,9 @@ def _seconds(text):
 class Audit:
     def __init__(self, entries, node_cpu, budget, window):
         self.node_cpu, self.budget, self.window = node_cpu, budget, window
-        self.pods, self.named, self.records, self.renewals = {}, {}, [], []
+        self.pods, self.named, self.records, self.renewals = {}, {}, defaultdict(list), []
         self.evictions, self.violations, self.moments = [], [], []
+        self.record_count = 0
         for entry in entries:
             reference = entry["objectRef"]
             action = (entry["verb"], reference["resource"], reference.get("subresource", ""))
@@ -93,13 +95,15 @@ class Audit:
                 )
             pod.deleted = min(pod.deleted, now)
         elif action == ("create", "preemptions", ""):
-            self.records.append((now, reply["spec"]))
+            self.record_count += 1
+            for victim in reply["spec"]["victims"]:
+                self.records[victim["uid"]].append((now, reply["spec"]))
         elif action == ("update", "leases", "") and reference["name"] == "priority-operator":
             self.renewals.append((now, replica if reply["spec"].get("holderIdentity") else None))
 
     def _record_of(self, uid, now):
-        earlier = (spec for at, spec in reversed(self.records) if at <= now)
-        return next((spec for spec in earlier if any(each["uid"] == uid for each in spec["victims"])), None)
+        ours = (spec for at, spec in reversed(self.records[uid]) if at <= now and spec["by"] == "Operator")
+        return next(ours, None)
 
     def _check(self, uid, now, replica):
         if uid not in self.pods:
@@ -116,7 +120,8 @@ class Audit:
             yield "not of lower priority"
         if victim.shielded:
             yield "a shielded pod"
-        recent = [now - LAG, *(moment for moment in self.moments if now - LAG < moment <= now)]
+        recent = [now - LAG, *self.moments[bisect(self.moments, now - LAG) : bisect(self.moments, now)]]
+        self._around = [pod for pod in self.pods.values() if pod.created <= now and pod.gone >= now - LAG]
         held = [
             moment
             for moment in recent
@@ -140,7 +145,7 @@ class Audit:
         Pods that outrank it may be given room there without a nomination, so "all" counts those too.
         """
         left = self.node_cpu - preemptor.cpu
-        for pod in self.pods.values():
+        for pod in self._around:
             if (
                 pod.node == node
                 and pod.bound <= moment < pod.deleted

@@ -66,6 +66,7 @@ class Fault:
 
     matching: tuple
     status: int = 0  # answer with this in place of the server
+    body: dict = field(default_factory=dict)
     headers: dict = field(default_factory=dict)
     before: object = None  # called before the request is passed on
     after: object = None  # called once the server has answered
@@ -120,7 +121,7 @@ class FaultyApi(_Background):
         body = await request.read()
         if fault.status:
             failure = {"kind": "Status", "code": fault.status, "message": "injected fault"}
-            return web.json_response(failure, status=fault.status, headers=fault.headers)
+            return web.json_response(fault.body or failure, status=fault.status, headers=fault.headers)
         transport = request.transport
         with suppress(aiohttp.ClientError, OSError):
             if fault.before:

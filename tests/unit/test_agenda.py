@@ -2,7 +2,7 @@ from priority_operator.controller.preemption.agenda import CPU_SAVED_AT_MOST, CP
 from priority_operator.planner.plan import Refusal, refuse
 from priority_operator.planner.reasons import Obstacle, Reason
 from priority_operator.sandbox.objects import node
-from tests.support.offline import NOW, cluster_of, pending
+from tests.support.offline import NOW, cluster_of, pending, put
 
 HOPELESS = Refusal((Obstacle(Reason.Insufficient, nodes=("a",)),))
 BLOCKED = Refusal((Obstacle(Reason.PDB, nodes=("a",), shield=True),))
@@ -14,6 +14,16 @@ def test_higher_priorities_come_first_and_then_larger_pods():
     for pod in cluster.pods.values():
         agenda.add(pod)
     assert [agenda.next(NOW)[0] for _ in range(3)] == ["default/high", "default/large", "default/small"]
+
+
+def test_pods_that_the_scheduler_has_yet_to_try_go_before_their_equals():
+    untried = [pending(name, 6, cpu) | {"status": {}} for name, cpu in (("small", 1), ("tried-meanwhile", 2))]
+    cluster = cluster_of(node("a"), pending("large", 6, 3), *untried)
+    agenda = Agenda(cluster)
+    for pod in cluster.pods.values():
+        agenda.add(pod)
+    put(cluster, pending("tried-meanwhile", 6, 2))
+    assert [agenda.next(NOW)[0][8:] for _ in range(3)] == ["small", "large", "tried-meanwhile"]
 
 
 def test_a_refusal_is_looked_at_again_only_after_a_change_or_at_its_time():

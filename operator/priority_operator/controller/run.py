@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import logging
+import re
 import signal
 import ssl
 from contextlib import AsyncExitStack, suppress
@@ -119,9 +120,8 @@ async def _catch_up_on_records(context: Context) -> None:
 
 async def _note_untested_version(api: Api) -> None:
     with suppress(ApiError):
-        version = await api.get("/version")
-        if (int(version["major"]), int(version["minor"].rstrip("+"))) > NEWEST_TESTED:
+        version = (await api.get("/version"))["gitVersion"]
+        if tuple(map(int, re.findall(r"[0-9]+", version)[:2])) > NEWEST_TESTED:
             log.warning(
-                "This Kubernetes is newer than any the operator is tested on",
-                extra={"version": version["gitVersion"]},
+                "This Kubernetes is newer than any the operator is tested on", extra={"version": version}
             )

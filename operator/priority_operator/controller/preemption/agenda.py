@@ -17,6 +17,8 @@ CPU_SHARE = 0.005  # for each of the two rounds
 CPU_SAVED_AT_MOST = 0.25
 ROUND_PAUSE = 0.05
 
+_Place = tuple[int, float, bool, float, float, str]
+
 
 class Round:
     """Refused pods in turn, each with the number of the last change that it has seen."""
@@ -39,7 +41,7 @@ class Agenda:
         self._cluster = cluster
         self.changes = 0
         self.refusals: dict[str, Refusal] = {}
-        self._fresh: list[tuple[int, float, float, float, str]] = []
+        self._fresh: list[_Place] = []
         self._queued: set[str] = set()
         self._alarms: list[tuple[float, str]] = []
         self._alarm_at: dict[str, float] = {}
@@ -53,7 +55,12 @@ class Agenda:
     def add(self, pod: Pod) -> None:
         if pod.key not in self._queued:
             self._queued.add(pod.key)
-            heapq.heappush(self._fresh, queue_order(self._cluster.node_table, pod))
+            heapq.heappush(self._fresh, self._place(pod))
+
+    def _place(self, pod: Pod) -> _Place:
+        """Pods that the scheduler has yet to try go first: each failed try costs it a rate-limited call."""
+        order = queue_order(self._cluster.node_table, pod)
+        return *order[:2], bool(pod.waiting and pod.waiting.since), *order[2:]
 
     def back_off(self, key: str, until: float) -> None:
         self._backing_off.add(key)
@@ -94,8 +101,12 @@ class Agenda:
                 self._backing_off.discard(key)
                 if pod := self._cluster.pods.get(key):
                     self.add(pod)
-        if self._fresh:
-            key = heapq.heappop(self._fresh)[-1]
+        while self._fresh:
+            _, _, tried, _, _, key = heapq.heappop(self._fresh)
+            pod = self._cluster.pods.get(key)
+            if pod and pod.waiting and pod.waiting.since and not tried:
+                heapq.heappush(self._fresh, self._place(pod))
+                continue
             self._queued.remove(key)
             return key, None
         for each in (self._hopeful, self._hopeless):
