@@ -60,7 +60,9 @@ async def run(
             for precondition in (certificates.ready, webhooks.attached, context.mirror.listed):
                 await precondition.wait()
             await serve(webhooks.app, webhook_port, certificates.ssl)
-            gc.freeze()  # a full collection over the start-up heap would stall a webhook
+            # A full collection stalls the webhooks, so it skips the start-up heap and comes rarely.
+            gc.freeze()
+            gc.set_threshold(5000, 10, 50)
             serving.set()
             log.info("Ready", extra={"nodes": len(context.cluster.nodes), "pods": len(context.cluster.pods)})
             await _note_untested_version(api)
