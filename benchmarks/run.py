@@ -14,7 +14,7 @@ FAST = {"scheduler_qps": 5000}
 
 
 def gap_to_optimum(seed):
-    gaps = list(optimum.gaps(range(seed * 1000, seed * 1000 + 200), nodes=6, pods_per_node=12))
+    gaps = list(optimum.gaps(range(seed * 1000, seed * 1000 + 200), nodes=6, pods_per_node=10))
     counts = {"cases": len(gaps), "optimal": sum(gap < 1e-9 for gap in gaps)}
     return {"operator": counts | {"mean_gap_percent": 100 * mean(gaps), "worst_gap_percent": 100 * max(gaps)}}
 

@@ -135,6 +135,7 @@ class Chaos:
 
     def all_are_placed(self):
         """The churn can use up a workload's tries by deleting its pods. The runbook then applies."""
+        self.scene.nudge_the_scheduler()
         if any(self.scene.metric('waiting_pods{reason="TriesExhausted"}', each) for each in self.replicas):
             for record in self.scene.records():
                 status = record["status"]

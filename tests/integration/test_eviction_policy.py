@@ -128,8 +128,9 @@ def test_a_policy_that_cannot_be_read_shields_all_that_it_may_cover(scene):
     if scene.sandbox.options.version >= "1.33":  # before, no status can be written beside an invalid spec
         scene.settled("EvictionPolicy", "restored", "False")
     scene.policy(priority_policy("unaffected", maxPriority=100))
-    for name in ("first", "second"):
-        scene.submit(name, "m6", 4)
+    scene.submit("first", "m6", 4)
+    scene.running("first")
+    scene.submit("second", "m6", 4)
     scene.refused_for("second", "cannot be read")
     until(lambda: scene.survivors() == {"low-0", "first"})
 

@@ -406,6 +406,7 @@ def test_an_error_in_the_webhook_never_denies_a_pod(shaky):
 
 
 def test_it_says_once_that_a_newer_server_is_untested(shaky):
+    shaky.node()
     assert "newer than" not in shaky.operator.log
     shaky.api.inject("GET /version", status=200, body={"gitVersion": "v1.40.2-eks-1"}, times=inf)
     shaky.operator.stop()

@@ -113,6 +113,7 @@ def test_simulate_foretells_what_the_cluster_then_does(scene, live):
         event()
 
         def stranded():
+            scene.nudge_the_scheduler()
             waiting = scene.list("Pod", fieldSelector="spec.nodeName=")
             settled = len(scene.list("Pod")) == 17 and len(scene.survivors()) + len(waiting) == 17
             return settled and sorted(pod["metadata"]["labels"]["app"] for pod in waiting)

@@ -140,6 +140,12 @@ class Scene(Kube):
         self.refused_for(name)
         self.delete("Pod", name)
 
+    def nudge_the_scheduler(self):
+        """Room that a moved nomination leaves goes unnoticed for minutes, unless a pod is deleted."""
+        node = self.list("Node")[0]["metadata"]["name"]
+        self.create(objects.pod("nudge", cpu=0, on=node, namespace="kube-system"))
+        self.delete("Pod", "nudge", "kube-system", gracePeriodSeconds=0)
+
     def records(self, by="Operator"):
         records = self.list("Preemption", ALL)
         ours = [each for each in records if each["spec"]["preemptor"]["namespace"] in self.namespaces]
