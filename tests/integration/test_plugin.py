@@ -102,12 +102,13 @@ def test_simulate_foretells_what_the_cluster_then_does(scene, live):
     new = objects.workload("Deployment", objects.pod("new", "m900", 1, namespace=scene.namespace), replicas=1)
     lost = max(nodes, key=[pod["spec"]["nodeName"] for pod in scene.replicas("prod")].count)
 
+    expected = []  # a simulation leaves out the pods that are Pending already
     for arguments, event in (
         (["-f", "-"], lambda: scene.create(new)),
         (["--lose-node", lost], lambda: scene.lose_node(lost)),
     ):
         foretold = answer("simulate", *arguments, stdin=json.dumps(new), exits=1, **live)["pods"]
-        expected = sorted(
+        expected += sorted(
             each["pod"].split("/")[1].split("-")[0] for each in foretold if each["outcome"] == "Pending"
         )
         event()
@@ -118,7 +119,7 @@ def test_simulate_foretells_what_the_cluster_then_does(scene, live):
             settled = len(scene.list("Pod")) == 17 and len(scene.survivors()) + len(waiting) == 17
             return settled and sorted(pod["metadata"]["labels"]["app"] for pod in waiting)
 
-        until(lambda expected=expected: stranded() == expected)
+        until(lambda expected=expected: stranded() == sorted(expected))
 
 
 def test_adopt_and_release_keep_every_other_field(scene, live, tmp_path):
