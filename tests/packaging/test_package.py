@@ -17,7 +17,7 @@ def test_an_installed_copy_runs(source, tmp_path):
     def run(*command):
         return subprocess.run(command, cwd=tmp_path, check=True, stdout=subprocess.PIPE, text=True).stdout
 
-    url = f"git+{ROOT.as_uri()}"
+    url = f"git+file://localhost{ROOT}"
     if source == "wheel":
         run(BIN / "uv", "build", "--quiet", "--out-dir", tmp_path, ROOT)  # by way of the source archive
         url = next(tmp_path.glob("*.whl")).as_uri()
