@@ -55,14 +55,18 @@ def test_the_image_makes_room_with_the_deployments_command_user_and_credentials(
         each.name for each in Path(run("mount", container)).glob("opt/operator/lib/*/site-packages/*")
     }
     assert libraries & {"kopf", "rattler", "pytest"} == {"kopf"}
+    run_as_deployed(buildah, container, Path(run("mount", container)))
 
+
+def run_as_deployed(buildah, container, root):
+    """The Deployment's command listens on all addresses, so no other operator may be running here."""
     with Sandbox() as sandbox:
         sandbox.start()
         install(sandbox)
         scene = Scene(sandbox.kubeconfig, sandbox.programs / "kubectl").begin()
         pod = scene.get("Deployment", HOME, HOME)["spec"]["template"]["spec"]
-        account = Path(run("mount", container)) / "run/secrets/kubernetes.io/serviceaccount"
-        account.mkdir(parents=True)
+        account = root / "run/secrets/kubernetes.io/serviceaccount"
+        account.mkdir(parents=True, exist_ok=True)
         (account / "token").write_text(sandbox.kubectl("create", "token", HOME, "-n", HOME).strip())
         (account / "ca.crt").write_bytes(sandbox.ca_file.read_bytes())
         (account / "namespace").write_text(HOME)

@@ -9,7 +9,7 @@ import itertools
 import logging
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from typing import Any, cast
 
 import kopf
 
@@ -86,7 +86,12 @@ async def run_kopf(context: Context, webhooks: WebhookServer, reclaim_signals: C
     while True:
         # `kopf.operator` would cancel our own tasks when it ends, so its tasks are managed here.
         tasks = await kopf.spawn_tasks(
-            registry=_registry(context), settings=_settings(webhooks), standalone=True, clusterwide=True
+            registry=_registry(context),
+            settings=_settings(webhooks),
+            standalone=True,
+            clusterwide=True,
+            # Kopf's own would look up our user's name, and the image's user has none.
+            identity=cast(Any, context.leadership.identity),
         )
         reclaim_signals()
         try:
