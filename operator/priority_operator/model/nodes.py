@@ -200,3 +200,7 @@ class NodeTable:
             return {resource: amount / len(nodes) for resource, amount in total.items()}
 
         return self.memo("average", compute)
+
+    def share(self, requests: Amounts) -> float:
+        """The largest share of an average node."""
+        return max((requests.get(resource, 0) / mean for resource, mean in self.average.items()), default=0)

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import msgspec
 
@@ -22,6 +22,11 @@ NAMESPACES = Kind("v1", "Namespace", "namespaces")
 CLASSES = Kind("scheduling.k8s.io/v1", "PriorityClass", "priorityclasses")
 PDBS = Kind("policy/v1", "PodDisruptionBudget", "poddisruptionbudgets")
 _STORAGE = "storage.k8s.io/v1"
+
+
+class PodIdentity(Keyed, Protocol):
+    @property
+    def uid(self) -> str: ...
 
 
 def reader(type: type[T]) -> Callable[[Json], T]:
@@ -69,7 +74,7 @@ class View:
         store = self.stores[kind.name] = Store(kind, read)
         return store
 
-    def current(self, pod: Pod) -> Pod | None:
+    def current(self, pod: PodIdentity) -> Pod | None:
         """The pod as it is now; None if it is gone, or another has taken its name."""
         now = self.pods.get(pod.key)
         return now if now and now.uid == pod.uid else None

@@ -119,7 +119,6 @@ class _Choice:
                 Victim(
                     pod,
                     lost_work(draft.nodes, pod, draft.now),
-                    option.cost,
                     moves_to=damage(draft).home(pod),
                     pdb=charged_pdb(draft, option.row),
                     policies=standings(draft).at(option.row).terms.policies,
@@ -136,7 +135,7 @@ class _Caps:
     """The PDBs, budgets and needed pods that limit how many victims one node can give."""
 
     def __init__(self, draft: Draft, pod: Pod, fit: Fit, slot: int, candidates: int) -> None:
-        self._draft, self._fit, self._slot, self._candidates = draft, fit, slot, candidates
+        self._draft, self._fit, self._slot = draft, fit, slot
         budgets = [(limit, draft.budgets.left(limit, pod.priority)) for limit in draft.budgets.limits]
         self._budgets = [
             (limit, left, draft.budgets.returns_at(limit, pod.priority))

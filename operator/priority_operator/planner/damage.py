@@ -21,10 +21,7 @@ _COMPARISON_LIMIT = 500_000
 
 
 def lost_work(nodes: NodeTable, pod: Pod, now: float) -> float:
-    share = max(
-        (pod.template.requests.get(resource, 0) / mean for resource, mean in nodes.average.items()), default=0
-    )
-    return share * max(0.0, now - pod.started) / 3600
+    return nodes.share(pod.template.requests) * max(0.0, now - pod.started) / 3600
 
 
 class Damage:

@@ -11,9 +11,7 @@ from priority_operator.policy.terms import terms_of
 
 def queue_order(nodes: NodeTable, pod: Pod) -> tuple[int, float, float, float, str]:
     """As the scheduler's queue. Within ten seconds, larger pods go first: they have the fewest choices."""
-    requests = pod.template.requests
-    size = max((requests.get(resource, 0) / mean for resource, mean in nodes.average.items()), default=0)
-    return -pod.priority, pod.started // 10, -size, pod.started, pod.key
+    return -pod.priority, pod.started // 10, -nodes.share(pod.template.requests), pod.started, pod.key
 
 
 def decide(draft: Draft, pod: Pod) -> Plan | Refusal:

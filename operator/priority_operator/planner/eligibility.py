@@ -59,9 +59,8 @@ def objection(cluster: Cluster, pod: Pod, terms: Terms, now: float) -> Refusal |
 
     def served_after_all(record: Preemption) -> bool:
         """Its pod was bound later, or a sibling got the room."""
-        preemptor, since = record.spec.preemptor, record.spec.planned_at.timestamp() - 1
-        current = cluster.pods.get(preemptor.key)
-        return (current is not None and current.uid == preemptor.uid and bool(current.node)) or any(
+        current, since = cluster.current(record.spec.preemptor), record.spec.planned_at.timestamp() - 1
+        return bool(current and current.node) or any(
             (each.namespace, each.workload) == (pod.namespace, pod.workload) and each.started > since
             for each in cluster.running.pods_on(record.spec.node)
         )

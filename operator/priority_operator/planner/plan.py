@@ -9,7 +9,6 @@ from priority_operator.planner.reasons import Obstacle, Reason
 class Victim(msgspec.Struct, frozen=True):
     pod: Pod
     lost_work: float
-    damage: float = 0
     moves_to: str = ""  # another node on which its replacement fits at once
     pdb: str = ""
     policies: tuple[str, ...] = ()

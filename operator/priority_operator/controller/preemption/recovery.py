@@ -8,7 +8,7 @@ from priority_operator.controller.preemption.journal import Journal
 from priority_operator.model.pods import Pod
 from priority_operator.planner.plan import Plan, Victim
 from priority_operator.policy.cluster import Cluster
-from priority_operator.policy.record import PodRecord, Preemption
+from priority_operator.policy.record import Preemption
 
 
 def resume_flights(cluster: Cluster, journal: Journal, board: Board, now: float) -> list[Flight]:
@@ -24,8 +24,8 @@ def resume_flights(cluster: Cluster, journal: Journal, board: Board, now: float)
             cluster.ledger.forget(record.name)  # our own last term ended before it was stored
             continue
         spec = record.spec
-        gone = {each.uid for each in spec.victims if not (pod := find(cluster, each)) or pod.deadline}
-        preemptor = find(cluster, spec.preemptor)
+        gone = {each.uid for each in spec.victims if not (pod := cluster.current(each)) or pod.deadline}
+        preemptor = cluster.current(spec.preemptor)
         if record.observed:
             journal.close_observed(record)
             continue
@@ -46,13 +46,8 @@ def resume_shadows(cluster: Cluster) -> dict[str, Plan]:
         pod.key: _plan(cluster, record, pod)
         for record in cluster.ledger.records.values()
         if record.observed and not record.spec.shadow_of
-        if (pod := find(cluster, record.spec.preemptor)) and pod.waiting
+        if (pod := cluster.current(record.spec.preemptor)) and pod.waiting
     }
-
-
-def find(cluster: Cluster, recorded: PodRecord) -> Pod | None:
-    pod = cluster.pods.get(recorded.key)
-    return pod if pod and pod.uid == recorded.uid else None
 
 
 def _plan(cluster: Cluster, record: Preemption, pod: Pod) -> Plan:
@@ -64,6 +59,6 @@ def _plan(cluster: Cluster, record: Preemption, pod: Pod) -> Plan:
             policies=each.policies,
         )
         for each in record.spec.victims
-        if (running := find(cluster, each))
+        if (running := cluster.current(each))
     )
     return Plan(pod, record.spec.node, victims, why=record.spec.reason, record=record.name)

@@ -15,7 +15,6 @@ from msgspec.structs import replace
 
 from priority_operator.controller.context import Context
 from priority_operator.controller.preemption.journal import Journal
-from priority_operator.controller.preemption.recovery import find
 from priority_operator.controller.waking import observing
 from priority_operator.model.objects import DisruptionBudget
 from priority_operator.model.pods import Pod
@@ -171,7 +170,10 @@ class Witness:
             self._journal.observed(nomination.shadow, shadow_of=record.name)
 
     def _close(self, record: Preemption, now: float) -> bool:
-        pod, deleted = find(self._cluster, record.spec.preemptor), [each.uid for each in record.spec.victims]
+        pod, deleted = (
+            self._cluster.current(record.spec.preemptor),
+            [each.uid for each in record.spec.victims],
+        )
         if pod and pod.node:
             self._journal.close_bound(record, pod.node, deleted, record.time)
         elif not pod:
