@@ -7,7 +7,7 @@ from priority_operator.planner import search
 from priority_operator.planner.draft import Draft
 from priority_operator.planner.eligibility import left_alone
 from priority_operator.planner.reasons import Reason
-from priority_operator.planner.review import ROOM_TAKEN, flaw
+from priority_operator.planner.review import COUNTS_ON_ANOTHER, ROOM_TAKEN, flaw
 from priority_operator.sandbox.objects import eviction_policy, node, priority_class, priority_policy
 from tests.support import storage
 from tests.support.offline import NOW, ago, cluster_of, decision, pdb, pending, put, running, victims
@@ -263,6 +263,40 @@ def test_a_plan_is_reviewed_against_each_new_state(change, why):
     cluster = cluster_of(node("a"), running("x", 1, 2, "a"), running("y", 1, 2, "a"), pending("urgent", 6, 4))
     plan = decision(cluster)
     assert flaw(Draft(put(cluster, *change), NOW, [plan]), plan) == why
+
+
+def test_a_plan_does_not_count_on_room_that_another_plan_has_yet_to_make():
+    cluster = cluster_of(
+        node("a", cpu=8),
+        running("small", 1, 2, "a"),
+        running("large", 2, 6, "a"),
+        pending("urgent", 6, 2),
+        pending("later", 6, 4),
+    )
+    draft = Draft(cluster, NOW)
+    first, later = decision(cluster, draft=draft), decision(cluster, "later", draft)
+    assert (victims(first), victims(later)) == (["small"], ["large"])
+    put(cluster, running("thief", 9, 1, "a"))
+    assert flaw(Draft(cluster, NOW, [first, later]), first) == COUNTS_ON_ANOTHER
+
+
+def test_a_plan_does_not_count_on_an_eviction_elsewhere_in_its_zone_that_has_yet_to_happen():
+    zone = {"zone": "one"}
+    repelled = running("repelled", 1, 4, "a", labels={"app": "noisy"})
+    cluster = cluster_of(
+        node("a", labels=zone),
+        node("b", labels=zone),
+        repelled,
+        running("other", 2, 4, "b"),
+        pending("first", 6, 4),
+        pending("urgent", 6, 4, affinity=towards("podAntiAffinity", "noisy", "zone")),
+    )
+    draft = Draft(cluster, NOW)
+    plans = [decision(cluster, "first", draft), decision(cluster, draft=draft)]
+    assert list(map(victims, plans)) == [["repelled"], ["other"]]
+    assert flaw(Draft(cluster, NOW, plans), plans[0]) == ""
+    assert flaw(Draft(cluster, NOW, plans), plans[1]) == COUNTS_ON_ANOTHER
+    assert flaw(Draft(put(cluster, terminating(repelled)), NOW, plans), plans[1]) == ""
 
 
 def test_a_message_without_a_preemption_clause_proves_nothing_once_the_scheduler_has_preempted():

@@ -53,13 +53,12 @@ class Mirror:
     async def has_object(self, store: Store[Any], key: str) -> bool:
         namespace, _, name = key.rpartition("/")
         try:
-            return bool(
-                store.get(key) == store.read(await self._api.send("GET", store.kind.path(namespace, name)))
-            )
+            actual = store.read(await self._api.send("GET", store.kind.path(namespace, name)))
         except ApiError as error:
             if error.status != 404:
                 raise
-            return key not in store
+            actual = None
+        return bool(store.get(key) == actual)
 
     async def has_all(self, store: Store[Any]) -> bool:
         actual = {}

@@ -101,17 +101,23 @@ class Draft:
 
     @contextmanager
     def without(self, plan: Plan) -> Iterator[list[int]]:
-        """For a while, lifts a plan's hold and puts back its victims that still run. Yields their rows."""
-        rows = self._still_running(plan)
+        """As `sparing`, and lifts the plan's hold too."""
         self.release(plan.pod)
+        with self.sparing(plan) as rows:
+            yield rows
+        self.hold(plan.pod, plan.node)
+
+    @contextmanager
+    def sparing(self, plan: Plan) -> Iterator[list[int]]:
+        """For a while, puts back a plan's victims that still run. Yields their rows."""
+        rows = self.still_running(plan)
         for row in rows:
             self.vacate(row, gone=False)
         yield rows
         for row in rows:
             self.vacate(row)
-        self.hold(plan.pod, plan.node)
 
-    def _still_running(self, plan: Plan) -> list[int]:
+    def still_running(self, plan: Plan) -> list[int]:
         rows = (self.running.rows.get(victim.pod.uid) for victim in plan.victims if not victim.evicted)
         return [row for row in rows if row is not None and not self.running.pod(row).deadline]
 

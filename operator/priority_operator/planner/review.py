@@ -1,5 +1,7 @@
 """Checks a plan in flight against the cluster as it is now."""
 
+from contextlib import ExitStack
+
 from priority_operator.model.pods import Pod
 from priority_operator.planner.draft import Draft, stuck
 from priority_operator.planner.eligibility import left_alone, objection
@@ -12,6 +14,7 @@ from priority_operator.policy.terms import terms_of
 
 STUCK = "a victim is still terminating long after its grace period"
 ROOM_TAKEN = "the room was taken"
+COUNTS_ON_ANOTHER = "it counts on evictions that another plan has yet to make"
 
 
 def flaw(draft: Draft, plan: Plan) -> str:
@@ -50,6 +53,25 @@ def _reason_to_spare(draft: Draft, pod: Pod, fit: Fit, slot: int, rows: list[int
             return shield.reason.value
     if fit.as_is.any():
         return "there is now room without an eviction"
+    if not _fits_by_itself(draft, pod, slot, rows):
+        return COUNTS_ON_ANOTHER
     if any(fit.failure(slot, [row for row in rows if row != spared]) is None for spared in rows):
         return "a victim can now be spared"
     return Reason.Rival.value if Rivals(draft, pod.template).taker(slot, rows) else ""
+
+
+def _fits_by_itself(draft: Draft, pod: Pod, slot: int, rows: list[int]) -> bool:
+    """Any plan whose victims still run may yet be withdrawn, and the pod must fit then too."""
+    node, placement = draft.nodes.name(slot), pod.template.placement
+    looks_further = (
+        placement.anti_affinity or placement.spread or pod.template.claims or draft.templates.repellers
+    )
+    unsettled = [
+        each
+        for each in draft.plans
+        if (looks_further or each.node == node) and each.pod.uid != pod.uid and draft.still_running(each)
+    ]
+    with ExitStack() as lifted:
+        for each in unsettled:
+            lifted.enter_context(draft.without(each) if each.node == node else draft.sparing(each))
+        return not unsettled or Fit(draft, pod.template).failure(slot, rows) is None

@@ -88,8 +88,7 @@ class Eviction:
                 refusal = self._refusal(victim, error)
                 if not in_doubt and (refusal or 0 < error.status < 500):
                     flight.evicted.discard(victim.uid)
-                if error.status in (404, 409):  # it is gone, or another pod has its name
-                    break
+                # After 404 or 409 too: whether the victim is gone is for the view to say.
                 if refusal or error.lacks_permission or attempt + 1 == _TRIES:
                     raise refusal or error from error
                 await asyncio.sleep(error.retry_after or 0.1 * 2**attempt)
