@@ -149,6 +149,14 @@ def test_a_failure_of_every_kind_of_write_costs_no_extra_victim(shaky, fault):
     assert all(each.hits for each in faults)
 
 
+def test_a_conflict_is_not_taken_for_the_victims_departure(shaky):
+    two_choices(shaky)
+    conflict = shaky.api.inject("POST", "/a/eviction", status=409)
+    shaky.submit("urgent", "m6", 4)
+    ends_well(shaky)
+    assert conflict.hits
+
+
 def test_an_outcome_that_the_server_rejected_is_written_later(shaky):
     two_choices(shaky)
     rejected = shaky.api.inject("PATCH", "/preemptions/", status=403)
@@ -238,6 +246,20 @@ def test_it_says_that_it_is_stale_during_an_outage_and_recovers_from_restarts(pr
     ends_well(scene)
     until(lambda: scene.admits(objects.priority_class("default", 0, globalDefault=True)))
     assert len(scene.operator.log.splitlines()) < 100
+
+
+def test_kopf_leaves_no_task_behind_when_it_has_to_be_restarted(shaky):
+    kopfs_watch = ("/v1/pods?", "watch=true", "Pending")
+    shaky.node()
+    until(lambda: any(all(part in line for part in kopfs_watch) for line in shaky.api.requests))
+    shaky.let_the_operator_catch_up()
+    tasks = shaky.metric("tasks")
+    shaky.api.inject(*kopfs_watch, status=410, times=3)
+    resumed = shaky.api.inject(*kopfs_watch)
+    shaky.api.cut_watches()
+    until(lambda: resumed.hits, 90)
+    assert shaky.operator.log.count("Restarting Kopf") == 3
+    until(lambda: shaky.metric("tasks") <= tasks)
 
 
 def test_a_revoked_permission_is_reported_as_that(shaky):
