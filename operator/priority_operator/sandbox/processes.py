@@ -1,6 +1,7 @@
 """Child processes that cannot outlive us, however we end."""
 
-import secrets
+import itertools
+import random
 import shutil
 import socket
 import subprocess
@@ -17,6 +18,8 @@ T = TypeVar("T")
 
 # It leads a process group, and waits on a pipe that closes when we exit or are killed.
 _KEEPER = 'trap "" TERM INT HUP; read _; rm -rf "$0"; kill -KILL 0'
+# In turn, so that no port is handed out twice before its server has taken it.
+_ports = itertools.cycle(random.SystemRandom().sample(range(10_000, 30_000), 2000))
 
 
 class Processes:
@@ -62,6 +65,6 @@ class Processes:
 def free_port() -> int:
     """From below the ephemeral range, so that no outgoing connection takes it before its server does."""
     while True:
-        port = 10_000 + secrets.randbelow(20_000)
+        port = next(_ports)
         with suppress(OSError), socket.create_server(("127.0.0.1", port)):
             return port
