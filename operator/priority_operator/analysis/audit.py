@@ -42,7 +42,7 @@ def audit(cluster: Cluster, workloads: Iterable[Workload]) -> list[Finding]:
     pods: Counter[tuple[str, ...]] = Counter()
     covered: defaultdict[str, Counter[int]] = defaultdict(Counter)
     for (template, workload), count in groups.items():
-        pdbs = cluster.pdbs_over(template)
+        pdbs = cluster.pdb_index.over(template)
         for problem in _pod_problems(cluster, template, pdbs):
             pods[template.namespace, workload, *problem] += count
         for pdb in pdbs:

@@ -165,7 +165,7 @@ class Simulation:
         fate = self.fates.setdefault(pod.key, Fate(pod.key, pod.priority, "Lost", origin=pod.node))
         fate.outcome, fate.node, fate.evicted_by, fate.evicted_for = "Lost", "", by, preemptor
         fate.lost_work += round(lost_work(self.cluster.node_table, pod, self._now), 6)
-        pdbs = self.cluster.pdbs_over(pod.template)
+        pdbs = self.cluster.pdb_index.over(pod.template)
         fate.broke_pdb |= bool(by) and any(spends_disruption(pod, each) and not each.allowed for each in pdbs)
         self.change(self.cluster.pods, pod.key, None)
         if pod.ready:
@@ -177,7 +177,7 @@ class Simulation:
             self.submit(pod)
 
     def _change_health(self, pod: Pod, change: int) -> None:
-        for pdb in self.cluster.pdbs_over(pod.template):
+        for pdb in self.cluster.pdb_index.over(pod.template):
             healthy = pdb.status.current_healthy + change
             status = replace(
                 pdb.status, current_healthy=healthy, disruptions_allowed=healthy - pdb.status.desired_healthy

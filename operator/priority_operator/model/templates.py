@@ -24,6 +24,7 @@ class TemplateTable:
         self._users: list[int] = []
         self._unused: list[int] = []
         self._clock = 1
+        self._added_at: Ints = np.zeros(8, np.int64)
         self._changed_at: Ints = np.zeros(8, np.int64)
         self._columns: OrderedDict[Hashable, tuple[int, NDArray[Any]]] = OrderedDict()
 
@@ -38,6 +39,7 @@ class TemplateTable:
                 self.at.append(None)
                 self._users.append(0)
                 if len(self.at) > len(self):
+                    self._added_at = grown(self._added_at, len(self) * 3 // 2)
                     self._changed_at = grown(self._changed_at, len(self) * 3 // 2)
             slot = self.slots[template] = self._unused.pop()
             self.at[slot] = template
@@ -45,7 +47,7 @@ class TemplateTable:
             for term in template.placement.anti_affinity:
                 self.repellers[term, template.namespace].add(slot)
             self._clock += 1
-            self._changed_at[slot] = self._clock
+            self._added_at[slot] = self._changed_at[slot] = self._clock
         self._users[slot] += 1
         return slot
 
@@ -60,7 +62,7 @@ class TemplateTable:
                 _forget(self.repellers, (term, template.namespace), slot)
 
     def touch(self, namespace: str | None = None) -> None:
-        """Has every column computed again, for one namespace or all."""
+        """Has the columns that are not intrinsic computed again, for one namespace or all."""
         self._clock += 1
         if namespace is None:
             self._changed_at[:] = self._clock
@@ -73,12 +75,17 @@ class TemplateTable:
         value: Callable[[Template], Any],
         dtype: DTypeLike = bool,
         namespaces: Iterable[str] | None = None,
+        *,
+        intrinsic: bool = False,
     ) -> NDArray[Any]:
-        """`value` for every template, computed only for those that are new. Zero outside `namespaces`."""
+        """`value` for every template, computed only for the new and touched. Zero outside `namespaces`.
+
+        An intrinsic value follows from the template alone.
+        """
         computed_at, values = self._columns.pop(key, (0, np.zeros(0, dtype)))
         if computed_at != self._clock:
             values = grown(values, len(self))
-            changed = self._changed_at > computed_at
+            changed = (self._added_at if intrinsic else self._changed_at) > computed_at
             if namespaces is not None:
                 values[changed] = 0
                 inside = np.zeros(len(self), bool)
@@ -93,7 +100,9 @@ class TemplateTable:
         return values
 
     def requests(self, resource: str) -> Ints:
-        return self.column(("requests", resource), lambda each: each.requests.get(resource, 0), np.int64)
+        return self.column(
+            ("requests", resource), lambda each: each.requests.get(resource, 0), np.int64, intrinsic=True
+        )
 
 
 def _forget(index: dict[Any, set[int]], key: Hashable, slot: int) -> None:

@@ -1,6 +1,5 @@
 """The cluster view: every object that bears on scheduling, with the indexes the planner needs."""
 
-from collections import defaultdict
 from collections.abc import Callable
 from typing import Any, Protocol, TypeVar
 
@@ -9,6 +8,7 @@ import msgspec
 from priority_operator.model import storage
 from priority_operator.model.nodes import NodeTable, read_node
 from priority_operator.model.objects import DisruptionBudget, PriorityClass
+from priority_operator.model.pdb_index import PdbIndex
 from priority_operator.model.pods import Pod, Template, read_pod
 from priority_operator.model.running import RunningTable
 from priority_operator.model.store import Json, Keyed, Kind, Store
@@ -61,12 +61,12 @@ class View:
         self.running = RunningTable(self.node_table)
         self.pending: dict[Template, dict[str, Pod]] = {}
         self.nominated: dict[str, Pod] = {}
-        self.pdbs_in: defaultdict[str, dict[str, DisruptionBudget]] = defaultdict(dict)
+        self.pdb_index = PdbIndex()
         self.exhausted_pdbs: set[str] = set()
 
         self.nodes.indexers.append(self.node_table.replace)
         self.pods.indexers.append(self._index_pod)
-        self.pdbs.indexers.append(self._index_pdb)
+        self.pdbs.indexers += [self.pdb_index.replace, self._index_pdb]
         self.namespaces.indexers.append(self._namespace_changed)
         self.classes.indexers.append(self._rules_changed)
 
@@ -82,13 +82,6 @@ class View:
     def namespace_labels(self, name: str) -> Labels:
         namespace = self.namespaces.get(name)
         return namespace.metadata.labels if namespace else {"kubernetes.io/metadata.name": name}
-
-    def pdbs_over(self, template: Template) -> list[DisruptionBudget]:
-        return [
-            pdb
-            for pdb in self.pdbs_in.get(template.namespace, {}).values()
-            if pdb.covers(template.namespace, template.labels)
-        ]
 
     def _index_pod(self, old: Pod | None, new: Pod | None) -> None:
         runs = new is not None and bool(new.node) and not new.finished
@@ -109,16 +102,11 @@ class View:
     def _index_pdb(self, old: DisruptionBudget | None, new: DisruptionBudget | None) -> None:
         pdb = new or old
         assert pdb
-        namespace = pdb.metadata.namespace
-        if new:
-            self.pdbs_in[namespace][pdb.key] = new
-        elif self.pdbs_in[namespace].pop(pdb.key) and not self.pdbs_in[namespace]:
-            del self.pdbs_in[namespace]
         self.exhausted_pdbs.discard(pdb.key)
         if new and not new.allowed:
             self.exhausted_pdbs.add(new.key)
         if not (old and new and old.spec.selector == new.spec.selector):
-            self.running.templates.touch(namespace)
+            self.running.templates.touch(pdb.metadata.namespace)
 
     def _namespace_changed(self, old: Named | None, new: Named | None) -> None:
         for namespace in filter(None, (new or old,)):

@@ -14,7 +14,10 @@ from priority_operator.planner.rules.node import suitable
 from priority_operator.planner.rules.topology import term_matches
 from priority_operator.planner.standing import standings
 
-FIXED_COST = 0.03
+FIXED_COST = 0.01
+# In a burst every eviction also delays the pods that wait behind it, so fewer and larger victims win.
+CROWDING_COST = 0.001  # for each plan in flight
+CROWD_LIMIT = 40
 MOVES_FACTOR = 0.7
 PRECIOUS_FACTOR = 100.0  # no controller will bring it back, or it asks autoscalers to leave it
 _COMPARISON_LIMIT = 500_000
@@ -30,12 +33,11 @@ class Damage:
     def __init__(self, draft: Draft) -> None:
         self._draft = draft
         templates, standing = draft.templates, standings(draft)
-        precious = templates.column(
-            "precious", lambda each: each.do_not_evict or not standing.of(each).comes_back
-        )
+        marked = templates.column("do not evict", lambda each: each.do_not_evict, intrinsic=True)
+        precious = marked | ~standing.comes_back
         self._weight = np.where(precious, PRECIOUS_FACTOR, 1)
         self._may_move: Mask = ~precious
-        self._shape = templates.column("shape", _shape, np.int64)
+        self._shape = templates.column("shape", _shape, np.int64, intrinsic=True)
         self._share = np.zeros(len(templates))
         self._spare: dict[str, Ints] = {}
         for resource, mean in draft.nodes.average.items():
@@ -67,7 +69,8 @@ class Damage:
         running = self._draft.running
         templates = running.template[rows]
         lost = self._share[templates] * np.maximum(0, self._draft.now - running.started[rows]) / 3600
-        cost: Floats = (lost + FIXED_COST) * self._weight[templates]
+        per_pod = FIXED_COST + CROWDING_COST * min(len(self._draft.plans), CROWD_LIMIT)
+        cost: Floats = (lost + per_pod) * self._weight[templates]
         return cost
 
     def at_best(self, rows: Ints) -> Floats:

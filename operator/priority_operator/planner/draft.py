@@ -152,9 +152,10 @@ class Draft:
             freed = self.per_node(rows, self.templates.requests(resource)[self.running.template[rows]])
             self._free[resource] = freed + self.nodes.free.get(resource, 0)
             self._held[resource] = defaultdict(self.nodes.zeros)
-            for holds in self.holds.values():
+            for template, holds in self.holds.items():
+                amounts, amount = self._held[resource][template.priority], template.requests.get(resource, 0)
                 for hold in holds.values():
-                    self._count(hold, (resource,), 1)
+                    amounts[hold.slot] += amount
         free = self._free[resource]
         for holder, held in self._held[resource].items():
             if holder >= priority:

@@ -4,11 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from priority_operator.model.arrays import Floats, Ints
+from priority_operator.model.arrays import Floats, Ints, Mask
 from priority_operator.model.pods import Template
 from priority_operator.planner.draft import Draft
 from priority_operator.planner.reasons import Reason
-from priority_operator.policy.cluster import NAME, Cluster
+from priority_operator.policy.cluster import NAME, NAME_LABEL, Cluster
+from priority_operator.policy.kin import once_per_kin
 from priority_operator.policy.priority import enforced, pod_breaches, replacement_priority
 from priority_operator.policy.terms import Terms, terms_of
 
@@ -21,6 +22,17 @@ LASTING_SHIELDS = (
     Reason.Observed,
 )
 SEVERAL_PDBS = 1
+_PARTS = np.dtype(
+    [
+        ("all", object),
+        ("rank", np.int64),
+        ("comes_back", bool),
+        ("shield", np.int8),
+        ("min_run_time", float),
+        ("pdb", np.int64),
+    ],
+    align=True,
+)
 
 
 class Standing(NamedTuple):
@@ -34,7 +46,7 @@ class Standing(NamedTuple):
 
 def standing_of(cluster: Cluster, pod: Template) -> Standing:
     terms = terms_of(cluster, pod)
-    ours = pod.namespace == cluster.home and pod.labels.get("app.kubernetes.io/name") == NAME
+    ours = pod.namespace == cluster.home and pod.labels.get(NAME_LABEL) == NAME
     system = pod.namespace == "kube-system" or pod.class_name.startswith("system-")
     causes = (
         (pod.namespace,) if ours or system or pod.owner_kind in ("Node", "DaemonSet") else (),
@@ -51,7 +63,7 @@ def standing_of(cluster: Cluster, pod: Template) -> Standing:
         comes_back=bool(pod.owner_kind) and not enforced(pod_breaches(cluster, pod)),
         shield=shield,
         shielded_by=names,
-        pdbs=tuple(sorted(pdb.key for pdb in cluster.pdbs_over(pod))),
+        pdbs=tuple(pdb.key for pdb in cluster.pdb_index.over(pod)),
         terms=terms,
     )
 
@@ -60,24 +72,24 @@ class Standings:
     """The standing of every template in use, and its parts as arrays."""
 
     def __init__(self, draft: Draft) -> None:
-        templates = draft.templates
+        cluster, templates = draft.cluster, draft.templates
         self._running = draft.running
-        self._all = templates.column("standing", lambda each: standing_of(draft.cluster, each), object)
-
-        def of(template: Template) -> Standing:
-            standing: Standing = self._all[templates.slots[template]]
-            return standing
-
-        self.of = of
-        self.priority: Ints = templates.column("priority", lambda each: each.priority, np.int64)
-        self.rank: Ints = templates.column("rank", lambda each: of(each).rank, np.int64)
-        self.shield: Ints = templates.column(
-            "shield", lambda each: (None, *LASTING_SHIELDS).index(of(each).shield), np.int8
+        parts = templates.column(
+            "standing", once_per_kin(cluster, lambda each: _parts(standing_of(cluster, each))), _PARTS
         )
-        self.min_run_time: Floats = templates.column(
-            "run time", lambda each: of(each).terms.min_run_time, float
+        self._all = parts["all"]
+        self.priority: Ints = templates.column(
+            "priority", lambda each: each.priority, np.int64, intrinsic=True
         )
-        self.pdb: Ints = templates.column("pdb", lambda each: _pdb_code(of(each).pdbs), np.int64)
+        self.rank: Ints = parts["rank"]
+        self.comes_back: Mask = parts["comes_back"]
+        self.shield: Ints = parts["shield"]
+        self.min_run_time: Floats = parts["min_run_time"]
+        self.pdb: Ints = parts["pdb"]
+
+    def of(self, template: Template) -> Standing:
+        standing: Standing = self._all[self._running.templates.slots[template]]
+        return standing
 
     def at(self, row: int) -> Standing:
         standing: Standing = self._all[self._running.template[row]]
@@ -88,5 +100,7 @@ def standings(draft: Draft) -> Standings:
     return draft.memo("standings", lambda: Standings(draft))
 
 
-def _pdb_code(keys: tuple[str, ...]) -> int:
-    return SEVERAL_PDBS if len(keys) > 1 else hash(keys[0]) if keys else 0
+def _parts(standing: Standing) -> tuple[object, ...]:
+    pdbs, shield = standing.pdbs, (None, *LASTING_SHIELDS).index(standing.shield)
+    pdb = SEVERAL_PDBS if len(pdbs) > 1 else hash(pdbs[0]) if pdbs else 0
+    return standing, standing.rank, standing.comes_back, shield, standing.terms.min_run_time, pdb

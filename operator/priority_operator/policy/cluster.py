@@ -19,6 +19,7 @@ from priority_operator.policy.resources import (
 )
 
 NAME = "priority-operator"
+NAME_LABEL = "app.kubernetes.io/name"
 
 
 class Cluster(View):

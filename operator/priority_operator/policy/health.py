@@ -9,6 +9,7 @@ import numpy as np
 from priority_operator.model.pods import Template
 from priority_operator.policy.classes import flaws
 from priority_operator.policy.cluster import Cluster
+from priority_operator.policy.kin import once_per_kin
 from priority_operator.policy.policies import EvictionPolicy, PriorityPolicy
 from priority_operator.policy.priority import namespace_default, pod_breaches, policies_over
 from priority_operator.policy.terms import terms_of
@@ -47,10 +48,12 @@ def eviction_health(cluster: Cluster) -> dict[str, Health]:
 
 def _running_pods_by(cluster: Cluster, key: str, names: Callable[[Template], Sequence[str]]) -> Counter[str]:
     running, counts = cluster.running, Counter[str]()
-    column = running.templates.column(key, lambda template: tuple(names(template)) or 0, object)
+    column = running.templates.column(key, once_per_kin(cluster, lambda pod: tuple(names(pod)) or 0), object)
     pods = np.bincount(running.template[running.used], minlength=len(column))
-    for slot in np.flatnonzero(column.astype(bool) & (pods > 0)).tolist():
-        counts.update(dict.fromkeys(column[slot], int(pods[slot])))
+    slots = np.flatnonzero(column.astype(bool) & (pods > 0))
+    for found, count in zip(column[slots].tolist(), pods[slots].tolist(), strict=True):
+        for name in found:
+            counts[name] += count
     return counts
 
 

@@ -1,6 +1,7 @@
 """What PriorityPolicies mean for a pod: which classes it may use, and which it gets by default."""
 
 from collections.abc import Iterator
+from functools import cache
 
 from priority_operator.model.objects import PriorityClass
 from priority_operator.model.pods import Template
@@ -84,11 +85,12 @@ def replacement_priority(cluster: Cluster, template: Template) -> int:
 
 def outranked_by_default(cluster: Cluster, value: int) -> int:
     """How many running pods with no class would come back higher under a global default of this value."""
-    running = cluster.running
+    running, has_default = (
+        cluster.running,
+        cache(lambda namespace: bool(namespace_default(cluster, namespace))),
+    )
     below = running.templates.column(
         ("classless below", value),
-        lambda pod: (
-            not pod.class_name and pod.priority < value and not namespace_default(cluster, pod.namespace)
-        ),
+        lambda pod: not pod.class_name and pod.priority < value and not has_default(pod.namespace),
     )
     return int((below[running.template] & running.used).sum())

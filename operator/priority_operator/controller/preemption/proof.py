@@ -34,7 +34,7 @@ async def rules_are_current(context: Context, plan: Plan) -> bool:
 
 def covering_pdbs(context: Context, plan: Plan) -> list[str]:
     return sorted(
-        {pdb.key for victim in plan.victims for pdb in context.cluster.pdbs_over(victim.pod.template)}
+        {pdb.key for victim in plan.victims for pdb in context.cluster.pdb_index.over(victim.pod.template)}
     )
 
 

@@ -105,7 +105,7 @@ class Witness:
         return self._scenes[node]
 
     def _sight(self, pod: Pod) -> _Sighting:
-        now, pdbs, broken = time.time(), self._cluster.pdbs_over(pod.template), []
+        now, pdbs, broken = time.time(), self._cluster.pdb_index.over(pod.template), []
         for pdb in pdbs:
             if spends_disruption(pod, pdb):
                 self._unseen_by_pdb[pdb.key] += 1

@@ -77,7 +77,9 @@ def _attached(draft: Draft, driver: str) -> defaultdict[int, dict[str, list[int]
     """Per node and volume, the rows of the pods that use it."""
     cluster, running = draft.cluster, draft.running
     attached: defaultdict[int, dict[str, list[int]]] = defaultdict(dict)
-    has_volumes = draft.templates.column("has volumes", lambda each: bool(each.claims or each.disks))
+    has_volumes = draft.templates.column(
+        "has volumes", lambda each: bool(each.claims or each.disks), intrinsic=True
+    )
     for row in np.flatnonzero(running.used & has_volumes[running.template]).tolist():
         for handle in _volumes(cluster, running.pod(row).template).get(driver, ()):
             attached[int(running.node[row])].setdefault(handle, []).append(row)

@@ -14,7 +14,7 @@ def host_ports(draft: Draft, pod: Template) -> Iterator[Check]:
         def clashes(other: Template) -> bool:
             return any(ours.clashes(theirs) for theirs in other.placement.ports for ours in ports)
 
-        clashing = draft.templates.column(("ports", ports), clashes)
+        clashing = draft.templates.column(("ports", ports), clashes, intrinsic=True)
         excess = draft.per_node(draft.rows_of(clashing))
         for hold in draft.holds_against(pod, clashes):
             excess[hold.slot] += 1
