@@ -5,6 +5,7 @@ from datetime import UTC, datetime, timedelta
 
 from priority_operator.sandbox.objects import eviction_policy, priority_policy
 from tests.support.kube import until
+from tests.support.plugin import plugin
 
 
 def fill(scene, count, **options):
@@ -150,3 +151,8 @@ def test_the_wait_for_an_autoscaler_starts_when_a_pods_gates_are_lifted(scene):
     scene.patch("Pod", "queued", {"spec": {"schedulingGates": None}})
     scene.refused_for("queued", "autoscaler")
     assert scene.survivors() == {"low-0"}
+    # The plugin did not see the gates go, and nor would an operator that starts now.
+    told = plugin(
+        "explain", "queued", "-n", scene.namespace, exits=1, KUBECONFIG=scene.sandbox.kubeconfig
+    ).stdout
+    assert "autoscaler" in told

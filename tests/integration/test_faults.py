@@ -66,10 +66,13 @@ def test_a_plan_survives_kill_9_at_each_step(shaky, step, moment):
     two_choices(shaky)
     shaky.api.inject(*step, lose_request=moment == "before", **{moment: shaky.operator.process.kill})
     shaky.submit("urgent", "m6", 4)
+    shaky.operator.process.wait(30)
+    made_before_the_crash = len(evictions(shaky.api))
     restart(shaky)
     ends_well(shaky)
     assert len(shaky.records()) == 1
     shaky.event("a", "Preempted")
+    assert shaky.metric('evictions_total{by="Operator"}') == len(evictions(shaky.api)) - made_before_the_crash
 
 
 def test_a_nomination_left_by_a_crash_does_not_hold_room_for_ever(shaky):

@@ -9,6 +9,7 @@ from priority_operator.model.pods import FIELD_MANAGER
 from priority_operator.model.store import Kind
 
 EVENTS = Kind("v1", "Event", "events")
+REMIND_AFTER = 1800  # Events expire after an hour
 _MESSAGE_LIMIT = 1024
 
 

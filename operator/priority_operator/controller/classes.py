@@ -5,7 +5,7 @@ import logging
 import time
 
 from priority_operator.cluster.api import ApiError
-from priority_operator.cluster.events import Subject
+from priority_operator.cluster.events import REMIND_AFTER, Subject
 from priority_operator.controller.context import Context
 from priority_operator.controller.waking import observing, woken
 from priority_operator.model.objects import PriorityClass
@@ -13,8 +13,6 @@ from priority_operator.model.view import CLASSES
 from priority_operator.policy.classes import defaults, flaws
 
 log = logging.getLogger(__name__)
-
-_REMIND_EVERY = 1800.0
 
 
 async def keep_classes(context: Context) -> None:
@@ -25,7 +23,7 @@ async def keep_classes(context: Context) -> None:
             for each in cluster.classes.values():
                 if found := flaws(each.name, each.value):
                     message = f"{'; '.join(found.values())}. Nothing is evicted for pods of this class."
-                    news = time.time() // _REMIND_EVERY
+                    news = time.time() // REMIND_AFTER
                     context.clerk.tell(
                         _subject(each), "InvalidPriorityClass", message, news=news, warning=True
                     )
@@ -36,7 +34,7 @@ async def keep_classes(context: Context) -> None:
                 log.warning("Cannot demote a second global default", extra={"cause": str(error)})
                 await asyncio.sleep(10)
                 changed.set()
-            await woken(changed, _REMIND_EVERY)
+            await woken(changed, REMIND_AFTER)
             await asyncio.sleep(0.1)
 
 

@@ -3,8 +3,6 @@
 import asyncio
 import secrets
 import socket
-import time
-from functools import partial
 
 from priority_operator.cluster.api import Api
 from priority_operator.cluster.lease import Leadership
@@ -19,7 +17,6 @@ class Context:
     def __init__(self, api: Api, namespace: str) -> None:
         self.api = api
         self.cluster = Cluster(namespace)
-        self.cluster.pods.observers.append(partial(self.cluster.note_gates, time.time))
         self.eviction_guards = EvictionGuards(self.cluster)
         self.mirror = Mirror(api, self.cluster, *self.eviction_guards.stores)
         self.leadership = Leadership(api, namespace, NAME, f"{socket.gethostname()}_{secrets.token_hex(4)}")

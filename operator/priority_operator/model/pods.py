@@ -7,6 +7,7 @@ from weakref import WeakValueDictionary
 
 import msgspec
 
+from priority_operator.model.gates import ungated_by
 from priority_operator.model.placement import Placement, read_placement
 from priority_operator.model.pod_wire import PodMeta, PodWire
 from priority_operator.model.quantity import LARGEST
@@ -38,6 +39,7 @@ class Waiting(msgspec.Struct, frozen=True, gc=False):
 
     queued: bool = True  # ungated, and the default scheduler's to place
     since: float = 0.0  # when the scheduler first found no node; 0 until then
+    ungated_by: float = 0.0
     shortage: bool = False
     scheduler_preempts: bool = False  # its message has a `preemption:` clause
     nominated: str = ""
@@ -192,6 +194,7 @@ def _waiting(wire: PodWire, json: bytes | msgspec.Raw) -> Waiting:
     return Waiting(
         queued=wire.spec.scheduler_name == "default-scheduler" and not wire.spec.scheduling_gates,
         since=since,
+        ungated_by=ungated_by(json) if since else 0,
         shortage=bool(_SHORTAGE.search(verdict)),
         scheduler_preempts=bool(clause),
         nominated=wire.status.nominated_node_name,

@@ -1,6 +1,5 @@
 """The view together with our own three kinds."""
 
-from collections.abc import Callable
 from functools import partial
 
 from priority_operator.model.objects import PriorityClass
@@ -35,7 +34,7 @@ class Cluster(View):
         self.preemptions = self._store(PREEMPTIONS, reader(Preemption))
         self.ledger = Ledger()
         self.global_default: PriorityClass | None = None
-        # A gated pod's condition keeps its first timestamp, so only a watch can tell when the gates went.
+        # The first sign of it is kept: the scheduler's later writes must not prolong a wait.
         self.ungated_at: dict[str, float] = {}
         self.scheduler_preempted_at = 0.0  # the latest sign that its preemption plugin is on
 
@@ -43,7 +42,7 @@ class Cluster(View):
         self.eviction_policies.indexers.append(self._rules_changed)
         self.preemptions.indexers += [self.ledger.follow, self._note_scheduler_record]
         self.classes.indexers.append(self._find_default)
-        self.pods.indexers.append(self._note_scheduler_verdict)
+        self.pods.indexers += [self._note_scheduler_verdict, self._note_gates]
 
     def _find_default(self, old: PriorityClass | None, new: PriorityClass | None) -> None:
         if (old and old.global_default) or (new and new.global_default):
@@ -55,12 +54,11 @@ class Cluster(View):
             if waiting.queued and (waiting.scheduler_preempts or it_nominated):
                 self.scheduler_preempted_at = max(self.scheduler_preempted_at, waiting.since)
 
-    def note_gates(self, clock: Callable[[], float], old: Pod | None, new: Pod | None) -> None:
-        if old and old.waiting:
-            if not (new and new.waiting and new.uid == old.uid):
-                self.ungated_at.pop(old.uid, None)
-            elif new.waiting.queued and not old.waiting.queued:
-                self.ungated_at[new.uid] = clock()
+    def _note_gates(self, old: Pod | None, new: Pod | None) -> None:
+        if old and old.waiting and not (new and new.waiting and new.uid == old.uid):
+            self.ungated_at.pop(old.uid, None)
+        if new and new.waiting and new.waiting.ungated_by:
+            self.ungated_at.setdefault(new.uid, new.waiting.ungated_by)
 
     def _note_scheduler_record(self, old: Preemption | None, new: Preemption | None) -> None:
         if new and new.spec.by == "Scheduler":

@@ -63,7 +63,8 @@ class Eviction:
                 for group in [[victim] for victim in remaining] if pdbs else [remaining]:
                     await _all(*map(self._evict, group))
             finally:
-                self._journal.room_made(flight.record, flight.evicted, among={each.uid for each in remaining})
+                self._journal.evicted(flight.record, flight.evicted & {each.uid for each in remaining})
+                self._journal.room_made(flight.record, flight.evicted)
 
     async def _rehearse(self, victim: Pod) -> None:
         try:

@@ -1,7 +1,6 @@
 """Turns what happens into Preemption records, Events, metrics and log lines."""
 
 import logging
-import time
 from collections.abc import Collection
 from datetime import UTC, datetime
 from functools import partial
@@ -29,7 +28,6 @@ from priority_operator.policy.terms import terms_of
 
 log = logging.getLogger(__name__)
 
-REMIND_AFTER = 1800  # Events expire after an hour
 _EXPECTED = (Reason.WaitFor, Reason.AlreadyFits)
 
 
@@ -67,13 +65,20 @@ class Journal:
         for victim in record.spec.victims:
             self._count("Scheduler", victim)
 
-    def room_made(self, record: Preemption, evicted: Collection[str], among: Collection[str]) -> None:
-        """Tells the preemptor, and those of the evicted victims that have not been told."""
+    def evicted(self, record: Preemption, uids: Collection[str]) -> None:
+        """For this replica's own evictions only, or a failover would count them twice."""
+        for victim in record.spec.victims:
+            if victim.uid in uids:
+                self._count("Operator", victim)
+                names = {"victim": victim.key, "preemptor": record.spec.preemptor.key, "record": record.name}
+                log.info("Evicted", extra=names)
+
+    def room_made(self, record: Preemption, evicted: Collection[str]) -> None:
+        """Tells the preemptor and the victims. Telling them again has no effect."""
         spec = record.spec
         victims = [each for each in spec.victims if each.uid in evicted]
         for victim in victims:
-            if victim.uid in among:
-                self._evicted(record, victim)
+            self._tell_victim(record, victim)
         if victims:
             message = (
                 f"Made room on node {spec.node} by evicting {_listed(spec.preemptor.namespace, victims)}."
@@ -82,18 +87,14 @@ class Journal:
                 _subject(spec.preemptor), "Preempting", f"{message} {spec.reason}", news=record.name
             )
 
-    def _evicted(self, record: Preemption, victim: VictimRecord) -> None:
+    def _tell_victim(self, record: Preemption, victim: VictimRecord) -> None:
         spec = record.spec
-        self._count("Operator", victim)
         preemptor = _as_seen_from(victim.namespace, spec.preemptor)
         message = (
             f"Evicted from node {spec.node} for {preemptor} of priority {spec.preemptor.priority}. "
             f"This pod has priority {victim.priority}. {spec.reason}"
         )
         self._clerk.tell(_subject(victim), "Preempted", message, news=record.name, warning=True)
-        log.info(
-            "Evicted", extra={"victim": victim.key, "preemptor": spec.preemptor.key, "record": record.name}
-        )
 
     def _count(self, by: str, victim: VictimRecord) -> None:
         self._metrics.evictions.labels(by).inc()
@@ -169,8 +170,7 @@ class Journal:
                 self._clerk.tell(_subject(plan.pod), "WouldPreempt", message, news=record.name)
         return record
 
-    def refused(self, pod: Pod, refusal: Refusal) -> None:
-        news = (refusal.reason.name, time.time() // REMIND_AFTER)
+    def refused(self, pod: Pod, refusal: Refusal, news: object) -> None:
         warning = refusal.reason not in _EXPECTED
         self._clerk.mention(_subject(pod), "NotPreempting", refusal.describe(), news=news, warning=warning)
 

@@ -7,6 +7,7 @@ from collections import Counter
 from functools import cache, partial
 from math import inf
 
+from priority_operator.cluster.events import REMIND_AFTER
 from priority_operator.controller.context import Context
 from priority_operator.controller.preemption.agenda import Agenda
 from priority_operator.controller.preemption.binding import NOT_BOUND
@@ -14,7 +15,7 @@ from priority_operator.controller.preemption.board import Board
 from priority_operator.controller.preemption.executor import Executor
 from priority_operator.controller.preemption.flight import Abandoned, Flight
 from priority_operator.controller.preemption.housekeeping import Housekeeper
-from priority_operator.controller.preemption.journal import REMIND_AFTER, Journal
+from priority_operator.controller.preemption.journal import Journal
 from priority_operator.controller.preemption.shadows import Shadows
 from priority_operator.controller.waking import observing, woken
 from priority_operator.model.pods import Pod
@@ -46,7 +47,7 @@ class PreemptionLoop:
         self._unreported: set[str] = set()  # managed pods that the scheduler has yet to try
         self._setbacks: Counter[str] = Counter()
         self._ignored_when_fitting: set[str] = set()
-        self._told: dict[str, tuple[Reason, float]] = {}
+        self._told: dict[str, tuple[str, float]] = {}
         self._drafts: dict[bool, Draft] = {}
 
     async def run(self) -> None:
@@ -178,10 +179,10 @@ class PreemptionLoop:
         self._agenda.refused(pod, refusal, now)
         if refusal.reason is Reason.OnlyObserved:
             return  # its plan has an Event of its own
-        news = (refusal.reason, now // REMIND_AFTER)
+        news = (refusal.reason.name, now // REMIND_AFTER)
         if pod.waiting and pod.waiting.since and self._told.get(pod.key) != news:
             self._told[pod.key] = news
-            self._journal.refused(pod, refusal)
+            self._journal.refused(pod, refusal, news)
 
     def _abandoned(self, flight: Flight, ending: Abandoned) -> None:
         self._anything_changed(None, None)

@@ -29,7 +29,7 @@ def resume_flights(cluster: Cluster, journal: Journal, board: Board, now: float)
         if record.observed:
             journal.close_observed(record)
             continue
-        journal.room_made(record, gone, among=gone)
+        journal.room_made(record, gone)
         if preemptor and preemptor.node:
             journal.close_bound(record, preemptor.node, gone, now)
         elif not preemptor or preemptor.uid in flights or preemptor.uid in board.flights:

@@ -12,12 +12,11 @@ from priority_operator.planner.rules.check import Check
 
 
 def ready(draft: Draft, pod: Template) -> Iterator[Check]:
-    yield Check(Reason.NotReady, ~draft.nodes.flagged("ready", lambda node: node.ready))
+    yield Check(Reason.NotReady, ~_ready(draft.nodes))
 
 
 def cordons(draft: Draft, pod: Template) -> Iterator[Check]:
-    if not _tolerates(pod.placement, (CORDON,)):
-        yield Check(Reason.Cordoned, draft.nodes.flagged("cordoned", lambda node: node.cordoned))
+    yield Check(Reason.Cordoned, _cordoned(draft.nodes, pod.placement))
 
 
 def taints(draft: Draft, pod: Template) -> Iterator[Check]:
@@ -32,18 +31,18 @@ def suitable(nodes: NodeTable, placement: Placement) -> Mask:
     """The nodes that pass all four rules above."""
 
     def compute() -> Mask:
-        mask = (
-            nodes.flagged("ready", lambda node: node.ready)
-            & tolerated(nodes, placement)
-            & selected(nodes, placement)
-        )
-        return (
-            mask
-            if _tolerates(placement, (CORDON,))
-            else mask & ~nodes.flagged("cordoned", lambda node: node.cordoned)
-        )
+        in_service = _ready(nodes) & ~_cordoned(nodes, placement)
+        return in_service & tolerated(nodes, placement) & selected(nodes, placement)
 
     return nodes.memo(("suitable", placement), compute)
+
+
+def _ready(nodes: NodeTable) -> Mask:
+    return nodes.flagged("ready", lambda node: node.ready)
+
+
+def _cordoned(nodes: NodeTable, placement: Placement) -> Mask:
+    return nodes.flagged("cordoned", lambda node: node.cordoned) & (not _tolerates(placement, (CORDON,)))
 
 
 def tolerated(nodes: NodeTable, placement: Placement) -> Mask:
