@@ -10,6 +10,7 @@ from priority_operator.cluster.mirror import Mirror
 from priority_operator.controller.admission.guards import EvictionGuards
 from priority_operator.controller.clerk import Clerk
 from priority_operator.controller.metrics import Metrics
+from priority_operator.controller.turns import Turns
 from priority_operator.policy.cluster import NAME, Cluster
 
 
@@ -22,5 +23,6 @@ class Context:
         self.leadership = Leadership(api, namespace, NAME, f"{socket.gethostname()}_{secrets.token_hex(4)}")
         self.clerk = Clerk(api)
         self.metrics = Metrics()
+        self.turns = Turns()
         self.wake = asyncio.Event()  # of the preemption loop
         self.class_event = asyncio.Event()

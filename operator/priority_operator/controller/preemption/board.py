@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections import defaultdict
+from collections.abc import Callable
 from weakref import WeakValueDictionary
 
 from priority_operator.controller.context import Context
@@ -13,7 +14,6 @@ from priority_operator.planner.plan import Plan
 from priority_operator.planner.review import flaw
 
 DENIAL_LASTS = 300.0
-_SLICE = 0.008
 _PAUSE_PER_FLIGHT = 0.0002
 _LONGEST_PAUSE = 0.03
 
@@ -82,24 +82,27 @@ class Board:
 
     async def run(self) -> None:
         while await self._has_requests.wait():
-            await self._context.mirror.fresh.wait()
-            drafts: dict[int, Draft] = {}
-            started = time.monotonic()
-            # Those about to evict go first; the others only wait for a binding.
-            for flight in sorted(self._asked, key=lambda each: each.done_evicting.is_set()):
-                # Plans of lower priority are left out: their room is not on offer until it is really free.
-                priority = flight.plan.pod.priority
-                if priority not in drafts:
-                    drafts[priority] = self.draft(min_priority=priority)
-                answer = self._asked.pop(flight)
-                try:
-                    answer.set_result(flaw(drafts[priority], flight.plan))
-                except Exception as error:  # it ends this plan, and no other
-                    answer.set_exception(error)
-                    drafts.clear()
-                if time.monotonic() - started > _SLICE:
-                    break
+            async with self._context.turns.take() as lasts:
+                await self._context.mirror.fresh.wait()
+                self._review_while(lasts)
             if not self._asked:
                 self._has_requests.clear()
             # A draft costs more the more plans there are, so requests get longer to gather.
             await asyncio.sleep(min(_LONGEST_PAUSE, len(self.flights) * _PAUSE_PER_FLIGHT))
+
+    def _review_while(self, lasts: Callable[[], bool]) -> None:
+        drafts: dict[int, Draft] = {}
+        # Those about to evict go first; the others only wait for a binding.
+        for flight in sorted(self._asked, key=lambda each: each.done_evicting.is_set()):
+            # Plans of lower priority are left out: their room is not on offer until it is really free.
+            priority = flight.plan.pod.priority
+            if priority not in drafts:
+                drafts[priority] = self.draft(min_priority=priority)
+            answer = self._asked.pop(flight)
+            try:
+                answer.set_result(flaw(drafts[priority], flight.plan))
+            except Exception as error:  # it ends this plan, and no other
+                answer.set_exception(error)
+                drafts.clear()
+            if not lasts():
+                return

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import time
 from collections import Counter
+from collections.abc import Callable
 from functools import cache, partial
 from math import inf
 
@@ -29,7 +30,6 @@ from priority_operator.policy.terms import terms_of
 
 log = logging.getLogger(__name__)
 
-SLICE = 0.01  # then webhooks, watches and the Lease get their turn
 LONGEST_BACK_OFF = 30.0
 
 
@@ -66,12 +66,11 @@ class PreemptionLoop:
             self._rules_changed(None, None)
             while True:
                 await self._executor.wants_plans.wait()
-                await context.mirror.fresh.wait()
-                self._work_a_slice()
+                async with context.turns.take() as lasts:
+                    await context.mirror.fresh.wait()
+                    self._work_while(lasts)
                 if (pause := self._agenda.due_at() - time.time()) > 0:
                     await woken(context.wake, min(pause, 60))
-                else:
-                    await asyncio.sleep(0.001)
 
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
         self._board.follow(old, new)
@@ -119,11 +118,11 @@ class PreemptionLoop:
         self._unreported.discard(key)
         self._ignored_when_fitting.discard(key)
 
-    def _work_a_slice(self) -> None:
-        started = mark = time.monotonic()
+    def _work_while(self, lasts: Callable[[], bool]) -> None:
+        mark = time.monotonic()
         highest_short = cache(lambda: max(self._short.values(), default=-inf))
         wants_plans = self._executor.wants_plans
-        while mark - started < SLICE and wants_plans.is_set() and (item := self._agenda.next(time.time())):
+        while lasts() and wants_plans.is_set() and (item := self._agenda.next(time.time())):
             key, round_ = item
             pod = self._cluster.pods.get(key)
             if pod and pod.waiting and pod.uid not in self._board.flights:
