@@ -11,6 +11,8 @@ from benchmarks.workloads import services, trace
 RESULTS = Path(__file__).parent / "results"
 SIZES = (500, 1000, 2500, 5000)
 FAST = {"scheduler_qps": 5000}
+# Lost work for 40 pods differs fourfold between seeds. A scale row takes its medians within one cluster.
+SEEDS_PER_ROW = {"single": 9, "burst": 5, "fast": 5, "scale": 1}
 
 
 def gap_to_optimum(seed):
@@ -38,6 +40,7 @@ def rows(traces):
         "young": lambda seed: placement.compare(services(seed, young=True), probe=True, **FAST),
         "hard": lambda seed: placement.compare(services(seed, hard=True), probe=True),
         **{f"scale-{nodes}": lambda seed, nodes=nodes: scale.measure(seed, nodes) for nodes in SIZES},
+        "scale-own-labels": lambda seed: scale.measure(seed, SIZES[-1], own_labels=True),
         "replay": steady.replay,
         "idle": steady.idle,
         "failover": steady.failover,
@@ -100,7 +103,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("rows", nargs="*", help="names or their beginnings; all if none is given")
     parser.add_argument("--traces", type=Path, help="the folder with nodes.csv and pods.csv")
-    parser.add_argument("--seeds", type=int, nargs="+", default=[101, 102, 103])
+    parser.add_argument("--first-seed", type=int, default=201)
     options = parser.parse_args()
     table = rows(options.traces)
     names = [
@@ -113,10 +116,8 @@ def main():
         parser.error(f"the rows are: {', '.join(table)}")
     RESULTS.mkdir(exist_ok=True)
     for name in names:
-        # A scale row takes medians within one cluster, which is slow to load.
-        runs = [
-            table[name](seed) for seed in (options.seeds[:1] if name.startswith("scale") else options.seeds)
-        ]
+        seeds = SEEDS_PER_ROW.get(name.partition("-")[0], 3)
+        runs = [table[name](options.first_seed + each) for each in range(seeds)]
         (RESULTS / f"{name}.json").write_text(json.dumps(runs, indent=1))
         report(name, runs)
     if all((RESULTS / f"scale-{nodes}.json").exists() for nodes in SIZES):

@@ -3,14 +3,15 @@
 from statistics import median
 
 from benchmarks import harness, webhook, workloads
+from priority_operator.sandbox import objects
 from priority_operator.sandbox.install import Replica, install
 
 PODS_PER_SIDE = 9
 _STARTS = 3
 
 
-def measure(seed, nodes):
-    workload = workloads.services(seed, nodes=nodes, urgent=2 * PODS_PER_SIDE)
+def measure(seed, nodes, **options):
+    workload = workloads.services(seed, nodes=nodes, urgent=2 * PODS_PER_SIDE + _STARTS, **options)
     with harness.loaded(workload) as sandbox:
         install(sandbox)
         operator, processes = Replica(sandbox), sandbox.processes
@@ -34,6 +35,9 @@ def measure(seed, nodes):
                 "ready_s": median(starts),
                 "one_pod_ms": 1000 * placed["seconds"],
             }
+        results["operator"]["after_a_class_change_ms"] = median(
+            _after_a_class_change(sandbox, workload, 2 * PODS_PER_SIDE + each) for each in range(_STARTS)
+        )
         results["scheduler"]["peak_mib"] = harness.peak_mib(processes.running["scheduler"])
 
         # A restarted API server has forgotten the versions that the watches had reached.
@@ -47,6 +51,13 @@ def measure(seed, nodes):
             )
         results["operator"]["peak_mib"] = harness.peak_mib(operator.process)
     return results
+
+
+def _after_a_class_change(sandbox, workload, index):
+    """Every running pod's standing as a victim must then be worked out again."""
+    sandbox.apply([objects.priority_class(f"new-{index}", 1)])
+    harness.await_calm(sandbox)
+    return 1000 * harness.send(sandbox, workload, "managed", [index], one_by_one=True)["seconds"]
 
 
 def _relisted(sandbox):

@@ -47,6 +47,7 @@ class Workload:
     urgent: list[Shape]
     hard: bool = False
     pdbs: bool = False
+    own_labels: bool = False  # as the pods of StatefulSets and indexed Jobs have
     born: float = field(default_factory=time.time)
 
     def lost_work(self, index):
@@ -95,7 +96,7 @@ class Workload:
             f"{pod.shape.cpu}m",
             f"node-{pod.node}",
             namespace=f"team-{pod.app % 20}",
-            labels={"app": app},
+            labels={"app": app} | ({"pod-name": f"pod-{index}"} if self.own_labels else {}),
             requests=pod.shape.quantities(),
             priority=pod.priority,
             **(_placement(app, pod.app) if self.hard else {}),
@@ -163,7 +164,7 @@ def _fill(nodes, draw, draw_urgent, urgent_count, apart=False, **options):
     return Workload(nodes, pods, urgent, **options)
 
 
-def services(seed, nodes=300, urgent=300, young=False, hard=False, pdbs=False):
+def services(seed, nodes=300, urgent=300, young=False, hard=False, pdbs=False, own_labels=False):
     rng = random.Random(seed)
 
     def shape(cpus):
@@ -181,9 +182,8 @@ def services(seed, nodes=300, urgent=300, young=False, hard=False, pdbs=False):
         )
 
     machines = [Shape(16_000, 64 * 1024)] * nodes
-    return _fill(
-        machines, draw, lambda: shape((1000, 2000, 4000)), urgent, apart=hard, hard=hard, pdbs=pdbs or hard
-    )
+    options = {"apart": hard, "hard": hard, "pdbs": pdbs or hard, "own_labels": own_labels}
+    return _fill(machines, draw, lambda: shape((1000, 2000, 4000)), urgent, **options)
 
 
 def trace(seed, folder, nodes=1000, urgent=300, pdbs=False):

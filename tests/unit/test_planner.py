@@ -265,6 +265,18 @@ def test_a_plan_is_reviewed_against_each_new_state(change, why):
     assert flaw(Draft(put(cluster, *change), NOW, [plan]), plan) == why
 
 
+def test_a_burst_takes_fewer_and_older_victims_than_a_lone_pod_does():
+    crowd = [pending(f"crowd-{index}", 6, "100m", nodeSelector={"for": "crowd"}) for index in range(30)]
+    young = [running(f"young-{index}", 1, 1, "a", age=1) for index in range(4)]
+    old = running("old", 1, 4, "b", age=300)
+    cluster = two_nodes(old, *young, node("c", labels={"for": "crowd"}, cpu=3), *crowd)
+    assert len(decision(cluster).victims) == 4
+    draft = Draft(cluster, NOW)
+    for pod in crowd:
+        decision(cluster, pod["metadata"]["name"], draft)
+    assert victims(decision(cluster, draft=draft)) == ["old"]
+
+
 def test_a_plan_does_not_count_on_room_that_another_plan_has_yet_to_make():
     cluster = cluster_of(
         node("a", cpu=8),
