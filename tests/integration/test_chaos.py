@@ -3,6 +3,7 @@
 import copy
 import os
 import random
+import shutil
 import signal
 import time
 from datetime import datetime
@@ -155,7 +156,7 @@ class Chaos:
 
 
 @pytest.mark.timeout(SECONDS * 1.5 + 300)
-def test_no_promise_is_broken_in_a_chaos_run(private):
+def test_no_promise_is_broken_in_a_chaos_run(private, tmp_path):
     scene = private(audit=True, stop_seconds=0.3, scheduler_qps=500)
     with FaultyApi(scene.sandbox) as first, FaultyApi(scene.sandbox) as second:
         chaos = Chaos(scene, [first, second])
@@ -195,7 +196,9 @@ def test_no_promise_is_broken_in_a_chaos_run(private):
     print(
         f"{len(verdict.evictions)} evictions, {len(scene.records())} records; memory grew by {growth:.0f} MiB"
     )
-    assert verdict.violations == []
+    if verdict.violations:
+        kept = shutil.copy(scene.sandbox.audit_log, tmp_path)
+        pytest.fail("\n".join([*verdict.violations, f"The audit log is {kept}"]))
     assert len(verdict.evictions) >= 10
     if verdict.record_count <= RETENTION_COUNT:  # or some are rightly gone
         assert len(recorded) + chaos.forgiven >= len(verdict.evictions)
