@@ -102,8 +102,9 @@ class Audit:
             self.renewals.append((now, replica if reply["spec"].get("holderIdentity") else None))
 
     def _record_of(self, uid, now):
-        ours = (spec for at, spec in reversed(self.records[uid]) if at <= now and spec["by"] == "Operator")
-        return next(ours, None)
+        """The plan made last, not the one stored last: a withdrawn plan's record may come late."""
+        ours = (spec for at, spec in self.records[uid] if at <= now and spec["by"] == "Operator")
+        return max(ours, key=lambda spec: _seconds(spec["plannedAt"]), default=None)
 
     def _check(self, uid, now, replica):
         if uid not in self.pods:
