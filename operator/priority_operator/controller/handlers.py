@@ -7,7 +7,7 @@ started again whenever it does.
 import asyncio
 import itertools
 import logging
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, cast
 
@@ -97,9 +97,11 @@ async def run_kopf(context: Context, webhooks: WebhookServer, reclaim_signals: C
         try:
             await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
         finally:
-            await _stop(tasks)
-            # When one of its watches fails, Kopf leaves the others running.
-            await _stop([task for task in asyncio.all_tasks() if _runs_kopf(task)])
+            # When one of its watchers fails, Kopf leaves the others running. Each ends its own workers.
+            watchers = [task for task in asyncio.all_tasks() if task.get_name().startswith("watcher for ")]
+            for task in (*tasks, *watchers):
+                task.cancel()
+            await asyncio.wait([*tasks, *watchers], timeout=5)
         causes = [
             repr(task.exception())
             for task in tasks
@@ -107,12 +109,3 @@ async def run_kopf(context: Context, webhooks: WebhookServer, reclaim_signals: C
         ]
         log.warning("Restarting Kopf", extra={"cause": "; ".join(causes)})
         await asyncio.sleep(2)
-
-
-async def _stop(tasks: Collection[asyncio.Task[Any]]) -> None:
-    if running := [task for task in tasks if task.cancel()]:
-        await asyncio.wait(running, timeout=5)
-
-
-def _runs_kopf(task: asyncio.Task[Any]) -> bool:
-    return any(frame.f_globals["__name__"].startswith("kopf.") for frame in task.get_stack())

@@ -29,6 +29,7 @@ log = logging.getLogger(__name__)
 
 NEWEST_TESTED = (1, 34)
 _DRAIN_SECONDS = 5
+_COLLECT_EVERY = 60.0
 
 
 class _Ended(Exception):
@@ -60,9 +61,6 @@ async def run(
             for precondition in (certificates.ready, webhooks.attached, context.mirror.listed):
                 await precondition.wait()
             await serve(webhooks.app, webhook_port, certificates.ssl)
-            # A full collection stalls the webhooks, so it skips the start-up heap and comes rarely.
-            gc.freeze()
-            gc.set_threshold(5000, 10, 50)
             serving.set()
             log.info("Ready", extra={"nodes": len(context.cluster.nodes), "pods": len(context.cluster.pods)})
             await _note_untested_version(api)
@@ -75,6 +73,7 @@ async def run(
                 tasks.create_task(certificates.run())
                 tasks.create_task(run_kopf(context, webhooks, claim_signals))
                 tasks.create_task(serve_webhooks())
+                tasks.create_task(_collect_garbage(once=serving))
                 leading = tasks.create_task(_lead(context))
                 await stop.wait()
                 leading.cancel()
@@ -84,6 +83,16 @@ async def run(
                 raise _Ended
         except* _Ended:
             log.info("Stopped")
+
+
+async def _collect_garbage(once: asyncio.Event) -> None:
+    """A full collection stalls the webhooks, so it skips the start-up heap and comes by the clock."""
+    await once.wait()
+    gc.freeze()
+    gc.set_threshold(5000, 10, 50)
+    while True:
+        await asyncio.sleep(_COLLECT_EVERY)
+        gc.collect()
 
 
 async def _lead(context: Context) -> None:
