@@ -35,7 +35,7 @@ test-versions: $(READY) ## Run the integration tests on Kubernetes 1.30 to 1.34
 
 test-pythons: $(READY) ## Run the unit tests on Python 3.11, 3.12 and 3.13
 	for version in 3.11 3.12 3.13; do \
-	  $(BIN)/uv run --quiet --no-project --isolated --python $$version --with-requirements requirements/dev.txt --with . \
+	  $(BIN)/uv run --quiet --no-project --isolated --python $$version --with-requirements requirements/dev.txt --with-editable . \
 	    python -m pytest -q tests/unit || exit 1; done
 
 test-package: $(READY) ## Install a wheel and a git URL outside the checkout, and run their commands
