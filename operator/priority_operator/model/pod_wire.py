@@ -120,6 +120,7 @@ class Annotations(Wire, frozen=True):
 class _OwnedFields(Wire, frozen=True):
     class_name: Raw = field(name="f:priorityClassName", default=_ABSENT)
     nomination: Raw = field(name="f:nominatedNodeName", default=_ABSENT)
+    conditions: Raw = field(name="f:conditions", default=_NO_FIELDS)
 
 
 class _Owned(Wire, frozen=True):
@@ -129,6 +130,7 @@ class _Owned(Wire, frozen=True):
 
 class Manager(Wire, frozen=True):
     manager: str = ""
+    time: Raw = Raw(b"null")  # left undecoded, since only a few Pending pods need it
     owns: _Owned = field(name="fieldsV1", default=_Owned())
 
 

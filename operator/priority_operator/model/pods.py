@@ -194,7 +194,7 @@ def _waiting(wire: PodWire, json: bytes | msgspec.Raw) -> Waiting:
     return Waiting(
         queued=wire.spec.scheduler_name == "default-scheduler" and not wire.spec.scheduling_gates,
         since=since,
-        ungated_by=ungated_by(json) if since else 0,
+        ungated_by=ungated_by(wire.metadata.managed_fields) if since else 0,
         shortage=bool(_SHORTAGE.search(verdict)),
         scheduler_preempts=bool(clause),
         nominated=wire.status.nominated_node_name,
