@@ -13,7 +13,7 @@ from priority_operator.cluster.api import FIRST_PAGE
 from priority_operator.sandbox import objects
 from priority_operator.sandbox.install import DEPLOY, Replica
 from tests.support.kube import Kube, until
-from tests.support.proxy import FaultyApi, spare_address
+from tests.support.proxy import Fault, FaultyApi, spare_address
 
 HOLD = ["example.com/hold"]
 OUTAGE_SECONDS = float(os.environ.get("OUTAGE_SECONDS", 12))  # longer than a Lease is trusted
@@ -152,17 +152,14 @@ def test_a_failure_of_every_kind_of_write_costs_no_extra_victim(shaky, fault):
     assert all(each.hits for each in faults)
 
 
-def test_a_conflict_is_not_taken_for_the_victims_departure(shaky):
+@pytest.mark.parametrize(
+    ("step", "status"),
+    [(("POST", "/a/eviction"), 409), (("PATCH", "/preemptions/"), 403)],
+    ids=["a conflict is not the victim's departure", "an outcome is written later"],
+)
+def test_a_write_that_the_server_rejected_is_made_again(shaky, step, status):
     two_choices(shaky)
-    conflict = shaky.api.inject("POST", "/a/eviction", status=409)
-    shaky.submit("urgent", "m6", 4)
-    ends_well(shaky)
-    assert conflict.hits
-
-
-def test_an_outcome_that_the_server_rejected_is_written_later(shaky):
-    two_choices(shaky)
-    rejected = shaky.api.inject("PATCH", "/preemptions/", status=403)
+    rejected = shaky.api.inject(*step, status=status)
     shaky.submit("urgent", "m6", 4)
     ends_well(shaky)
     assert rejected.hits
@@ -254,7 +251,7 @@ def test_it_says_that_it_is_stale_during_an_outage_and_recovers_from_restarts(pr
 def test_kopf_leaves_no_task_behind_when_it_has_to_be_restarted(shaky):
     kopfs_watch = ("/v1/pods?", "watch=true", "Pending")
     shaky.node()
-    until(lambda: any(all(part in line for part in kopfs_watch) for line in shaky.api.requests))
+    until(lambda: any(map(Fault(kopfs_watch).matches, shaky.api.requests)))
     shaky.let_the_operator_catch_up()
     tasks = shaky.metric("tasks")
     shaky.api.inject(*kopfs_watch, status=410, times=3)

@@ -75,6 +75,9 @@ class Fault:
     times: float = 1
     hits: int = 0
 
+    def matches(self, line):
+        return all(part in line for part in self.matching)
+
 
 class FaultyApi(_Background):
     def __init__(self, sandbox):
@@ -111,11 +114,7 @@ class FaultyApi(_Background):
     async def _handle(self, request):
         line = f"{request.method} {request.path_qs}"
         self.requests.append(line)
-        applies = (
-            each
-            for each in self.faults
-            if each.hits < each.times and all(part in line for part in each.matching)
-        )
+        applies = (each for each in self.faults if each.hits < each.times and each.matches(line))
         fault = next(applies, Fault(()))
         fault.hits += 1
         body = await request.read()
