@@ -39,8 +39,9 @@ class TemplateTable:
                 self.at.append(None)
                 self._users.append(0)
                 if len(self.at) > len(self):
-                    self._added_at = grown(self._added_at, len(self) * 3 // 2)
-                    self._changed_at = grown(self._changed_at, len(self) * 3 // 2)
+                    size = len(self) * 3 // 2
+                    self._added_at = grown(self._added_at, size)
+                    self._changed_at = grown(self._changed_at, size)
             slot = self.slots[template] = self._unused.pop()
             self.at[slot] = template
             self.by_namespace[template.namespace].add(slot)

@@ -126,24 +126,24 @@ class Draft:
             self.release(pod)
         if node in self.cluster.nodes:
             hold = self.holds.setdefault(pod.template, {})[pod.uid] = Hold(pod, self.nodes.slots[node], ours)
-            self._count(hold, self._held, 1)
+            self._count(hold, 1)
             for term in pod.template.placement.anti_affinity:
                 self.repelling_holds[term, pod.namespace][pod.uid] = hold
 
     def release(self, pod: Pod) -> Hold | None:
         hold = self.holds.get(pod.template, {}).pop(pod.uid, None)
         if hold:
-            self._count(hold, self._held, -1)
+            self._count(hold, -1)
             for term in pod.template.placement.anti_affinity:
                 self.repelling_holds[term, pod.namespace].pop(pod.uid, None)
             if not self.holds[pod.template]:
                 del self.holds[pod.template]
         return hold
 
-    def _count(self, hold: Hold, resources: Iterable[str], sign: int) -> None:
+    def _count(self, hold: Hold, sign: int) -> None:
         template = hold.pod.template
-        for resource in resources:
-            self._held[resource][template.priority][hold.slot] += sign * template.requests.get(resource, 0)
+        for resource, held in self._held.items():
+            held[template.priority][hold.slot] += sign * template.requests.get(resource, 0)
 
     def free(self, resource: str, priority: float) -> Ints:
         """What a pod of this priority may use: the scheduler ignores the nominations of lower ones."""

@@ -55,7 +55,9 @@ def own_shields(draft: Draft, pod: Template, terms: Terms, fit: Fit) -> Iterator
             Reason.NeededByAffinity, keep.templates[running.template] & (keep.spare <= 0)[running.node]
         )
     if terms.confined:
-        at_home = draft.templates.column(("namespace", pod.namespace), bool, namespaces=(pod.namespace,))
+        at_home = draft.templates.column(
+            ("namespace", pod.namespace), bool, namespaces=(pod.namespace,), intrinsic=True
+        )
         yield from _marked(draft, Reason.OtherNamespace, ~at_home, lambda row: terms.confined)
     yield from draft.memo(("lasting shields", pod.priority), lambda: list(_lasting(draft, pod.priority)))
 

@@ -85,10 +85,8 @@ def replacement_priority(cluster: Cluster, template: Template) -> int:
 
 def outranked_by_default(cluster: Cluster, value: int) -> int:
     """How many running pods with no class would come back higher under a global default of this value."""
-    running, has_default = (
-        cluster.running,
-        cache(lambda namespace: bool(namespace_default(cluster, namespace))),
-    )
+    running = cluster.running
+    has_default = cache(lambda namespace: bool(namespace_default(cluster, namespace)))
     below = running.templates.column(
         ("classless below", value),
         lambda pod: not pod.class_name and pod.priority < value and not has_default(pod.namespace),

@@ -170,10 +170,8 @@ class Witness:
             self._journal.observed(nomination.shadow, shadow_of=record.name)
 
     def _close(self, record: Preemption, now: float) -> bool:
-        pod, deleted = (
-            self._cluster.current(record.spec.preemptor),
-            [each.uid for each in record.spec.victims],
-        )
+        pod = self._cluster.current(record.spec.preemptor)
+        deleted = [each.uid for each in record.spec.victims]
         if pod and pod.node:
             self._journal.close_bound(record, pod.node, deleted, record.time)
         elif not pod:

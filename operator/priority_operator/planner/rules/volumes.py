@@ -85,7 +85,9 @@ def _exclusive(draft: Draft, pod: Template, claim: str) -> Check:
     def uses(other: Template) -> bool:
         return other.namespace == pod.namespace and claim in other.claims
 
-    users = draft.templates.column(("claim", pod.namespace, claim), uses, namespaces=(pod.namespace,))
+    users = draft.templates.column(
+        ("claim", pod.namespace, claim), uses, namespaces=(pod.namespace,), intrinsic=True
+    )
     excess = draft.nodes.zeros() + len(draft.rows_of(users))
     for hold in draft.holds_against(pod, uses):
         excess[slice(None) if hold.ours else hold.slot] += 1
