@@ -12,9 +12,9 @@ from pathlib import Path
 import uvloop
 
 from benchmarks.workloads import stored
-from priority_operator.cluster.api import Api
-from priority_operator.cluster.credentials import Credentials
-from priority_operator.cluster.feed import Feed
+from priority_operator.client.api import Api
+from priority_operator.client.credentials import Credentials
+from priority_operator.client.reflector import Reflector
 from priority_operator.model.store import Store
 from priority_operator.model.view import PODS, reader
 from priority_operator.model.wire import Named, Wire
@@ -104,8 +104,8 @@ async def _send(sandbox, workload, class_name, indexes, one_by_one):
     stalls = 0
 
     async with Api(Credentials(str(sandbox.kubeconfig))) as api:
-        feed = Feed(api, Store(PODS, reader(_Pod)))
-        feed.version = (await api.get(PODS.path("urgent")))["metadata"]["resourceVersion"]
+        reflector = Reflector(api, Store(PODS, reader(_Pod)))
+        reflector.version = (await api.get(PODS.path("urgent")))["metadata"]["resourceVersion"]
 
         def seen(old, pod):
             if pod and pod.name.startswith("pod-") and pod.metadata.deletion_timestamp:
@@ -113,7 +113,7 @@ async def _send(sandbox, workload, class_name, indexes, one_by_one):
             elif pod and pod.name in bound and pod.spec.node_name and not bound[pod.name].done():
                 bound[pod.name].set_result(time.monotonic())
 
-        feed.store.observers.append(seen)
+        reflector.store.observers.append(seen)
 
         async def create(name):
             async with senders:
@@ -139,7 +139,10 @@ async def _send(sandbox, workload, class_name, indexes, one_by_one):
                     await api.send("POST", PODS.path("urgent"), objects.pod("nudge", cpu=0, on="node-0"))
                     await api.send("DELETE", PODS.path("urgent", "nudge"), {"gracePeriodSeconds": 0})
 
-        helpers, started = [asyncio.create_task(feed.run()), asyncio.create_task(nudge())], time.monotonic()
+        helpers, started = (
+            [asyncio.create_task(reflector.run()), asyncio.create_task(nudge())],
+            time.monotonic(),
+        )
         timeout = GIVE_UP_AFTER + 2 * len(pods) * one_by_one
         with suppress(TimeoutError):
             await asyncio.wait_for(asyncio.gather(*map(create, pods)), timeout)

@@ -7,9 +7,9 @@ import msgspec
 import uvloop
 
 from benchmarks import harness, workloads
-from priority_operator.cluster.api import Api
-from priority_operator.cluster.credentials import Credentials
-from priority_operator.cluster.feed import Feed
+from priority_operator.client.api import Api
+from priority_operator.client.credentials import Credentials
+from priority_operator.client.reflector import Reflector
 from priority_operator.controller.context import Context
 from priority_operator.controller.preemption.journal import Journal
 from priority_operator.controller.preemption.loop import PreemptionLoop
@@ -51,8 +51,8 @@ async def _replay(seed, hard):
         for leader in (PreemptionLoop(context, journal, tasks), Witness(context, journal)):
             tasks.create_task(leader.run())
         await asyncio.sleep(0)
-        feed = Feed(None, context.cluster.pods)
-        seconds = harness.timed(lambda: list(map(feed.absorb, chunks)))
+        reflector = Reflector(None, context.cluster.pods)
+        seconds = harness.timed(lambda: list(map(reflector.absorb, chunks)))
         for task in asyncio.all_tasks() - {asyncio.current_task()}:
             task.cancel()
     return len(lines) / seconds

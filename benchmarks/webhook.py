@@ -10,8 +10,8 @@ import numpy as np
 import uvloop
 
 from benchmarks import harness, workloads
-from priority_operator.cluster.api import Api
-from priority_operator.cluster.credentials import Credentials
+from priority_operator.client.api import Api
+from priority_operator.client.credentials import Credentials
 from priority_operator.model.view import PODS
 from priority_operator.sandbox import objects
 

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from priority_operator.cluster.lease import micro_time
+from priority_operator.client.lease import micro_time
 from priority_operator.sandbox.install import Replica, service_address
 from priority_operator.sandbox.objects import priority_class
 from tests.support.kube import Kube, Refused, until

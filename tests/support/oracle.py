@@ -6,8 +6,8 @@ import time
 
 import msgspec
 
-from priority_operator.cluster.api import Api
-from priority_operator.cluster.credentials import Credentials
+from priority_operator.client.api import Api
+from priority_operator.client.credentials import Credentials
 from priority_operator.model.store import Kind
 from priority_operator.policy.cluster import Cluster
 from tests.support.random_cases import CLASSES

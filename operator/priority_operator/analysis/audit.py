@@ -83,19 +83,26 @@ def _missing_class(name: str) -> tuple[str, str, str]:
 
 
 def _pod_problems(
-    cluster: Cluster, pod: Template, pdbs: list[DisruptionBudget]
+    cluster: Cluster, template: Template, pdbs: list[DisruptionBudget]
 ) -> Iterator[tuple[str, str, str]]:
-    if pod.class_name and pod.class_name not in cluster.classes and not pod.class_was_defaulted:
-        yield _missing_class(pod.class_name)
-    elif pod.owner_kind != "Node" and (next_time := replacement_priority(cluster, pod)) != pod.priority:
-        message = f"priority {pod.priority}, but a replacement would get {next_time}"
+    if (
+        template.class_name
+        and template.class_name not in cluster.classes
+        and not template.class_was_defaulted
+    ):
+        yield _missing_class(template.class_name)
+    elif (
+        template.owner_kind != "Node"
+        and (next_time := replacement_priority(cluster, template)) != template.priority
+    ):
+        message = f"priority {template.priority}, but a replacement would get {next_time}"
         yield "priority-drift", message, "roll the workload at a quiet time, or name a class in it"
-    namespace = pod.namespace
+    namespace = template.namespace
     is_system = namespace.startswith("kube-") or namespace.endswith("-system") or namespace == cluster.home
-    if pod.class_name.startswith("system-") and not is_system:
-        yield "system-class", f"class {pod.class_name}", "use a user class, and add a PriorityPolicy"
-    for policy in pod_breaches(cluster, pod):
-        yield "policy-breach", f"class {pod.class_name} at {pod.priority}", allowance(policy)
+    if template.class_name.startswith("system-") and not is_system:
+        yield "system-class", f"class {template.class_name}", "use a user class, and add a PriorityPolicy"
+    for policy in pod_breaches(cluster, template):
+        yield "policy-breach", f"class {template.class_name} at {template.priority}", allowance(policy)
     if len(pdbs) > 1:
         names = abridged(tuple(sorted(each.name for each in pdbs)))
         yield "pdb-overlap", f"covered by {names}", "narrow the selectors, so that one PDB covers each pod"

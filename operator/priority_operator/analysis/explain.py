@@ -10,7 +10,7 @@ from priority_operator.planner.draft import Draft
 from priority_operator.planner.eligibility import left_alone
 from priority_operator.planner.plan import Plan
 from priority_operator.planner.reasons import Obstacle, Reason, counted, timestamp
-from priority_operator.planner.standing import standing_of
+from priority_operator.planner.victim_info import victim_info
 from priority_operator.policy.cluster import Cluster
 from priority_operator.policy.record import Preemption
 from priority_operator.policy.terms import terms_of
@@ -117,22 +117,22 @@ def _pending(cluster: Cluster, pod: Pod, now: float) -> Explanation:
 
 
 def _running(cluster: Cluster, pod: Pod, now: float) -> Explanation:
-    standing = standing_of(cluster, pod.template)
+    info = victim_info(cluster, pod.template)
     work = lost_work(cluster.node_table, pod, now)
     summary = [_introduction(pod), f"Evicting it would lose {work:.2f} node-hours of work."]
-    if standing.rank != pod.priority:
-        summary.append(f"The operator ranks it at {standing.rank}, which its replacement would get.")
+    if info.rank != pod.priority:
+        summary.append(f"The operator ranks it at {info.rank}, which its replacement would get.")
     if pod.deadline:
         summary.append(f"It is being deleted; its grace period ends at {timestamp(pod.deadline)}.")
 
-    shields = [Obstacle(standing.shield, names=standing.shielded_by)] if standing.shield else []
-    if (matures := pod.started + standing.terms.min_run_time) > now and standing.terms.min_run_time:
-        shields.append(Obstacle(Reason.MinRunTime, names=standing.terms.policies, until=matures))
-    pdbs = [cluster.pdbs[key] for key in standing.pdbs]
+    shields = [Obstacle(info.shield, names=info.shielded_by)] if info.shield else []
+    if (matures := pod.started + info.terms.min_run_time) > now and info.terms.min_run_time:
+        shields.append(Obstacle(Reason.MinRunTime, names=info.terms.policies, until=matures))
+    pdbs = [cluster.pdbs[key] for key in info.pdbs]
     if len(pdbs) > 1:
-        shields.append(Obstacle(Reason.OverlappingPDBs, names=standing.pdbs))
+        shields.append(Obstacle(Reason.OverlappingPDBs, names=info.pdbs))
     elif pdbs and spends_disruption(pod, pdbs[0]) and not pdbs[0].allowed:
-        shields.append(Obstacle(Reason.PDB, names=standing.pdbs))
+        shields.append(Obstacle(Reason.PDB, names=info.pdbs))
     elif pdbs:
         summary.append(
             f"PodDisruptionBudget {pdbs[0].name} allows {counted(pdbs[0].allowed, 'disruption')} now."
@@ -142,7 +142,7 @@ def _running(cluster: Cluster, pod: Pod, now: float) -> Explanation:
     for each in sorted(cluster.classes.values(), key=lambda each: -each.value):
         if each.preemption_policy != "Never" and each.value > pod.priority:
             displacers.append(Displacer(each.name, each.value, "Scheduler"))
-        elif each.annotated and each.value > standing.rank and not shields:
+        elif each.annotated and each.value > info.rank and not shields:
             displacers.append(Displacer(each.name, each.value, "Operator"))
     return Explanation(
         pod.key, "Running", summary, pod.node, protections=list(map(_blocker, shields)), displacers=displacers

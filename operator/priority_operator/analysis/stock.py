@@ -7,7 +7,7 @@ from priority_operator.model.pods import Pod
 from priority_operator.planner.draft import Draft
 from priority_operator.planner.fit import Fit
 from priority_operator.planner.shields import lower_priority
-from priority_operator.planner.standing import standings
+from priority_operator.planner.victim_info import victim_infos
 
 
 def emptiest(draft: Draft, nodes: Mask) -> str:
@@ -21,14 +21,14 @@ def emptiest(draft: Draft, nodes: Mask) -> str:
 
 def stock_victims(draft: Draft, pod: Pod, fit: Fit) -> list[Pod]:
     """Knows none of our shields. It avoids a spent PDB if it can, and breaks it if it cannot."""
-    running, standing = draft.running, standings(draft)
+    running, info = draft.running, victim_infos(draft)
     lower = np.flatnonzero(lower_priority(draft, pod.template))
     attempts = [lower]
     if spent := [hash(key) for key in draft.cluster.exhausted_pdbs]:
-        attempts.insert(0, lower[~np.isin(standing.pdb, spent)[running.template[lower]]])
+        attempts.insert(0, lower[~np.isin(info.pdb, spent)[running.template[lower]]])
     for rows in attempts:
-        priorities = standing.priority[running.template[rows]]
-        for top in np.unique(standing.priority[standing.priority < pod.priority]).tolist():
+        priorities = info.priority[running.template[rows]]
+        for top in np.unique(info.priority[info.priority < pod.priority]).tolist():
             candidates = rows[priorities <= top]
             nodes = fit.fits_without(candidates)
             for keep in fit.keeps:

@@ -39,7 +39,7 @@ def run(
     import kopf
     import uvloop
 
-    from priority_operator.cluster.credentials import Credentials, CredentialsError
+    from priority_operator.client.credentials import Credentials, CredentialsError
     from priority_operator.controller.run import run as run_replica
 
     kopf.configure(log_format=kopf.LogFormat.JSON)

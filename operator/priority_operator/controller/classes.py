@@ -4,8 +4,8 @@ import asyncio
 import logging
 import time
 
-from priority_operator.cluster.api import ApiError
-from priority_operator.cluster.events import REMIND_AFTER, Subject
+from priority_operator.client.api import ApiError
+from priority_operator.client.events import REMIND_AFTER, Subject
 from priority_operator.controller.context import Context
 from priority_operator.controller.waking import observing, woken
 from priority_operator.model.objects import PriorityClass
@@ -19,12 +19,12 @@ async def keep_classes(context: Context) -> None:
     cluster, changed = context.cluster, context.class_event
     with observing(lambda old, new: changed.set(), cluster.classes):
         while True:
-            await context.mirror.fresh.wait()
+            await context.cache.fresh.wait()
             for each in cluster.classes.values():
                 if found := flaws(each.name, each.value):
                     message = f"{'; '.join(found.values())}. Nothing is evicted for pods of this class."
                     news = time.time() // REMIND_AFTER
-                    context.clerk.tell(
+                    context.write_queue.event(
                         _subject(each), "InvalidPriorityClass", message, news=news, warning=True
                     )
             try:
@@ -47,7 +47,9 @@ async def _demote_extra_defaults(context: Context) -> None:
             CLASSES.path(name=extra.name), {"metadata": {"uid": extra.metadata.uid}, "globalDefault": False}
         )
         message = f"No longer the global default: {kept.name} is one too, and Kubernetes uses the lowest."
-        context.clerk.tell(_subject(extra), "GlobalDefaultDemoted", message, news=time.time(), warning=True)
+        context.write_queue.event(
+            _subject(extra), "GlobalDefaultDemoted", message, news=time.time(), warning=True
+        )
         log.warning("Demoted a second global default", extra={"class": extra.name, "kept": kept.name})
 
 

@@ -4,13 +4,13 @@ import asyncio
 import secrets
 import socket
 
-from priority_operator.cluster.api import Api
-from priority_operator.cluster.lease import Leadership
-from priority_operator.cluster.mirror import Mirror
+from priority_operator.client.api import Api
+from priority_operator.client.cache import Cache
+from priority_operator.client.lease import Leadership
 from priority_operator.controller.admission.guards import EvictionGuards
-from priority_operator.controller.clerk import Clerk
 from priority_operator.controller.metrics import Metrics
-from priority_operator.controller.turns import Turns
+from priority_operator.controller.time_slices import TimeSlices
+from priority_operator.controller.write_queue import WriteQueue
 from priority_operator.policy.cluster import NAME, Cluster
 
 
@@ -19,10 +19,10 @@ class Context:
         self.api = api
         self.cluster = Cluster(namespace)
         self.eviction_guards = EvictionGuards(self.cluster)
-        self.mirror = Mirror(api, self.cluster, *self.eviction_guards.stores)
+        self.cache = Cache(api, self.cluster, *self.eviction_guards.stores)
         self.leadership = Leadership(api, namespace, NAME, f"{socket.gethostname()}_{secrets.token_hex(4)}")
-        self.clerk = Clerk(api)
+        self.write_queue = WriteQueue(api)
         self.metrics = Metrics()
-        self.turns = Turns()
+        self.time_slices = TimeSlices()
         self.wake = asyncio.Event()  # of the preemption loop
         self.class_event = asyncio.Event()

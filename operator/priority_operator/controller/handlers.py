@@ -13,8 +13,8 @@ from typing import Any, cast
 
 import kopf
 
-from priority_operator.cluster.api import ApiError
-from priority_operator.cluster.feed import WATCH_SECONDS
+from priority_operator.client.api import ApiError
+from priority_operator.client.reflector import WATCH_SECONDS
 from priority_operator.controller.admission.default_claim import DefaultClaim
 from priority_operator.controller.admission.global_default import register_class_webhook
 from priority_operator.controller.admission.server import WebhookServer

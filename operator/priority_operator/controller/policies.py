@@ -7,9 +7,9 @@ from typing import Any
 
 import msgspec
 
-from priority_operator.cluster.api import ApiError
-from priority_operator.cluster.events import Subject
-from priority_operator.cluster.trouble import Trouble
+from priority_operator.client.api import ApiError
+from priority_operator.client.error_log import ErrorLog
+from priority_operator.client.events import Subject
 from priority_operator.controller.admission.kinds import (
     ADMISSION_POLICIES,
     ENFORCE,
@@ -38,21 +38,21 @@ class PolicyKeeper:
         self._in_force_at = 0.0
 
     async def run(self) -> None:
-        cluster, trouble = self._cluster, Trouble("Cannot bring the policies into force")
+        cluster, error_log = self._cluster, ErrorLog("Cannot bring the policies into force")
         stores = (cluster.priority_policies, cluster.eviction_policies, cluster.classes, cluster.namespaces)
         with observing(lambda old, new: self._changed.set(), *stores):
             while True:
-                await self._context.mirror.fresh.wait()
+                await self._context.cache.fresh.wait()
                 try:
                     await self._reconcile()
-                    trouble.clear()
+                    error_log.clear()
                 except ApiError as error:
                     if error.status == 409:
                         self._changed.set()
                     else:
-                        trouble.report(error)
+                        error_log.report(error)
                 await asyncio.sleep(_PAUSE)
-                await woken(self._changed, 2 if trouble else _RECHECK_EVERY)
+                await woken(self._changed, 2 if error_log else _RECHECK_EVERY)
 
     async def _reconcile(self) -> None:
         cluster = self._cluster
@@ -120,7 +120,7 @@ class PolicyKeeper:
     async def _write_status(self, kind: Kind, policy: Any, status: dict[str, Any]) -> None:
         if policy.problem:
             subject, message = Subject(kind, "", policy.name, policy.uid), status["conditions"][0]["message"]
-            self._context.clerk.tell(subject, "UnreadablePolicy", message, warning=True)
+            self._context.write_queue.event(subject, "UnreadablePolicy", message, warning=True)
         try:
             await self._api.patch(kind.path(name=policy.name) + "/status", {"status": status})
         except ApiError as error:

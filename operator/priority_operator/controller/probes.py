@@ -19,7 +19,9 @@ def probes_app(context: Context, serving: Callable[[], bool]) -> web.Application
 
     async def readyz(_: web.Request) -> web.Response:
         problems = [
-            f"the view of {kind} is stale" for kind, feed in context.mirror.feeds.items() if not feed.live
+            f"the view of {kind} is stale"
+            for kind, reflector in context.cache.reflectors.items()
+            if not reflector.live
         ]
         if not serving():
             problems.append("the webhooks are not served yet")
@@ -39,8 +41,8 @@ def probes_app(context: Context, serving: Callable[[], bool]) -> web.Application
 def _measure(context: Context) -> None:
     cluster, metrics = context.cluster, context.metrics
     metrics.leader.set(context.leadership.held)
-    metrics.view_fresh.set(context.mirror.fresh.is_set())
-    metrics.view_age.set(context.mirror.age)
+    metrics.view_fresh.set(context.cache.fresh.is_set())
+    metrics.view_age.set(context.cache.age)
     metrics.tasks.set(len(asyncio.all_tasks()))
     metrics.flagged.set(sum(bool(flaws(each.name, each.value)) for each in cluster.classes.values()))
     problems = [each.problem for each in cluster.priority_policies.values()]

@@ -10,8 +10,8 @@ from contextlib import AsyncExitStack, suppress
 
 from aiohttp import web
 
-from priority_operator.cluster.api import Api, ApiError
-from priority_operator.cluster.credentials import Credentials
+from priority_operator.client.api import Api, ApiError
+from priority_operator.client.credentials import Credentials
 from priority_operator.controller.admission.certificates import Certificates
 from priority_operator.controller.admission.server import WebhookServer
 from priority_operator.controller.classes import keep_classes
@@ -58,7 +58,7 @@ async def run(
             await web.TCPSite(runner, listen or None, port, ssl_context=tls).start()
 
         async def serve_webhooks() -> None:
-            for precondition in (certificates.ready, webhooks.attached, context.mirror.listed):
+            for precondition in (certificates.ready, webhooks.attached, context.cache.listed):
                 await precondition.wait()
             await serve(webhooks.app, webhook_port, certificates.ssl)
             serving.set()
@@ -68,8 +68,8 @@ async def run(
         await serve(probes_app(context, serving.is_set), http_port)
         try:
             async with asyncio.TaskGroup() as tasks:
-                tasks.create_task(context.mirror.run())
-                tasks.create_task(context.clerk.run())
+                tasks.create_task(context.cache.run())
+                tasks.create_task(context.write_queue.run())
                 tasks.create_task(certificates.run())
                 tasks.create_task(run_kopf(context, webhooks, claim_signals))
                 tasks.create_task(serve_webhooks())
@@ -79,7 +79,7 @@ async def run(
                 leading.cancel()
                 await asyncio.wait([leading])
                 await context.leadership.release()
-                await within(_DRAIN_SECONDS, context.clerk.drain())
+                await within(_DRAIN_SECONDS, context.write_queue.drain())
                 raise _Ended
         except* _Ended:
             log.info("Stopped")
@@ -97,7 +97,7 @@ async def _collect_garbage(once: asyncio.Event) -> None:
 
 async def _lead(context: Context) -> None:
     while True:
-        await context.mirror.fresh.wait()
+        await context.cache.fresh.wait()
         await context.leadership.acquire()
         log.info("Leading", extra={"identity": context.leadership.identity})
         try:
@@ -122,9 +122,9 @@ async def _act(context: Context, term: asyncio.TaskGroup) -> None:
 async def _catch_up_on_records(context: Context) -> None:
     """Plans in flight, budgets and tries come from the last leader's records, so none may be missing."""
     while True:
-        await context.mirror.fresh.wait()
+        await context.cache.fresh.wait()
         with suppress(ApiError):
-            if await context.mirror.has_all(context.cluster.preemptions):
+            if await context.cache.has_all(context.cluster.preemptions):
                 return
         await asyncio.sleep(0.2)
 

@@ -28,11 +28,12 @@ class PdbIndex:
             self._filed[_place(new)][new.key] = new
             self._selected[new.metadata.namespace].update(_selected(new))
 
-    def over(self, pod: Template) -> list[DisruptionBudget]:
-        places = (self._filed.get((pod.namespace, label)) for label in (None, *pod.labels.items()))
+    def over(self, template: Template) -> list[DisruptionBudget]:
+        places = (self._filed.get((template.namespace, label)) for label in (None, *template.labels.items()))
         candidates = (pdb for filed in places if filed for pdb in filed.values())
         return sorted(
-            (pdb for pdb in candidates if pdb.covers(pod.namespace, pod.labels)), key=lambda pdb: pdb.key
+            (pdb for pdb in candidates if pdb.covers(template.namespace, template.labels)),
+            key=lambda pdb: pdb.key,
         )
 
     def selected_labels(self, namespace: str) -> Iterable[str]:

@@ -11,13 +11,13 @@ from priority_operator.planner.damage import MOVES_FACTOR, damage, lost_work
 from priority_operator.planner.disruptions import charged_pdb, disruptions_left
 from priority_operator.planner.draft import Draft
 from priority_operator.planner.fit import Fit
-from priority_operator.planner.obstacles import Setback, explain
+from priority_operator.planner.obstacles import Blocker, explain
 from priority_operator.planner.plan import Plan, Refusal, Victim
 from priority_operator.planner.reasons import Reason, counted
 from priority_operator.planner.rivals import Rivals
 from priority_operator.planner.search import Option, cheapest
 from priority_operator.planner.shields import budget_name, lower_priority, own_shields, passing_shields
-from priority_operator.planner.standing import standings
+from priority_operator.planner.victim_info import victim_infos
 from priority_operator.policy.terms import Terms
 
 NODE_LIMIT = 24  # exact searches after the first plan is found
@@ -36,14 +36,14 @@ def choose(draft: Draft, pod: Pod, terms: Terms) -> Plan | Refusal:
         exposed = exposed & ~shield.rows
     rows = np.flatnonzero(exposed)
     templates = draft.running.template[rows]
-    rank_of = standings(draft).rank
+    rank_of = victim_infos(draft).rank
     ranks = rank_of[templates]
 
     choice = _Choice(draft, pod, fit)
     for top_rank in np.unique(rank_of[np.bincount(templates, minlength=len(rank_of)) > 0]).tolist():
         if plan := choice.among(rows[ranks <= top_rank], top_rank):
             return plan
-    return explain(draft, fit, lower, shields, choice.setbacks)
+    return explain(draft, fit, lower, shields, choice.blockers)
 
 
 def _without_victims(draft: Draft, pod: Pod, fits: Mask) -> Plan:
@@ -63,7 +63,7 @@ def _without_victims(draft: Draft, pod: Pod, fits: Mask) -> Plan:
 class _Choice:
     def __init__(self, draft: Draft, pod: Pod, fit: Fit) -> None:
         self.draft, self.pod, self.fit = draft, pod, fit
-        self.setbacks: dict[int, Setback] = {}
+        self.blockers: dict[int, Blocker] = {}
         self._ceiling = inf
 
     def among(self, rows: Ints, top_rank: int) -> Plan | None:
@@ -84,7 +84,7 @@ class _Choice:
                 slot, [row for row in running.on_node[draft.nodes.name(slot)] if allowed[row]]
             )
             if victims and (rival := rivals.taker(slot, [each.row for each in victims])):
-                self.setbacks[slot] = Setback(Reason.Rival, (rival,))
+                self.blockers[slot] = Blocker(Reason.Rival, (rival,))
             elif victims:
                 best, self._ceiling = (slot, victims), sum(each.cost for each in victims)
             searches += best is not None
@@ -93,7 +93,7 @@ class _Choice:
         return best and self._plan(*best, top_rank, int(nodes.sum()))
 
     def _search(self, slot: int, candidates: list[int]) -> list[Option] | None:
-        draft, costs, standing = self.draft, damage(self.draft), standings(self.draft)
+        draft, costs, info = self.draft, damage(self.draft), victim_infos(self.draft)
         rows = np.array(sorted(candidates, key=lambda row: draft.running.pod(row).key))
         failing = [check for check in self.fit.relievable if check.excess[slot] > 0]
         reliefs = zip(*(check.relief(rows).tolist() for check in failing if check.relief), strict=True)
@@ -103,11 +103,11 @@ class _Choice:
             if any(relief):
                 if cost * MOVES_FACTOR < self._ceiling and costs.home(draft.running.pod(row)):
                     cost *= MOVES_FACTOR
-                options.append(Option(row, standing.at(row).rank, cost, relief, caps.of(row)))
+                options.append(Option(row, info.at(row).rank, cost, relief, caps.of(row)))
         need = tuple(int(check.excess[slot]) for check in failing)
         victims = cheapest(options, need, tuple(caps.room), self._ceiling)
         if victims is None and self._ceiling == inf:
-            self.setbacks[slot] = caps.tightest(options)
+            self.blockers[slot] = caps.tightest(options)
         return victims
 
     def _plan(self, slot: int, chosen: list[Option], top_rank: int, nodes: int) -> Plan:
@@ -121,7 +121,7 @@ class _Choice:
                     lost_work(draft.nodes, pod, draft.now),
                     moves_to=damage(draft).home(pod),
                     pdb=charged_pdb(draft, option.row),
-                    policies=standings(draft).at(option.row).terms.policies,
+                    policies=victim_infos(draft).at(option.row).terms.policies,
                 )
             )
         why = (
@@ -142,7 +142,7 @@ class _Caps:
             for limit, left in budgets
             if left < candidates
         ]
-        self._indexes: dict[tuple[Setback, int], int] = {}
+        self._indexes: dict[tuple[Blocker, int], int] = {}
         self.room: list[int] = []
 
     def of(self, row: int) -> tuple[int, ...]:
@@ -150,21 +150,21 @@ class _Caps:
         if not (draft.cluster.pdbs or self._budgets or self._fit.keeps):
             return ()
         if pdb := charged_pdb(draft, row):
-            caps.append((Setback(Reason.PDB, (pdb,)), disruptions_left(draft, pdb)))
+            caps.append((Blocker(Reason.PDB, (pdb,)), disruptions_left(draft, pdb)))
         for limit, left, returns_at in self._budgets:
-            if limit.cluster_wide or limit.policy in standings(draft).at(row).terms.policies:
-                caps.append((Setback(Reason.Budget, (budget_name(limit),), returns_at), left))
+            if limit.cluster_wide or limit.policy in victim_infos(draft).at(row).terms.policies:
+                caps.append((Blocker(Reason.Budget, (budget_name(limit),), returns_at), left))
         for keep in self._fit.keeps:
             if keep.templates[draft.running.template[row]]:
-                caps.append((Setback(Reason.NeededByAffinity), int(keep.spare[self._slot])))
+                caps.append((Blocker(Reason.NeededByAffinity), int(keep.spare[self._slot])))
         for cap in caps:
             if cap not in self._indexes:
                 self._indexes[cap] = len(self.room)
                 self.room.append(cap[1])
         return tuple(self._indexes[cap] for cap in caps)
 
-    def tightest(self, options: list[Option]) -> Setback:
-        def overdraft(cap: tuple[Setback, int]) -> int:
+    def tightest(self, options: list[Option]) -> Blocker:
+        def overdraft(cap: tuple[Blocker, int]) -> int:
             return sum(self._indexes[cap] in each.caps for each in options) - cap[1]
 
-        return max(self._indexes, key=overdraft, default=(Setback(Reason.Insufficient), 0))[0]
+        return max(self._indexes, key=overdraft, default=(Blocker(Reason.Insufficient), 0))[0]

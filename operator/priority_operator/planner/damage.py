@@ -12,7 +12,7 @@ from priority_operator.planner.draft import Draft
 from priority_operator.planner.fit import Fit
 from priority_operator.planner.rules.node import suitable
 from priority_operator.planner.rules.topology import term_matches
-from priority_operator.planner.standing import standings
+from priority_operator.planner.victim_info import victim_infos
 
 FIXED_COST = 0.01
 # In a burst every eviction also delays the pods that wait behind it, so fewer and larger victims win.
@@ -32,9 +32,9 @@ class Damage:
 
     def __init__(self, draft: Draft) -> None:
         self._draft = draft
-        templates, standing = draft.templates, standings(draft)
+        templates, info = draft.templates, victim_infos(draft)
         marked = templates.column("do not evict", lambda each: each.do_not_evict, intrinsic=True)
-        precious = marked | ~standing.comes_back
+        precious = marked | ~info.comes_back
         self._weight = np.where(precious, PRECIOUS_FACTOR, 1)
         self._may_move: Mask = ~precious
         self._shape = templates.column("shape", _shape, np.int64, intrinsic=True)

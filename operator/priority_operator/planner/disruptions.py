@@ -3,7 +3,7 @@
 from priority_operator.model.objects import DisruptionBudget
 from priority_operator.model.pods import Pod
 from priority_operator.planner.draft import Draft
-from priority_operator.planner.standing import standings
+from priority_operator.planner.victim_info import victim_infos
 
 
 def spends_disruption(pod: Pod, pdb: DisruptionBudget) -> bool:
@@ -12,7 +12,7 @@ def spends_disruption(pod: Pod, pdb: DisruptionBudget) -> bool:
 
 def charged_pdb(draft: Draft, row: int) -> str:
     """The PDB of which evicting this pod would use up a disruption, if any."""
-    keys = standings(draft).at(row).pdbs
+    keys = victim_infos(draft).at(row).pdbs
     return keys[0] if keys and spends_disruption(draft.running.pod(row), draft.cluster.pdbs[keys[0]]) else ""
 
 

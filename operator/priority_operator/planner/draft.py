@@ -162,10 +162,10 @@ class Draft:
                 free = free - held
         return free
 
-    def holds_against(self, pod: Template, test: Callable[[Template], Any]) -> Iterator[Hold]:
+    def holds_against(self, template: Template, test: Callable[[Template], Any]) -> Iterator[Hold]:
         """The holds that bind this pod and whose holder passes the test."""
-        for template, holds in self.holds.items():
-            if template.priority >= pod.priority and test(template):
+        for holder, holds in self.holds.items():
+            if holder.priority >= template.priority and test(holder):
                 yield from holds.values()
 
     def rows_of(self, templates: NDArray[Any]) -> Ints:

@@ -14,9 +14,9 @@ from priority_operator.policy.terms import Terms
 _PLUGIN_EVIDENCE_LASTS = 600.0
 
 
-def is_managed(cluster: Cluster, pod: Template) -> bool:
-    priority_class = cluster.classes.get(pod.class_name)
-    return pod.never_preempts and priority_class is not None and priority_class.annotated
+def is_managed(cluster: Cluster, template: Template) -> bool:
+    priority_class = cluster.classes.get(template.class_name)
+    return template.never_preempts and priority_class is not None and priority_class.annotated
 
 
 def left_alone(cluster: Cluster, pod: Pod, behind_shortage: bool = False) -> Reason | None:

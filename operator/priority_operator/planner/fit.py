@@ -41,9 +41,9 @@ RULES: list[Rule] = [
 
 
 class Fit:
-    def __init__(self, draft: Draft, pod: Template) -> None:
+    def __init__(self, draft: Draft, template: Template) -> None:
         self._draft = draft
-        answers = [answer for rule in RULES for answer in rule(draft, pod)]
+        answers = [answer for rule in RULES for answer in rule(draft, template)]
         self.keeps = [each for each in answers if isinstance(each, Keep)]
         checks = [each for each in answers if isinstance(each, Check)]
         self.fixed = [check for check in checks if not check.relief]

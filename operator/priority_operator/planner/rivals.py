@@ -7,12 +7,13 @@ from priority_operator.planner.rules.node import suitable
 
 
 class Rivals:
-    def __init__(self, draft: Draft, pod: Template) -> None:
+    def __init__(self, draft: Draft, template: Template) -> None:
         self._draft = draft
         self._fits: dict[Template, Fit] = {}
         pending = draft.cluster.pending
         higher = draft.memo(
-            ("higher", pod.priority), lambda: [each for each in pending if each.priority > pod.priority]
+            ("higher", template.priority),
+            lambda: [each for each in pending if each.priority > template.priority],
         )
         self._unheld = [each for each in higher if len(pending[each]) > len(draft.holds.get(each, ()))]
 

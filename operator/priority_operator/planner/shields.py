@@ -14,7 +14,7 @@ from priority_operator.planner.fit import Fit
 from priority_operator.planner.reasons import Reason
 from priority_operator.planner.rules.affinity import partners_of
 from priority_operator.planner.rules.spread import peers_of
-from priority_operator.planner.standing import LASTING_SHIELDS, SEVERAL_PDBS, standings
+from priority_operator.planner.victim_info import LASTING_SHIELDS, SEVERAL_PDBS, victim_infos
 from priority_operator.policy.budgets import Limit
 from priority_operator.policy.terms import Terms
 
@@ -26,27 +26,27 @@ class Shield(NamedTuple):
     until: Callable[[Ints], float] = lambda rows: 0
 
 
-def lower_priority(draft: Draft, pod: Template) -> Mask:
+def lower_priority(draft: Draft, template: Template) -> Mask:
     """The staying pods that the scheduler itself would consider."""
 
     def compute() -> Mask:
-        lower: Mask = (standings(draft).priority < pod.priority)[draft.running.template]
+        lower: Mask = (victim_infos(draft).priority < template.priority)[draft.running.template]
         lower[draft.terminating] = False
         return lower
 
-    return draft.staying & draft.memo(("lower", pod.priority), compute)
+    return draft.staying & draft.memo(("lower", template.priority), compute)
 
 
-def passing_shields(draft: Draft, pod: Template) -> Iterator[Shield]:
+def passing_shields(draft: Draft, template: Template) -> Iterator[Shield]:
     """Those that other plans and recent evictions raise."""
     yield from _marked(draft, Reason.NeededByPlan, _needed_by_plans(draft))
     for limit in draft.budgets.limits:
-        if draft.budgets.left(limit, pod.priority) <= 0:
-            yield _budget(draft, limit, pod.priority)
+        if draft.budgets.left(limit, template.priority) <= 0:
+            yield _budget(draft, limit, template.priority)
     yield from _pdbs(draft)
 
 
-def own_shields(draft: Draft, pod: Template, terms: Terms, fit: Fit) -> Iterator[Shield]:
+def own_shields(draft: Draft, template: Template, terms: Terms, fit: Fit) -> Iterator[Shield]:
     """Those that hold whatever other plans do, the shortest-lived first."""
     running = draft.running
     yield from draft.memo("brief shields", lambda: list(_brief(draft)))
@@ -56,10 +56,12 @@ def own_shields(draft: Draft, pod: Template, terms: Terms, fit: Fit) -> Iterator
         )
     if terms.confined:
         at_home = draft.templates.column(
-            ("namespace", pod.namespace), bool, namespaces=(pod.namespace,), intrinsic=True
+            ("namespace", template.namespace), bool, namespaces=(template.namespace,), intrinsic=True
         )
         yield from _marked(draft, Reason.OtherNamespace, ~at_home, lambda row: terms.confined)
-    yield from draft.memo(("lasting shields", pod.priority), lambda: list(_lasting(draft, pod.priority)))
+    yield from draft.memo(
+        ("lasting shields", template.priority), lambda: list(_lasting(draft, template.priority))
+    )
 
 
 def _marked(
@@ -90,7 +92,7 @@ def _needed_by_plans(draft: Draft) -> Mask:
 
 def _budget(draft: Draft, limit: Limit, priority: int) -> Shield:
     def counted(template: Template) -> bool:
-        return limit.cluster_wide or limit.policy in standings(draft).of(template).terms.policies
+        return limit.cluster_wide or limit.policy in victim_infos(draft).of(template).terms.policies
 
     rows = draft.templates.column(("budget", limit[:2]), counted)[draft.running.template]
     return Shield(
@@ -106,10 +108,10 @@ def budget_name(limit: Limit) -> str:
 
 
 def _pdbs(draft: Draft) -> Iterator[Shield]:
-    running, standing = draft.running, standings(draft)
+    running, info = draft.running, victim_infos(draft)
 
     def blocked_by(keys: Iterable[str]) -> Mask:
-        rows: Mask = np.isin(standing.pdb, [hash(key) for key in keys])[running.template] & running.used
+        rows: Mask = np.isin(info.pdb, [hash(key) for key in keys])[running.template] & running.used
         for row in np.flatnonzero(rows & (running.starting | ~running.ready)).tolist():
             rows[row] = bool(charged_pdb(draft, row))
         return rows
@@ -117,20 +119,18 @@ def _pdbs(draft: Draft) -> Iterator[Shield]:
     spent = [key for key in draft.pdb_spent if disruptions_left(draft, key) <= 0]
     if spent or draft.cluster.exhausted_pdbs:
         rows = draft.memo("exhausted PDBs", lambda: blocked_by(draft.cluster.exhausted_pdbs))
-        yield Shield(
-            Reason.PDB, rows | blocked_by(spent) if spent else rows, lambda row: standing.at(row).pdbs
-        )
+        yield Shield(Reason.PDB, rows | blocked_by(spent) if spent else rows, lambda row: info.at(row).pdbs)
 
 
 def _brief(draft: Draft) -> Iterator[Shield]:
-    running, standing = draft.running, standings(draft)
-    if standing.min_run_time.any():
-        needs = standing.min_run_time[running.template]
+    running, info = draft.running, victim_infos(draft)
+    if info.min_run_time.any():
+        needs = info.min_run_time[running.template]
         matures = running.started + needs
         yield Shield(
             Reason.MinRunTime,
             (needs > 0) & (matures > draft.now),
-            lambda row: standing.at(row).terms.policies,
+            lambda row: info.at(row).terms.policies,
             lambda rows: float(matures[rows].min()),
         )
     if denied := [running.rows[uid] for uid in draft.denied if uid in running.rows]:
@@ -139,13 +139,11 @@ def _brief(draft: Draft) -> Iterator[Shield]:
 
 
 def _lasting(draft: Draft, priority: int) -> Iterator[Shield]:
-    running, standing = draft.running, standings(draft)
+    running, info = draft.running, victim_infos(draft)
     for code, reason in reversed(list(enumerate(LASTING_SHIELDS, 1))):
         if not (reason is Reason.Observed and draft.observing):
-            yield from _marked(
-                draft, reason, standing.shield == code, lambda row: standing.at(row).shielded_by
-            )
-    for shield in _marked(draft, Reason.OverlappingPDBs, standing.pdb == SEVERAL_PDBS):
-        yield Shield(shield.reason, shield.rows & ~running.starting, lambda row: standing.at(row).pdbs)
-    returns_higher = (standing.rank >= priority) & (standing.priority < priority)
+            yield from _marked(draft, reason, info.shield == code, lambda row: info.at(row).shielded_by)
+    for shield in _marked(draft, Reason.OverlappingPDBs, info.pdb == SEVERAL_PDBS):
+        yield Shield(shield.reason, shield.rows & ~running.starting, lambda row: info.at(row).pdbs)
+    returns_higher = (info.rank >= priority) & (info.priority < priority)
     yield from _marked(draft, Reason.WouldReturnHigher, returns_higher, lambda row: (running.pod(row).key,))

@@ -9,7 +9,7 @@ import numpy as np
 from priority_operator.model.pods import Template
 from priority_operator.policy.classes import flaws
 from priority_operator.policy.cluster import Cluster
-from priority_operator.policy.kin import once_per_kin
+from priority_operator.policy.equivalence import once_per_equivalence_class
 from priority_operator.policy.policies import EvictionPolicy, PriorityPolicy
 from priority_operator.policy.priority import namespace_default, pod_breaches, policies_over
 from priority_operator.policy.terms import terms_of
@@ -28,7 +28,7 @@ def priority_health(cluster: Cluster) -> dict[str, Health]:
         for policy in policies_over(cluster, namespace):
             covered[policy.name].append(namespace)
     violations = _running_pods_by(
-        cluster, "breaches", lambda pod: [each.name for each in pod_breaches(cluster, pod)]
+        cluster, "breaches", lambda template: [each.name for each in pod_breaches(cluster, template)]
     )
     return {
         name: _health(
@@ -42,13 +42,15 @@ def priority_health(cluster: Cluster) -> dict[str, Health]:
 
 
 def eviction_health(cluster: Cluster) -> dict[str, Health]:
-    pods = _running_pods_by(cluster, "policies", lambda pod: terms_of(cluster, pod).policies)
+    pods = _running_pods_by(cluster, "policies", lambda each: terms_of(cluster, each).policies)
     return {name: _health(policy, [], pods=pods[name]) for name, policy in cluster.eviction_policies.items()}
 
 
 def _running_pods_by(cluster: Cluster, key: str, names: Callable[[Template], Sequence[str]]) -> Counter[str]:
     running, counts = cluster.running, Counter[str]()
-    column = running.templates.column(key, once_per_kin(cluster, lambda pod: tuple(names(pod)) or 0), object)
+    column = running.templates.column(
+        key, once_per_equivalence_class(cluster, lambda each: tuple(names(each)) or 0), object
+    )
     pods = np.bincount(running.template[running.used], minlength=len(column))
     slots = np.flatnonzero(column.astype(bool) & (pods > 0))
     for found, count in zip(column[slots].tolist(), pods[slots].tolist(), strict=True):

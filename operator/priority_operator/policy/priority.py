@@ -89,6 +89,6 @@ def outranked_by_default(cluster: Cluster, value: int) -> int:
     has_default = cache(lambda namespace: bool(namespace_default(cluster, namespace)))
     below = running.templates.column(
         ("classless below", value),
-        lambda pod: not pod.class_name and pod.priority < value and not has_default(pod.namespace),
+        lambda each: not each.class_name and each.priority < value and not has_default(each.namespace),
     )
     return int((below[running.template] & running.used).sum())

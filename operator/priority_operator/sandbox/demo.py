@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 from rich.console import Console
 from rich.table import Table
 
-from priority_operator.cluster.api import Api
-from priority_operator.cluster.credentials import Credentials
+from priority_operator.client.api import Api
+from priority_operator.client.credentials import Credentials
 from priority_operator.model.view import CLASSES
 from priority_operator.sandbox import objects
 from priority_operator.sandbox.control_plane import Sandbox

@@ -9,9 +9,9 @@ from functools import partial
 import uvloop
 from msgspec import field
 
-from priority_operator.cluster.api import Api, ApiError
-from priority_operator.cluster.credentials import Credentials
-from priority_operator.cluster.feed import Feed
+from priority_operator.client.api import Api, ApiError
+from priority_operator.client.credentials import Credentials
+from priority_operator.client.reflector import Reflector
 from priority_operator.model.store import Store
 from priority_operator.model.view import NODES, PODS, reader
 from priority_operator.model.wire import Meta, Named, Wire
@@ -105,9 +105,9 @@ class Kubelets:
 async def _run(kubeconfig: str, stop_seconds: float) -> None:
     async with Api(Credentials(kubeconfig)) as api, asyncio.TaskGroup() as tasks:
         kubelets = Kubelets(api, tasks, stop_seconds)
-        for feed in (Feed(api, kubelets.nodes), Feed(api, kubelets.pods)):
-            await feed.list()
-            tasks.create_task(feed.run())
+        for reflector in (Reflector(api, kubelets.nodes), Reflector(api, kubelets.pods)):
+            await reflector.list()
+            tasks.create_task(reflector.run())
         print("ready", flush=True)
 
 

@@ -44,7 +44,7 @@ release = _command(False, "Hand a class's preemption back to kube-scheduler.")
 
 def _hand_over(source: "Source", name: str, adopting: bool, dry_run: bool, yes: bool, output: Format) -> None:
     from priority_operator.analysis.handover import adopted, changes, portable, released
-    from priority_operator.cluster.classes import replace_class
+    from priority_operator.client.classes import replace_class
     from priority_operator.model.view import CLASSES
 
     if name.startswith("system-"):
@@ -52,23 +52,23 @@ def _hand_over(source: "Source", name: str, adopting: bool, dry_run: bool, yes: 
     stored = source.call(lambda api: api.get(CLASSES.path(name=name)))
     old = portable(stored)
     new = adopted(old) if adopting else released(old)
-    tell = say if output is Format.text else note
+    event = say if output is Format.text else note
     if new == old:
-        tell(f"{name} is already {'managed' if adopting else 'not managed'}.")
+        event(f"{name} is already {'managed' if adopting else 'not managed'}.")
     else:
         for line in changes(old, new):
-            tell(line)
+            event(line)
         _warn(source, name, adopting)
         if not dry_run:
             if not yes and not _confirmed():
                 raise Failure("nothing was changed; confirm, or pass --yes")
             copy = _save(old)
-            tell(f"Saved a copy as {copy}.")
+            event(f"Saved a copy as {copy}.")
             try:
                 source.call(lambda api: replace_class(api, stored, old, new))
             except Failure as failure:
                 raise Failure(f"{failure} (the copy is {copy})") from None
-            tell(f"{name} is now {'managed' if adopting else 'not managed'}, for pods created from here on.")
+            event(f"{name} is now {'managed' if adopting else 'not managed'}, for pods created from here on.")
     if output is not Format.text:
         dump(new, output)
 
@@ -80,7 +80,7 @@ def _confirmed() -> bool:
 
 def _warn(source: "Source", name: str, adopting: bool) -> None:
     from priority_operator.analysis.handover import observers_of
-    from priority_operator.cluster.lease import is_anyone_leading
+    from priority_operator.client.lease import is_anyone_leading
     from priority_operator.planner.reasons import counted
     from priority_operator.policy.cluster import NAME
 

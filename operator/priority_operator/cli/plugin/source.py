@@ -16,8 +16,8 @@ from priority_operator.policy.cluster import Cluster
 from priority_operator.policy.fields import API_VERSION
 
 if TYPE_CHECKING:
-    from priority_operator.cluster.api import Api
-    from priority_operator.cluster.credentials import Credentials
+    from priority_operator.client.api import Api
+    from priority_operator.client.credentials import Credentials
 
 T = TypeVar("T")
 
@@ -30,7 +30,7 @@ class Source:
 
     @cached_property
     def _credentials(self) -> "Credentials":
-        from priority_operator.cluster.credentials import Credentials, CredentialsError
+        from priority_operator.client.credentials import Credentials, CredentialsError
 
         logging.getLogger().addHandler(
             logging.NullHandler()
@@ -45,7 +45,7 @@ class Source:
         return "default" if self._snapshot else self._credentials.namespace
 
     def call(self, action: Callable[["Api"], Awaitable[T]]) -> T:
-        from priority_operator.cluster.api import Api, ApiError
+        from priority_operator.client.api import Api, ApiError
 
         async def run() -> T:
             async with Api(self._credentials) as api:
@@ -71,12 +71,12 @@ class Source:
 
 
 async def _list_all(api: "Api", stores: list[Store[Any]], show: Callable[[str], None]) -> None:
-    from priority_operator.cluster.api import ApiError
-    from priority_operator.cluster.feed import Feed
+    from priority_operator.client.api import ApiError
+    from priority_operator.client.reflector import Reflector
 
     async def fill(store: Store[Any]) -> None:
         try:
-            await Feed(api, store).list(lambda count: show(f"{count:,} {store.kind.plural}"))
+            await Reflector(api, store).list(lambda count: show(f"{count:,} {store.kind.plural}"))
         except ApiError as error:
             if (error.status, store.kind.api_version) != (
                 404,

@@ -16,8 +16,8 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID
 
-from priority_operator.cluster.api import Api, ApiError
-from priority_operator.cluster.trouble import Trouble
+from priority_operator.client.api import Api, ApiError
+from priority_operator.client.error_log import ErrorLog
 from priority_operator.controller.admission.kinds import MUTATING, VALIDATING
 from priority_operator.model.store import Kind
 from priority_operator.policy.cluster import NAME
@@ -61,14 +61,14 @@ class Certificates:
         self._trusted_since: dict[bytes, float] = {}
 
     async def run(self) -> None:
-        trouble = Trouble("Cannot keep the serving certificate current")
+        error_log = ErrorLog("Cannot keep the serving certificate current")
         while True:
             try:
                 await self._reconcile()
-                trouble.clear()
+                error_log.clear()
             except ApiError as error:
                 if error.status != 409:  # the other replica was first
-                    trouble.report(error)
+                    error_log.report(error)
             await asyncio.sleep(_CHECK_EVERY if self.ready.is_set() else 0.5)
 
     async def _reconcile(self) -> None:

@@ -10,8 +10,8 @@ import time
 from datetime import datetime
 from typing import Any
 
-from priority_operator.cluster.api import Api, ApiError
-from priority_operator.cluster.lease import LEASES, micro_time
+from priority_operator.client.api import Api, ApiError
+from priority_operator.client.lease import LEASES, micro_time
 from priority_operator.model.objects import PriorityClass
 from priority_operator.model.view import CLASSES, reader
 from priority_operator.policy.classes import defaults

@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from priority_operator.cluster.api import ApiError
+from priority_operator.client.api import ApiError
 from priority_operator.controller.context import Context
 from priority_operator.model.pod_wire import PodMeta
 from priority_operator.model.view import NAMESPACES

@@ -4,7 +4,7 @@ from typing import Any
 
 import kopf
 
-from priority_operator.cluster.api import ApiError
+from priority_operator.client.api import ApiError
 from priority_operator.controller.admission.default_claim import DefaultClaim, DefaultTaken
 from priority_operator.controller.admission.server import CLASS_HOOK
 from priority_operator.controller.context import Context

@@ -4,7 +4,7 @@ import time
 from contextlib import suppress
 from typing import NoReturn
 
-from priority_operator.cluster.api import ApiError
+from priority_operator.client.api import ApiError
 from priority_operator.controller.context import Context
 from priority_operator.controller.preemption.board import Board
 from priority_operator.controller.preemption.flight import Abandoned, Flight

@@ -54,7 +54,7 @@ class Board:
                 flight.changed.set()
             else:
                 flight.bound_to = same.node if same else ""
-                self._context.clerk.give_way()
+                self._context.write_queue.defer()
                 self.remove(flight)
         if pod := new or old:
             self._stir(pod.node)
@@ -82,8 +82,8 @@ class Board:
 
     async def run(self) -> None:
         while await self._has_requests.wait():
-            async with self._context.turns.take() as lasts:
-                await self._context.mirror.fresh.wait()
+            async with self._context.time_slices.take() as lasts:
+                await self._context.cache.fresh.wait()
                 self._review_while(lasts)
             if not self._asked:
                 self._has_requests.clear()

@@ -9,8 +9,8 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from priority_operator.cluster.api import ApiError
-from priority_operator.cluster.pods import evict
+from priority_operator.client.api import ApiError
+from priority_operator.client.pods import evict
 from priority_operator.controller.context import Context
 from priority_operator.controller.preemption.board import Board
 from priority_operator.controller.preemption.flight import STALE, Abandoned, Flight
@@ -33,7 +33,7 @@ class Eviction:
         """Dry runs find out first whether admission would refuse a victim, where anything might."""
         context, flight = self._context, self._flight
         flight.pending_pod(context.cluster)
-        context.clerk.give_way()
+        context.write_queue.defer()
         remaining = [victim.pod for victim in flight.plan.victims if not victim.evicted]
         rehearse = cautious or (len(remaining) > 1 and context.eviction_guards.may_refuse(remaining))
         _, current, *_ = await _all(
@@ -78,7 +78,7 @@ class Eviction:
         for attempt in range(_TRIES):
             if not await self._cleared_to_evict(victim):
                 break
-            self._context.clerk.give_way()
+            self._context.write_queue.defer()
             in_doubt = victim.uid in flight.evicted
             flight.evicted.add(victim.uid)
             flight.evicted_at = time.time()
@@ -103,7 +103,7 @@ class Eviction:
         """True only while the plan stands, its room is held, the view is proved fresh and we lead."""
         context, flight = self._context, self._flight
         for attempt in range(_TRIES):
-            await context.mirror.fresh.wait()
+            await context.cache.fresh.wait()
             if not self._runs(victim):
                 return False
             await hold_room(context, flight)
@@ -115,14 +115,14 @@ class Eviction:
             if not context.leadership.held:
                 await asyncio.Future()  # this term is about to be cancelled
             held = flight.pending_pod(context.cluster).nominated == flight.plan.node
-            if held and self._proved and context.mirror.fresh.is_set():
+            if held and self._proved and context.cache.fresh.is_set():
                 return self._runs(victim)
         raise Abandoned(STALE, back_off=True)
 
     @property
     def _pods_proved(self) -> bool:
         return (
-            time.monotonic() - max(self._pods_proved_at, self._context.mirror.pods_current_at)
+            time.monotonic() - max(self._pods_proved_at, self._context.cache.pods_current_at)
             < PROOF_AGE_LIMIT
         )
 
@@ -137,12 +137,12 @@ class Eviction:
         return current
 
     async def _prove(self) -> bool:
-        mirror, plan, started = self._context.mirror, self._flight.plan, time.monotonic()
+        cache, plan, started = self._context.cache, self._flight.plan, time.monotonic()
         await self._prove_rules()
         if not self._pods_proved:
             pods = (plan.pod, *(victim.pod for victim in plan.victims if not victim.evicted))
-            proofs = (mirror.has_object(self._context.cluster.pods, pod.key) for pod in pods)
-            if all(await _all(mirror.has_pods_of(plan.node), *proofs)):
+            proofs = (cache.has_object(self._context.cluster.pods, pod.key) for pod in pods)
+            if all(await _all(cache.has_pods_of(plan.node), *proofs)):
                 self._pods_proved_at = started
         return self._proved
 

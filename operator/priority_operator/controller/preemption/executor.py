@@ -4,7 +4,7 @@ import asyncio
 import logging
 from collections.abc import Callable
 
-from priority_operator.cluster.api import ApiError
+from priority_operator.client.api import ApiError
 from priority_operator.controller.context import Context
 from priority_operator.controller.preemption.binding import NOT_BOUND, await_binding
 from priority_operator.controller.preemption.board import Board

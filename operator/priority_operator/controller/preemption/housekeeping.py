@@ -6,8 +6,8 @@ import time
 from collections import Counter
 from contextlib import suppress
 
-from priority_operator.cluster.api import ApiError
-from priority_operator.cluster.pods import nominate
+from priority_operator.client.api import ApiError
+from priority_operator.client.pods import nominate
 from priority_operator.controller.context import Context
 from priority_operator.controller.preemption.agenda import Agenda
 from priority_operator.controller.preemption.board import Board
@@ -30,7 +30,7 @@ class Housekeeper:
     async def run(self) -> None:
         try:
             for tick in itertools.count(1):
-                await self._context.mirror.fresh.wait()
+                await self._context.cache.fresh.wait()
                 if tick % _TICKS_PER_RECHECK == 0:  # denials lapse and Events expire even in a quiet cluster
                     self._agenda.changes += 1
                     self._context.wake.set()

@@ -7,8 +7,8 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from priority_operator.cluster.events import Subject, derived_name
-from priority_operator.cluster.records import create_record, save_outcome
+from priority_operator.client.events import Subject, derived_name
+from priority_operator.client.records import create_record, save_outcome
 from priority_operator.controller.context import Context
 from priority_operator.model.pods import Pod
 from priority_operator.model.view import PODS
@@ -38,7 +38,7 @@ def moment(seconds: float) -> datetime:
 class Journal:
     def __init__(self, context: Context) -> None:
         self._api, self._cluster = context.api, context.cluster
-        self._clerk, self._metrics = context.clerk, context.metrics
+        self._write_queue, self._metrics = context.write_queue, context.metrics
 
     def draw_up(self, plan: Plan, *identity: object) -> Preemption:
         """A plan's record. Its name follows from the pod and `identity`, so writing it twice is harmless."""
@@ -61,7 +61,7 @@ class Journal:
 
     def witnessed(self, record: Preemption) -> None:
         self._cluster.ledger.note(record)
-        self._clerk.do(partial(create_record, self._api, record))
+        self._write_queue.do(partial(create_record, self._api, record))
         for victim in record.spec.victims:
             self._count("Scheduler", victim)
 
@@ -83,7 +83,7 @@ class Journal:
             message = (
                 f"Made room on node {spec.node} by evicting {_listed(spec.preemptor.namespace, victims)}."
             )
-            self._clerk.tell(
+            self._write_queue.event(
                 _subject(spec.preemptor), "Preempting", f"{message} {spec.reason}", news=record.name
             )
 
@@ -94,7 +94,7 @@ class Journal:
             f"Evicted from node {spec.node} for {preemptor} of priority {spec.preemptor.priority}. "
             f"This pod has priority {victim.priority}. {spec.reason}"
         )
-        self._clerk.tell(_subject(victim), "Preempted", message, news=record.name, warning=True)
+        self._write_queue.event(_subject(victim), "Preempted", message, news=record.name, warning=True)
 
     def _count(self, by: str, victim: VictimRecord) -> None:
         self._metrics.evictions.labels(by).inc()
@@ -109,7 +109,7 @@ class Journal:
 
     def room_held(self, plan: Plan) -> None:
         message = f"Holding room on node {plan.node}. {plan.why}"
-        self._clerk.tell(_subject(plan.pod), "RoomHeld", message)
+        self._write_queue.event(_subject(plan.pod), "RoomHeld", message)
 
     def close(
         self,
@@ -131,7 +131,7 @@ class Journal:
         )
         closed = replace(record, status=status)
         self._cluster.ledger.note(closed)
-        self._clerk.do(partial(self._save, closed))
+        self._write_queue.do(partial(self._save, closed))
         if spec.by == "Scheduler":
             return
         self._metrics.plans.labels(outcome).inc()
@@ -146,10 +146,10 @@ class Journal:
 
     def save_what_is_missing(self) -> None:
         """Tries again for outcomes that the server rejected, for want of a permission for instance."""
-        for name, record in self._cluster.ledger.records.items() if self._clerk.idle else ():
+        for name, record in self._cluster.ledger.records.items() if self._write_queue.idle else ():
             stored = self._cluster.preemptions.get(name)
             if record.finished and not (stored and stored.finished):
-                self._clerk.do(partial(self._save, record))
+                self._write_queue.do(partial(self._save, record))
 
     async def _save(self, record: Preemption) -> None:
         if record.name not in self._cluster.preemptions:  # it was never written, or the reply was lost
@@ -157,7 +157,7 @@ class Journal:
         await save_outcome(self._api, record)
 
     def setback(self, pod: Pod | PodRecord, reason: str, message: str) -> None:
-        self._clerk.tell(_subject(pod), reason, message, warning=True)
+        self._write_queue.event(_subject(pod), reason, message, warning=True)
 
     def observed(self, plan: Plan, shadow_of: str = "") -> Preemption:
         record = self.draw_up(plan, "observed", shadow_of)
@@ -167,12 +167,14 @@ class Journal:
             if plan.victims:
                 victims = _listed(plan.pod.namespace, list(record.spec.victims))
                 message = f"Under Enforce, room would be made on node {plan.node} by evicting {victims}."
-                self._clerk.tell(_subject(plan.pod), "WouldPreempt", message, news=record.name)
+                self._write_queue.event(_subject(plan.pod), "WouldPreempt", message, news=record.name)
         return record
 
     def refused(self, pod: Pod, refusal: Refusal, news: object) -> None:
         warning = refusal.reason not in _EXPECTED
-        self._clerk.mention(_subject(pod), "NotPreempting", refusal.describe(), news=news, warning=warning)
+        self._write_queue.paced_event(
+            _subject(pod), "NotPreempting", refusal.describe(), news=news, warning=warning
+        )
 
 
 def _particulars(pod: Pod) -> tuple[str, str, str, str, int, str]:

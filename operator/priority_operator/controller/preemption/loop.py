@@ -8,7 +8,7 @@ from collections.abc import Callable
 from functools import cache, partial
 from math import inf
 
-from priority_operator.cluster.events import REMIND_AFTER
+from priority_operator.client.events import REMIND_AFTER
 from priority_operator.controller.context import Context
 from priority_operator.controller.preemption.agenda import Agenda
 from priority_operator.controller.preemption.binding import NOT_BOUND
@@ -66,8 +66,8 @@ class PreemptionLoop:
             self._rules_changed(None, None)
             while True:
                 await self._executor.wants_plans.wait()
-                async with context.turns.take() as lasts:
-                    await context.mirror.fresh.wait()
+                async with context.time_slices.take() as lasts:
+                    await context.cache.fresh.wait()
                     self._work_while(lasts)
                 if (pause := self._agenda.due_at() - time.time()) > 0:
                     await woken(context.wake, min(pause, 60))

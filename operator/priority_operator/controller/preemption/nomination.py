@@ -3,8 +3,8 @@
 import asyncio
 import time
 
-from priority_operator.cluster.api import ApiError
-from priority_operator.cluster.pods import nominate
+from priority_operator.client.api import ApiError
+from priority_operator.client.pods import nominate
 from priority_operator.controller.context import Context
 from priority_operator.controller.preemption.flight import STALE, Abandoned, Flight
 from priority_operator.planner.reasons import Reason
@@ -37,5 +37,5 @@ async def hold_room(context: Context, flight: Flight) -> bool:
         except TimeoutError:
             raise Abandoned(STALE, back_off=True) from None
         if written and flight.pending_pod(context.cluster).nominated == flight.plan.node:
-            context.mirror.pods_current_at = max(context.mirror.pods_current_at, started)
+            context.cache.pods_current_at = max(context.cache.pods_current_at, started)
     raise Abandoned("its nomination is cleared as fast as it is set", back_off=True)

@@ -12,7 +12,7 @@ from priority_operator.planner.rules.volumes import claims_of
 
 
 async def rules_are_current(context: Context, plan: Plan) -> bool:
-    cluster, mirror = context.cluster, context.mirror
+    cluster, cache = context.cluster, context.cache
     lists: list[Store[Any]] = [cluster.classes, cluster.eviction_policies, cluster.priority_policies]
     objects: list[tuple[Store[Any], str]] = [(cluster.nodes, plan.node)]
     pods = [plan.pod, *(victim.pod for victim in plan.victims)]
@@ -25,9 +25,9 @@ async def rules_are_current(context: Context, plan: Plan) -> bool:
     ):
         objects += [(cluster.namespaces, name) for name in {pod.namespace for pod in pods}]
     objects += [(cluster.claims, claim.key) for claim in claims_of(cluster, plan.pod.template)]
-    proofs = [mirror.recently(store.kind, partial(mirror.has_all, store)) for store in lists]
+    proofs = [cache.recently(store.kind, partial(cache.has_all, store)) for store in lists]
     proofs += [
-        mirror.recently((store.kind, key), partial(mirror.has_object, store, key)) for store, key in objects
+        cache.recently((store.kind, key), partial(cache.has_object, store, key)) for store, key in objects
     ]
     return all(await asyncio.gather(*proofs))
 

@@ -4,8 +4,8 @@ import asyncio
 import time
 from contextlib import suppress
 
-from priority_operator.cluster.api import ApiError
-from priority_operator.cluster.records import delete_record
+from priority_operator.client.api import ApiError
+from priority_operator.client.records import delete_record
 from priority_operator.controller.context import Context
 from priority_operator.policy.budgets import limits_of
 
@@ -16,7 +16,7 @@ _PER_SECOND = 50
 async def prune_records(context: Context) -> None:
     cluster = context.cluster
     while True:
-        await context.mirror.fresh.wait()
+        await context.cache.fresh.wait()
         # An unreadable policy may hold a budget that needs any of them.
         if not any(policy.problem for policy in cluster.eviction_policies.values()):
             for name in cluster.ledger.expired(time.time(), (limit.window for limit in limits_of(cluster))):

@@ -17,21 +17,21 @@ from priority_operator.planner.rules.check import Check, Keep, by_template
 from priority_operator.planner.rules.topology import count_holds, in_domain, matched_by, term_matches
 
 
-def pod_affinity(draft: Draft, pod: Template) -> Iterator[Check | Keep]:
-    terms = pod.placement.affinity
+def pod_affinity(draft: Draft, template: Template) -> Iterator[Check | Keep]:
+    terms = template.placement.affinity
     if not terms:
         return
 
     def is_partner(other: Template) -> bool:
-        return all(term_matches(draft, term, pod.namespace, other) for term in terms)
+        return all(term_matches(draft, term, template.namespace, other) for term in terms)
 
-    partners = partners_of(draft, pod)
+    partners = partners_of(draft, template)
     domains = [draft.nodes.domains(term.topology_key) for term in terms]
     present = draft.per_node(draft.rows_of(partners))
     counts = [in_domain(each, present) for each in domains]
-    if is_partner(pod) and not np.any(counts):
+    if is_partner(template) and not np.any(counts):
         # The first pod of a group that attracts itself may go anywhere, and the rest must follow it.
-        held = count_holds(draft, draft.holds_against(pod, is_partner))[0]
+        held = count_holds(draft, draft.holds_against(template, is_partner))[0]
         counts = [in_domain(each, held) for each in domains]
         yield Check(Reason.PodAffinity, np.min(counts if np.any(counts) else domains, axis=0) == 0)
     else:
@@ -40,38 +40,38 @@ def pod_affinity(draft: Draft, pod: Template) -> Iterator[Check | Keep]:
         yield Keep(partners, fewest - 1)
 
 
-def partners_of(draft: Draft, pod: Template) -> Mask:
+def partners_of(draft: Draft, template: Template) -> Mask:
     """The scheduler counts only pods that match all of the terms."""
-    matches = [matched_by(draft, term, pod.namespace) for term in pod.placement.affinity]
+    matches = [matched_by(draft, term, template.namespace) for term in template.placement.affinity]
     partners: Mask = np.logical_and.reduce(matches)
     return partners
 
 
-def own_anti_affinity(draft: Draft, pod: Template) -> Iterator[Check]:
-    for term in pod.placement.anti_affinity:
-        holds = draft.holds_against(pod, partial(term_matches, draft, term, pod.namespace))
-        yield _apart(draft, term.topology_key, matched_by(draft, term, pod.namespace), holds, "its own")
+def own_anti_affinity(draft: Draft, template: Template) -> Iterator[Check]:
+    for term in template.placement.anti_affinity:
+        holds = draft.holds_against(template, partial(term_matches, draft, term, template.namespace))
+        yield _apart(draft, term.topology_key, matched_by(draft, term, template.namespace), holds, "its own")
 
 
-def others_anti_affinity(draft: Draft, pod: Template) -> Iterator[Check]:
+def others_anti_affinity(draft: Draft, template: Template) -> Iterator[Check]:
     repelling: defaultdict[str, Mask] = defaultdict(lambda: np.zeros(len(draft.templates), bool))
-    for key, slots in draft.memo(("repelling", pod), lambda: _running_repellers(draft, pod)):
+    for key, slots in draft.memo(("repelling", template), lambda: _running_repellers(draft, template)):
         repelling[key][slots] = True
     holds: defaultdict[str, list[Hold]] = defaultdict(list)
     for (term, home), carriers in draft.repelling_holds.items():
-        if term_matches(draft, term, home, pod):
+        if term_matches(draft, term, home, template):
             holds[term.topology_key] += (
-                each for each in carriers.values() if each.pod.priority >= pod.priority
+                each for each in carriers.values() if each.pod.priority >= template.priority
             )
     for key in sorted(repelling.keys() | holds.keys()):
         yield _apart(draft, key, repelling[key], holds[key], "another pod's")
 
 
-def _running_repellers(draft: Draft, pod: Template) -> list[tuple[str, list[int]]]:
+def _running_repellers(draft: Draft, template: Template) -> list[tuple[str, list[int]]]:
     return [
         (term.topology_key, list(slots))
         for (term, home), slots in draft.templates.repellers.items()
-        if term_matches(draft, term, home, pod)
+        if term_matches(draft, term, home, template)
     ]
 
 

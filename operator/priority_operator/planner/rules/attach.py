@@ -15,15 +15,15 @@ from priority_operator.policy.cluster import Cluster
 _NOT_EVICTABLE = -1
 
 
-def attach_limits(draft: Draft, pod: Template) -> Iterator[Check]:
-    for driver, handles in sorted(_volumes(draft.cluster, pod).items()):
-        yield _limit(draft, pod, driver, handles)
+def attach_limits(draft: Draft, template: Template) -> Iterator[Check]:
+    for driver, handles in sorted(_volumes(draft.cluster, template).items()):
+        yield _limit(draft, template, driver, handles)
 
 
-def _volumes(cluster: Cluster, pod: Template) -> dict[str, set[str]]:
+def _volumes(cluster: Cluster, template: Template) -> dict[str, set[str]]:
     """A pod's volumes by driver. A claim with no volume yet counts as one of its class's driver."""
-    found = list(pod.disks)
-    for claim in claims_of(cluster, pod):
+    found = list(template.disks)
+    for claim in claims_of(cluster, template):
         if volume := cluster.volumes.get(claim.spec.volume_name):
             found += filter(None, [volume.attachment])
         elif storage_class := cluster.storage_classes.get(claim.class_name):
@@ -34,12 +34,12 @@ def _volumes(cluster: Cluster, pod: Template) -> dict[str, set[str]]:
     return by_driver
 
 
-def _limit(draft: Draft, pod: Template, driver: str, wanted: set[str]) -> Check:
+def _limit(draft: Draft, template: Template, driver: str, wanted: set[str]) -> Check:
     cluster = draft.cluster
     limits = draft.memo(("attach limits", driver), lambda: _limits(draft, driver))
     attached = draft.memo(("attached", driver), lambda: _attached(draft, driver))
     held: defaultdict[int, set[str]] = defaultdict(set)
-    for hold in draft.holds_against(pod, lambda other: other.claims):
+    for hold in draft.holds_against(template, lambda other: other.claims):
         held[hold.slot] |= _volumes(cluster, hold.pod.template).get(driver, set())
 
     excess, relief = draft.nodes.zeros(), np.zeros(len(draft.staying), np.int64)

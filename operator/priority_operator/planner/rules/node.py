@@ -11,20 +11,20 @@ from priority_operator.planner.reasons import Reason
 from priority_operator.planner.rules.check import Check
 
 
-def ready(draft: Draft, pod: Template) -> Iterator[Check]:
+def ready(draft: Draft, template: Template) -> Iterator[Check]:
     yield Check(Reason.NotReady, ~_ready(draft.nodes))
 
 
-def cordons(draft: Draft, pod: Template) -> Iterator[Check]:
-    yield Check(Reason.Cordoned, _cordoned(draft.nodes, pod.placement))
+def cordons(draft: Draft, template: Template) -> Iterator[Check]:
+    yield Check(Reason.Cordoned, _cordoned(draft.nodes, template.placement))
 
 
-def taints(draft: Draft, pod: Template) -> Iterator[Check]:
-    yield Check(Reason.Taint, ~tolerated(draft.nodes, pod.placement))
+def taints(draft: Draft, template: Template) -> Iterator[Check]:
+    yield Check(Reason.Taint, ~tolerated(draft.nodes, template.placement))
 
 
-def node_affinity(draft: Draft, pod: Template) -> Iterator[Check]:
-    yield Check(Reason.NodeAffinity, ~selected(draft.nodes, pod.placement))
+def node_affinity(draft: Draft, template: Template) -> Iterator[Check]:
+    yield Check(Reason.NodeAffinity, ~selected(draft.nodes, template.placement))
 
 
 def suitable(nodes: NodeTable, placement: Placement) -> Mask:

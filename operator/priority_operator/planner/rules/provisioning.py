@@ -14,14 +14,14 @@ from priority_operator.planner.rules.check import Check
 from priority_operator.planner.rules.volumes import claims_of, reachable, waits_for_consumer
 
 
-def unbound_claims(draft: Draft, pod: Template) -> Iterator[Check]:
-    claims = _unbound(draft, pod)
+def unbound_claims(draft: Draft, template: Template) -> Iterator[Check]:
+    claims = _unbound(draft, template)
     if not claims:
         return
     # Per volume, the nodes on which an earlier claim would take it.
     taken: defaultdict[str, Mask] = defaultdict(lambda: np.zeros(len(draft.nodes), bool))
     promised: dict[str, Mask] = {}
-    for hold in draft.holds_against(pod, lambda other: other.claims):
+    for hold in draft.holds_against(template, lambda other: other.claims):
         if hold.ours:
             there = draft.nodes.named((draft.nodes.name(hold.slot),))
             for claim in _unbound(draft, hold.pod.template):
@@ -35,8 +35,10 @@ def unbound_claims(draft: Draft, pod: Template) -> Iterator[Check]:
         yield Check(Reason.VolumeTopology, ~served, detail=claim.name)
 
 
-def _unbound(draft: Draft, pod: Template) -> list[Claim]:
-    claims = [claim for claim in claims_of(draft.cluster, pod) if waits_for_consumer(draft.cluster, claim)]
+def _unbound(draft: Draft, template: Template) -> list[Claim]:
+    claims = [
+        claim for claim in claims_of(draft.cluster, template) if waits_for_consumer(draft.cluster, claim)
+    ]
     return sorted(claims, key=lambda claim: claim.size)
 
 

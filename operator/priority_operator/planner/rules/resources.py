@@ -8,10 +8,12 @@ from priority_operator.planner.reasons import Reason
 from priority_operator.planner.rules.check import Check, by_template
 
 
-def resources(draft: Draft, pod: Template) -> Iterator[Check]:
-    for resource, amount in sorted(pod.requests.items()):
+def resources(draft: Draft, template: Template) -> Iterator[Check]:
+    for resource, amount in sorted(template.requests.items()):
         if resource in draft.nodes.average:
             relief = by_template(draft, draft.templates.requests(resource))
-            yield Check(Reason.Insufficient, amount - draft.free(resource, pod.priority), relief, resource)
+            yield Check(
+                Reason.Insufficient, amount - draft.free(resource, template.priority), relief, resource
+            )
         else:
             yield Check(Reason.Insufficient, draft.nodes.present, detail=resource)

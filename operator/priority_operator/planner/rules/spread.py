@@ -14,43 +14,43 @@ from priority_operator.planner.rules.node import selected, tolerated
 from priority_operator.planner.rules.topology import count_holds, in_domain, matched_by, term_matches
 
 
-def topology_spread(draft: Draft, pod: Template) -> Iterator[Check]:
-    if constraints := pod.placement.spread:
+def topology_spread(draft: Draft, template: Template) -> Iterator[Check]:
+    if constraints := template.placement.spread:
         labelled = np.logical_and.reduce([draft.nodes.domains(each.topology_key) > 0 for each in constraints])
         yield Check(Reason.TopologySpread, ~labelled, detail="a topology label is missing")
         for constraint in constraints:
-            yield _skew(draft, pod, constraint, labelled)
+            yield _skew(draft, template, constraint, labelled)
 
 
-def peers_of(draft: Draft, pod: Template, constraint: Spread) -> Mask:
+def peers_of(draft: Draft, template: Template, constraint: Spread) -> Mask:
     """The scheduler counts no running pod for an empty selector."""
-    term = _term(pod, constraint)
+    term = _term(template, constraint)
     if term.label_selector is None or term.label_selector.empty:
         return np.zeros(len(draft.templates), bool)
-    return matched_by(draft, term, pod.namespace)
+    return matched_by(draft, term, template.namespace)
 
 
-def _term(pod: Template, constraint: Spread) -> PodTerm:
+def _term(template: Template, constraint: Spread) -> PodTerm:
     selector = constraint.label_selector
     return PodTerm(
-        constraint.topology_key, selector and selector.narrowed(constraint.match_label_keys, pod.labels)
+        constraint.topology_key, selector and selector.narrowed(constraint.match_label_keys, template.labels)
     )
 
 
-def _skew(draft: Draft, pod: Template, constraint: Spread, eligible: Mask) -> Check:
+def _skew(draft: Draft, template: Template, constraint: Spread, eligible: Mask) -> Check:
     if constraint.node_affinity_policy == "Honor":
-        eligible = eligible & selected(draft.nodes, pod.placement)
+        eligible = eligible & selected(draft.nodes, template.placement)
     if constraint.node_taints_policy == "Honor":
-        eligible = eligible & tolerated(draft.nodes, pod.placement)
+        eligible = eligible & tolerated(draft.nodes, template.placement)
     domains = draft.nodes.domains(constraint.topology_key) * eligible
-    term, peers = _term(pod, constraint), peers_of(draft, pod, constraint)
+    term, peers = _term(template, constraint), peers_of(draft, template, constraint)
 
     def is_peer(other: Template) -> bool:
-        return term_matches(draft, term, pod.namespace, other)
+        return term_matches(draft, term, template.namespace, other)
 
     rows = draft.rows_of(peers)
     running = draft.per_node(rows[~np.isin(rows, draft.terminating)])
-    ours, others = count_holds(draft, draft.holds_against(pod, is_peer))
+    ours, others = count_holds(draft, draft.holds_against(template, is_peer))
     if term.label_selector and term.label_selector.empty:
         ours, others = draft.nodes.zeros(), ours + others
     counts = in_domain(domains, running + ours)
@@ -61,5 +61,5 @@ def _skew(draft: Draft, pod: Template, constraint: Spread, eligible: Mask) -> Ch
     if len(per_domain) >= constraint.min_domains:
         runner_up = per_domain[1] if len(per_domain) > 1 else np.iinfo(np.int64).max
         fewest = np.where(counts == per_domain[0], np.minimum(counts + others, runner_up), per_domain[0])
-    excess = counts + others + is_peer(pod) - fewest - constraint.max_skew
+    excess = counts + others + is_peer(template) - fewest - constraint.max_skew
     return Check(Reason.TopologySpread, excess, by_template(draft, peers), constraint.topology_key)

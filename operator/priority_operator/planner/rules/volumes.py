@@ -21,8 +21,8 @@ _CURRENT_ZONE_LABELS = {
 }
 
 
-def claims_of(cluster: Cluster, pod: Template) -> list[Claim]:
-    found = (cluster.claims.get(f"{pod.namespace}/{name}") for name in dict.fromkeys(pod.claims))
+def claims_of(cluster: Cluster, template: Template) -> list[Claim]:
+    found = (cluster.claims.get(f"{template.namespace}/{name}") for name in dict.fromkeys(template.claims))
     return [claim for claim in found if claim]
 
 
@@ -32,18 +32,18 @@ def waits_for_consumer(cluster: Cluster, claim: Claim) -> bool:
     return late and not claim.spec.volume_name
 
 
-def usable_claims(draft: Draft, pod: Template) -> Iterator[Check]:
+def usable_claims(draft: Draft, template: Template) -> Iterator[Check]:
     cluster = draft.cluster
-    for name in pod.claims:
-        claim = cluster.claims.get(f"{pod.namespace}/{name}")
+    for name in template.claims:
+        claim = cluster.claims.get(f"{template.namespace}/{name}")
         alive = claim and not claim.metadata.deletion_timestamp and claim.status.phase != "Lost"
         has_volume = claim and claim.bound and claim.spec.volume_name in cluster.volumes
         if not (claim and alive and (has_volume or waits_for_consumer(cluster, claim))):
             yield Check(Reason.ClaimNotUsable, draft.nodes.present, detail=name)
 
 
-def bound_volumes(draft: Draft, pod: Template) -> Iterator[Check]:
-    for claim in claims_of(draft.cluster, pod):
+def bound_volumes(draft: Draft, template: Template) -> Iterator[Check]:
+    for claim in claims_of(draft.cluster, template):
         if volume := draft.cluster.volumes.get(claim.spec.volume_name):
             allowed = reachable(draft.nodes, volume) & _in_zone(draft.nodes, volume)
             yield Check(Reason.VolumeTopology, ~allowed, detail=claim.name)
@@ -75,20 +75,20 @@ def _in_zone(nodes: NodeTable, volume: Volume) -> Mask:
     return allowed | zoneless
 
 
-def exclusive_claims(draft: Draft, pod: Template) -> Iterator[Check]:
-    for claim in claims_of(draft.cluster, pod):
+def exclusive_claims(draft: Draft, template: Template) -> Iterator[Check]:
+    for claim in claims_of(draft.cluster, template):
         if "ReadWriteOncePod" in claim.spec.access_modes:
-            yield _exclusive(draft, pod, claim.name)
+            yield _exclusive(draft, template, claim.name)
 
 
-def _exclusive(draft: Draft, pod: Template, claim: str) -> Check:
+def _exclusive(draft: Draft, template: Template, claim: str) -> Check:
     def uses(other: Template) -> bool:
-        return other.namespace == pod.namespace and claim in other.claims
+        return other.namespace == template.namespace and claim in other.claims
 
     users = draft.templates.column(
-        ("claim", pod.namespace, claim), uses, namespaces=(pod.namespace,), intrinsic=True
+        ("claim", template.namespace, claim), uses, namespaces=(template.namespace,), intrinsic=True
     )
     excess = draft.nodes.zeros() + len(draft.rows_of(users))
-    for hold in draft.holds_against(pod, uses):
+    for hold in draft.holds_against(template, uses):
         excess[slice(None) if hold.ours else hold.slot] += 1
     return Check(Reason.ClaimInUse, excess, by_template(draft, users), claim)

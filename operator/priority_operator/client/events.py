@@ -4,7 +4,7 @@ import hashlib
 from datetime import UTC, datetime
 from typing import NamedTuple
 
-from priority_operator.cluster.api import Api, ApiError
+from priority_operator.client.api import Api, ApiError
 from priority_operator.model.pods import FIELD_MANAGER
 from priority_operator.model.store import Kind
 

@@ -10,8 +10,8 @@ from typing import Any
 
 import msgspec
 
-from priority_operator.cluster.api import Api, ApiError, Failure
-from priority_operator.cluster.trouble import Trouble
+from priority_operator.client.api import Api, ApiError, Failure
+from priority_operator.client.error_log import ErrorLog
 from priority_operator.model.store import Json, Store
 from priority_operator.model.view import PODS
 from priority_operator.model.wire import Wire, object_key
@@ -23,7 +23,7 @@ WATCH_SECONDS = 20
 _SILENCE = WATCH_SECONDS + 5
 _SHORTEST_WATCH = 0.2  # or a proxy that ends each watch at once would have us spin
 _UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
-_OBJECTS_PER_TURN = 100
+_OBJECTS_PER_SLICE = 100
 
 
 class _Identity(Wire, frozen=True):
@@ -45,20 +45,20 @@ _identify = msgspec.json.Decoder(_Identified).decode
 _events = msgspec.json.Decoder(_Event).decode_lines
 
 
-class Feed:
+class Reflector:
     def __init__(
         self,
         api: Api,
         store: Store[Any],
         on_state: Callable[[], None] = lambda: None,
-        trouble: Trouble | None = None,
+        error_log: ErrorLog | None = None,
     ) -> None:
         self.store = store
         self.live = False  # listed, and the watch is open
         self.heard_at = time.monotonic()
         self.version = ""
         self._api, self._on_state = api, on_state
-        self._trouble = Trouble("A watch failed") if trouble is None else trouble
+        self._error_log = ErrorLog("A watch failed") if error_log is None else error_log
         self._fields = _UNFINISHED if store.kind is PODS else ""
 
     async def run(self) -> None:
@@ -78,7 +78,7 @@ class Feed:
                 if status in (410, 504):
                     self.version = ""
                 if status != 410:
-                    self._trouble.report(error)
+                    self._error_log.report(error)
                 wait = error.retry_after if isinstance(error, ApiError) else 0
                 await asyncio.sleep(wait or delay * random.uniform(0.5, 1))
                 delay = min(5.0, delay * 2 + 0.2)
@@ -88,7 +88,7 @@ class Feed:
         async for page in self._api.pages(self.store.kind.path(), self._fields):
             for count, item in enumerate(page.items or (), 1):
                 unseen.discard(self._put(item))
-                if count % _OBJECTS_PER_TURN == 0:
+                if count % _OBJECTS_PER_SLICE == 0:
                     await asyncio.sleep(0)  # webhooks and the Lease share this thread
             progress(len(self.store))
         for key in unseen:

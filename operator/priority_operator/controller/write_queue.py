@@ -1,4 +1,4 @@
-"""Paperwork that can wait a moment: Events and outcomes. It gives way while pods are being placed."""
+"""Writes that can wait a moment: Events and outcomes. They are deferred while pods are being placed."""
 
 import asyncio
 import time
@@ -6,52 +6,52 @@ from collections import deque
 from collections.abc import Awaitable, Callable
 from functools import partial
 
-from priority_operator.cluster.api import Api, ApiError
-from priority_operator.cluster.events import Subject, post_event
-from priority_operator.cluster.trouble import Trouble
+from priority_operator.client.api import Api, ApiError
+from priority_operator.client.error_log import ErrorLog
+from priority_operator.client.events import Subject, post_event
 
 Job = Callable[[], Awaitable[object]]
 
 _LULL = 0.1
 _LONGEST_DELAY = 10.0
-_CHATTER_PER_SECOND = 20
-_CHATTER_LIMIT = 20_000
+_PACED_PER_SECOND = 20
+_PACED_LIMIT = 20_000
 
 
-class Clerk:
+class WriteQueue:
     def __init__(self, api: Api) -> None:
         self._api = api
         self._jobs: asyncio.Queue[tuple[float, Job]] = asyncio.Queue()
-        self._chatter: deque[Job] = deque(maxlen=_CHATTER_LIMIT)
-        self._has_chatter = asyncio.Event()
+        self._paced: deque[Job] = deque(maxlen=_PACED_LIMIT)
+        self._has_paced = asyncio.Event()
         self._busy_until = 0.0
-        self._rejections = Trouble("A write was rejected")
+        self._rejections = ErrorLog("A write was rejected")
 
     @property
     def idle(self) -> bool:
         return self._jobs.empty()
 
-    def give_way(self) -> None:
+    def defer(self) -> None:
         self._busy_until = time.monotonic() + _LULL
 
     def do(self, job: Job) -> None:
         self._jobs.put_nowait((time.monotonic(), job))
 
-    def tell(
+    def event(
         self, about: Subject, reason: str, message: str, *, news: object = None, warning: bool = False
     ) -> None:
         self.do(partial(post_event, self._api, about, reason, message, warning, news or message))
 
-    def mention(self, about: Subject, reason: str, message: str, *, news: object, warning: bool) -> None:
-        """For Events that thousands of pods may get at once: paced, and never ahead of other paperwork."""
-        self._chatter.append(partial(post_event, self._api, about, reason, message, warning, news))
-        self._has_chatter.set()
+    def paced_event(self, about: Subject, reason: str, message: str, *, news: object, warning: bool) -> None:
+        """For Events that thousands of pods may get at once: paced, and never ahead of other writes."""
+        self._paced.append(partial(post_event, self._api, about, reason, message, warning, news))
+        self._has_paced.set()
 
     async def drain(self) -> None:
         await self._jobs.join()
 
     async def run(self) -> None:
-        await asyncio.gather(self._work(), self._work(), self._chat())
+        await asyncio.gather(self._work(), self._work(), self._work_paced())
 
     async def _work(self) -> None:
         while True:
@@ -61,16 +61,16 @@ class Clerk:
             await _persist(job, self._rejections)
             self._jobs.task_done()
 
-    async def _chat(self) -> None:
-        while await self._has_chatter.wait():
+    async def _work_paced(self) -> None:
+        while await self._has_paced.wait():
             await self.drain()
-            await _persist(self._chatter.popleft(), self._rejections)
-            if not self._chatter:
-                self._has_chatter.clear()
-            await asyncio.sleep(1 / _CHATTER_PER_SECOND)
+            await _persist(self._paced.popleft(), self._rejections)
+            if not self._paced:
+                self._has_paced.clear()
+            await asyncio.sleep(1 / _PACED_PER_SECOND)
 
 
-async def _persist(job: Job, rejections: Trouble) -> None:
+async def _persist(job: Job, rejections: ErrorLog) -> None:
     """Sees a job through an outage. A request that the server rejects would only be rejected again."""
     delay = 0.2
     while True:

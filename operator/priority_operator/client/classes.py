@@ -4,7 +4,7 @@ import asyncio
 import signal
 from typing import Any
 
-from priority_operator.cluster.api import Api, ApiError
+from priority_operator.client.api import Api, ApiError
 from priority_operator.model.view import CLASSES
 
 Manifest = dict[str, Any]

@@ -2,9 +2,8 @@ import random
 
 import pytest
 
-from priority_operator.planner import standing
 from priority_operator.planner.draft import Draft
-from priority_operator.planner.standing import standing_of, standings
+from priority_operator.planner.victim_info import victim_info, victim_infos
 from priority_operator.sandbox.objects import (
     eviction_policy,
     namespace,
@@ -43,7 +42,7 @@ def some_rule(rng):
 
 
 @pytest.mark.parametrize("seed", range(10))
-def test_each_pod_stands_as_if_it_were_judged_alone_and_afresh(seed):
+def test_each_pod_is_rated_as_if_it_were_judged_alone_and_afresh(seed):
     rng = random.Random(seed)
     pods = [
         running(
@@ -62,17 +61,20 @@ def test_each_pod_stands_as_if_it_were_judged_alone_and_afresh(seed):
         put(cluster, some_rule(rng))
         if cluster.pdbs and rng.random() < 0.1:
             cluster.pdbs.drop(rng.choice(sorted(cluster.pdbs)))
-        shared = standings(Draft(cluster, NOW))
+        shared = victim_infos(Draft(cluster, NOW))
         for pod in (each.template for each in cluster.pods.values()):
             covering = sorted(
                 key for key, each in cluster.pdbs.items() if each.covers(pod.namespace, pod.labels)
             )
-            assert shared.of(pod) == standing_of(cluster, pod)._replace(pdbs=tuple(covering))
+            assert shared.of(pod) == victim_info(cluster, pod)._replace(pdbs=tuple(covering))
 
 
 def test_pods_that_differ_in_a_label_which_nothing_selects_are_judged_once(monkeypatch):
     judged = []
-    monkeypatch.setattr(standing, "standing_of", lambda *pair: judged.append(1) or standing_of(*pair))
+    monkeypatch.setattr(
+        "priority_operator.planner.victim_info.victim_info",
+        lambda *pair: judged.append(1) or victim_info(*pair),
+    )
     pods = [running(f"db-{n}", 1, 1, "a", labels={"app": "db", "ordinal": str(n)}) for n in range(50)]
-    standings(Draft(cluster_of(node("a"), pdb("db", {"app": "db"}, 1), *pods), NOW))
+    victim_infos(Draft(cluster_of(node("a"), pdb("db", {"app": "db"}, 1), *pods), NOW))
     assert len(judged) == 1

@@ -6,7 +6,7 @@ log = logging.getLogger(__name__)
 _CAUSES_KEPT = 100
 
 
-class Trouble:
+class ErrorLog:
     def __init__(self, complaint: str) -> None:
         self._complaint = complaint
         self._causes: set[str] = set()

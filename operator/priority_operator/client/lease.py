@@ -8,8 +8,8 @@ from typing import Any
 
 import msgspec
 
-from priority_operator.cluster.api import Api, ApiError
-from priority_operator.cluster.trouble import Trouble
+from priority_operator.client.api import Api, ApiError
+from priority_operator.client.error_log import ErrorLog
 from priority_operator.model.store import Kind
 
 LEASES = Kind("coordination.k8s.io/v1", "Lease", "leases")
@@ -30,7 +30,7 @@ class Leadership:
         self._lease: dict[str, Any] = {}
         self._unchanged_since = 0.0
         self._renewed_at = (-float(DURATION), 0.0)
-        self._trouble = Trouble("Cannot take or renew the Lease")
+        self._error_log = ErrorLog("Cannot take or renew the Lease")
 
     @property
     def held(self) -> bool:
@@ -78,12 +78,12 @@ class Leadership:
             }
             await self._write(spec if ours else spec | {"acquireTime": spec["renewTime"]})
             self._renewed_at = started
-            self._trouble.clear()
+            self._error_log.clear()
         except ApiError as error:
             if error.status == 409:
                 await self._after_conflict()
             else:
-                self._trouble.report(error)
+                self._error_log.report(error)
             return False
         return True
 

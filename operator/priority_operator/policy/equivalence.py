@@ -1,4 +1,4 @@
-"""Pods that no class, policy or PDB can tell apart.
+"""Equivalence classes: pods that no PriorityClass, policy or PDB can tell apart.
 
 Each pod of a StatefulSet or an indexed Job has a template of its own, for the sake of a label that
 hardly anything selects by. Judging each in turn would hold up the event loop for seconds.
@@ -14,7 +14,7 @@ from priority_operator.policy.cluster import NAME_LABEL, Cluster
 T = TypeVar("T")
 
 
-def once_per_kin(cluster: Cluster, answer: Callable[[Template], T]) -> Callable[[Template], T]:
+def once_per_equivalence_class(cluster: Cluster, answer: Callable[[Template], T]) -> Callable[[Template], T]:
     """For an answer that rests on a pod's namespace, class, kind of owner and selected labels alone.
 
     What is returned is good until the view next changes.
@@ -27,17 +27,17 @@ def once_per_kin(cluster: Cluster, answer: Callable[[Template], T]) -> Callable[
         selected = {each.key for selector in policies for each in selector.requirements}
         return {NAME_LABEL, *selected, *cluster.pdb_index.selected_labels(namespace)}
 
-    def shared(pod: Template) -> T:
-        kin = (
-            pod.namespace,
-            pod.class_name,
-            pod.class_was_defaulted,
-            pod.priority,
-            pod.owner_kind,
-            *map(pod.labels.get, telling_labels(pod.namespace)),
+    def shared(template: Template) -> T:
+        traits = (
+            template.namespace,
+            template.class_name,
+            template.class_was_defaulted,
+            template.priority,
+            template.owner_kind,
+            *map(template.labels.get, telling_labels(template.namespace)),
         )
-        if kin not in known:
-            known[kin] = answer(pod)
-        return known[kin]
+        if traits not in known:
+            known[traits] = answer(template)
+        return known[traits]
 
     return shared

@@ -1,6 +1,6 @@
 """The only two writes that the operator makes to a pod."""
 
-from priority_operator.cluster.api import Api
+from priority_operator.client.api import Api
 from priority_operator.model.pods import Pod
 from priority_operator.model.view import PODS
 

@@ -2,7 +2,7 @@
 
 import msgspec
 
-from priority_operator.cluster.api import Api, ApiError
+from priority_operator.client.api import Api, ApiError
 from priority_operator.policy.record import PREEMPTIONS, Preemption
 
 

@@ -8,7 +8,7 @@ from typing import Any, Self
 import aiohttp
 import msgspec
 
-from priority_operator.cluster.credentials import Credentials, CredentialsError
+from priority_operator.client.credentials import Credentials, CredentialsError
 from priority_operator.model.pods import FIELD_MANAGER
 from priority_operator.model.wire import Wire
 

@@ -9,22 +9,23 @@ from typing import Any
 
 import msgspec
 
-from priority_operator.cluster.api import Api, ApiError, Page
-from priority_operator.cluster.feed import Feed
-from priority_operator.cluster.trouble import Trouble
+from priority_operator.client.api import Api, ApiError, Page
+from priority_operator.client.error_log import ErrorLog
+from priority_operator.client.reflector import Reflector
 from priority_operator.model.store import Store
 from priority_operator.model.view import View
 
 PROOF_LASTS = 1.0
 
 
-class Mirror:
+class Cache:
     def __init__(self, api: Api, view: View, *more: Store[Any]) -> None:
         self._api, self._view = api, view
-        self._trouble = Trouble("The view is stale")
+        self._error_log = ErrorLog("The view is stale")
         stores = (*view.stores.values(), *more)
-        self.feeds = {
-            store.kind.name: Feed(api, store, self._feed_changed, self._trouble) for store in stores
+        self.reflectors = {
+            store.kind.name: Reflector(api, store, self._reflector_changed, self._error_log)
+            for store in stores
         }
         self.fresh = asyncio.Event()
         self.listed = asyncio.Event()  # fresh at least once
@@ -33,20 +34,20 @@ class Mirror:
         self._proofs: dict[Hashable, asyncio.Future[bool]] = {}
 
     async def run(self) -> None:
-        await asyncio.gather(*(feed.run() for feed in self.feeds.values()))
+        await asyncio.gather(*(reflector.run() for reflector in self.reflectors.values()))
 
-    def _feed_changed(self) -> None:
-        if all(feed.live for feed in self.feeds.values()):
+    def _reflector_changed(self) -> None:
+        if all(reflector.live for reflector in self.reflectors.values()):
             self.fresh.set()
             self.listed.set()
-            self._trouble.clear()
+            self._error_log.clear()
         else:
             self.fresh.clear()
 
     @property
     def age(self) -> float:
         """Seconds since the quietest watch last showed life."""
-        return time.monotonic() - min(feed.heard_at for feed in self.feeds.values())
+        return time.monotonic() - min(reflector.heard_at for reflector in self.reflectors.values())
 
     # A watch can stall without any sign. These read the server itself and compare.
 
@@ -63,7 +64,7 @@ class Mirror:
     async def has_all(self, store: Store[Any]) -> bool:
         actual = {}
         for item in await self._api.items(store.kind.path()):
-            with suppress(ValueError):  # the feed leaves these out too
+            with suppress(ValueError):  # the reflector leaves these out too
                 each = store.read(item)
                 actual[each.key] = each
         return actual == store

@@ -1,4 +1,4 @@
-"""How a running pod stands as a victim, as far as its template and the policies decide."""
+"""What a running pod's template and the policies say of it as a victim."""
 
 from typing import NamedTuple
 
@@ -9,7 +9,7 @@ from priority_operator.model.pods import Template
 from priority_operator.planner.draft import Draft
 from priority_operator.planner.reasons import Reason
 from priority_operator.policy.cluster import NAME, NAME_LABEL, Cluster
-from priority_operator.policy.kin import once_per_kin
+from priority_operator.policy.equivalence import once_per_equivalence_class
 from priority_operator.policy.priority import enforced, pod_breaches, replacement_priority
 from priority_operator.policy.terms import Terms, terms_of
 
@@ -35,7 +35,7 @@ _PARTS = np.dtype(
 )
 
 
-class Standing(NamedTuple):
+class VictimInfo(NamedTuple):
     rank: int  # the higher of its priority and its replacement's
     comes_back: bool
     shield: Reason | None
@@ -44,13 +44,13 @@ class Standing(NamedTuple):
     terms: Terms
 
 
-def standing_of(cluster: Cluster, pod: Template) -> Standing:
-    terms = terms_of(cluster, pod)
-    ours = pod.namespace == cluster.home and pod.labels.get(NAME_LABEL) == NAME
-    system = pod.namespace == "kube-system" or pod.class_name.startswith("system-")
+def victim_info(cluster: Cluster, template: Template) -> VictimInfo:
+    terms = terms_of(cluster, template)
+    ours = template.namespace == cluster.home and template.labels.get(NAME_LABEL) == NAME
+    system = template.namespace == "kube-system" or template.class_name.startswith("system-")
     causes = (
-        (pod.namespace,) if ours or system or pod.owner_kind in ("Node", "DaemonSet") else (),
-        (pod.class_name,) if pod.class_name and pod.class_name not in cluster.classes else (),
+        (template.namespace,) if ours or system or template.owner_kind in ("Node", "DaemonSet") else (),
+        (template.class_name,) if template.class_name and template.class_name not in cluster.classes else (),
         terms.unreadable,
         terms.protected,
         terms.observed,
@@ -58,24 +58,26 @@ def standing_of(cluster: Cluster, pod: Template) -> Standing:
     shield, names = next(
         ((each, by) for each, by in zip(LASTING_SHIELDS, causes, strict=True) if by), (None, ())
     )
-    return Standing(
-        rank=max(pod.priority, replacement_priority(cluster, pod)),
-        comes_back=bool(pod.owner_kind) and not enforced(pod_breaches(cluster, pod)),
+    return VictimInfo(
+        rank=max(template.priority, replacement_priority(cluster, template)),
+        comes_back=bool(template.owner_kind) and not enforced(pod_breaches(cluster, template)),
         shield=shield,
         shielded_by=names,
-        pdbs=tuple(pdb.key for pdb in cluster.pdb_index.over(pod)),
+        pdbs=tuple(pdb.key for pdb in cluster.pdb_index.over(template)),
         terms=terms,
     )
 
 
-class Standings:
-    """The standing of every template in use, and its parts as arrays."""
+class VictimInfos:
+    """The `VictimInfo` of every template in use, and its parts as arrays."""
 
     def __init__(self, draft: Draft) -> None:
         cluster, templates = draft.cluster, draft.templates
         self._running = draft.running
         parts = templates.column(
-            "standing", once_per_kin(cluster, lambda each: _parts(standing_of(cluster, each))), _PARTS
+            "victim info",
+            once_per_equivalence_class(cluster, lambda each: _parts(victim_info(cluster, each))),
+            _PARTS,
         )
         self._all = parts["all"]
         self.priority: Ints = templates.column(
@@ -87,20 +89,20 @@ class Standings:
         self.min_run_time: Floats = parts["min_run_time"]
         self.pdb: Ints = parts["pdb"]
 
-    def of(self, template: Template) -> Standing:
-        standing: Standing = self._all[self._running.templates.slots[template]]
-        return standing
+    def of(self, template: Template) -> VictimInfo:
+        info: VictimInfo = self._all[self._running.templates.slots[template]]
+        return info
 
-    def at(self, row: int) -> Standing:
-        standing: Standing = self._all[self._running.template[row]]
-        return standing
-
-
-def standings(draft: Draft) -> Standings:
-    return draft.memo("standings", lambda: Standings(draft))
+    def at(self, row: int) -> VictimInfo:
+        info: VictimInfo = self._all[self._running.template[row]]
+        return info
 
 
-def _parts(standing: Standing) -> tuple[object, ...]:
-    pdbs, shield = standing.pdbs, (None, *LASTING_SHIELDS).index(standing.shield)
+def victim_infos(draft: Draft) -> VictimInfos:
+    return draft.memo("victim infos", lambda: VictimInfos(draft))
+
+
+def _parts(info: VictimInfo) -> tuple[object, ...]:
+    pdbs, shield = info.pdbs, (None, *LASTING_SHIELDS).index(info.shield)
     pdb = SEVERAL_PDBS if len(pdbs) > 1 else hash(pdbs[0]) if pdbs else 0
-    return standing, standing.rank, standing.comes_back, shield, standing.terms.min_run_time, pdb
+    return info, info.rank, info.comes_back, shield, info.terms.min_run_time, pdb
