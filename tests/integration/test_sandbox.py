@@ -1,4 +1,4 @@
-"""The demo, and that a sandbox leaves nothing behind."""
+"""The demo, the simulated kubelets, and that a sandbox leaves nothing behind."""
 
 import os
 import signal
@@ -9,6 +9,8 @@ from pathlib import Path
 
 import pytest
 
+from priority_operator.sandbox import objects
+from priority_operator.sandbox.programs import FOLDER_VARIABLE, default_version, kubernetes_programs
 from tests.support.kube import until
 from tests.support.plugin import BIN
 
@@ -44,3 +46,64 @@ def test_no_process_or_file_outlives_a_sandbox(ending, tmp_path):
         assert len(its_processes()) >= 5
         sandbox.send_signal(ending)
     until(lambda: not its_processes() and not list(tmp_path.iterdir()))
+
+
+@pytest.mark.parametrize(("code", "phase"), [(0, "Succeeded"), (143, "Failed")])
+def test_a_stopped_pod_ends_by_its_exit_code_and_frees_its_room_despite_a_finalizer(scene, code, phase):
+    node = scene.node(cpu=4)
+    scene.run("kept", "p1", 4, node, finalizers=["example.com/keep"], **scene.exiting_with(code))
+    scene.delete("Pod", "kept")
+    scene.submit("next", "p1", 4)
+    scene.running("next")
+    status = scene.get("Pod", "kept")["status"]
+    assert status["phase"] == phase
+    assert [each["state"]["terminated"]["exitCode"] for each in status["containerStatuses"]] == [code]
+    assert next(each for each in status["conditions"] if each["type"] == "Ready")["status"] == "False"
+
+
+@pytest.mark.parametrize("ending", ["deleted", "node lost"])
+def test_a_job_that_waits_for_its_pod_to_fail_sees_it_fail(scene, ending):
+    node = scene.node(cpu=4)
+    rule = {"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget"}]}
+    scene.create(objects.job(objects.pod("train"), backoffLimit=0, podFailurePolicy={"rules": [rule]}))
+    name = until(lambda: scene.replicas("train"))[0]["metadata"]["name"]
+    if ending == "deleted":
+        scene.delete("Pod", name)
+        until(lambda: scene.get("Job", "train")["status"].get("failed") == 1)
+    else:
+        scene.lose_node(node)
+        until(lambda: scene.replicas("train", phase="Pending"))
+        assert not scene.get("Job", "train")["status"].get("failed")
+    until(lambda: not scene.get("Pod", name))
+
+
+def test_the_stock_scheduler_also_answers_to_gkes_profile(scene):
+    node = scene.node(cpu=4)
+    scene.submit("packed", "p1", schedulerName="gke.io/optimize-utilization-scheduler")
+    assert scene.placed("packed") == node
+
+
+def test_a_folder_of_programs_is_run_whatever_version_is_asked_for(private, tmp_path, monkeypatch):
+    version = default_version()
+    for program in kubernetes_programs(version).iterdir():
+        (tmp_path / program.name).symlink_to(program)
+    monkeypatch.setenv(FOLDER_VARIABLE, str(tmp_path))
+    sandbox = private(installed=False, version="1.99", controllers="").sandbox
+    assert sandbox.options.version == version
+    assert sandbox.processes.running["scheduler"].args[0] == tmp_path / "kube-scheduler"
+
+
+@pytest.mark.parametrize(
+    ("content", "complaint"),
+    [(None, "no executable kube-apiserver, kube-c"), ("\0", "does not run"), ("#!/bin/sh", "no version")],
+)
+def test_an_unusable_folder_of_programs_is_refused_naming_the_cause(tmp_path, content, complaint):
+    for name in ("kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubectl") if content else ():
+        (tmp_path / name).write_text(content)
+        (tmp_path / name).chmod(0o755)
+    environment = os.environ | {FOLDER_VARIABLE: str(tmp_path)}
+    result = subprocess.run(
+        [BIN / "priority-operator", "demo"], env=environment, capture_output=True, text=True
+    )
+    assert result.returncode == 2
+    assert complaint in result.stderr

@@ -61,6 +61,10 @@ class Scene(Kube):
         self.submit(name, class_name, cpu, on, **options)
         return self.running(name, options.get("namespace"))
 
+    def exiting_with(self, code):
+        """The options of a pod that exits with this code when it is told to stop."""
+        return {"annotations": {objects.EXIT_CODE: str(code)}}
+
     def deploy(self, name, class_name, cpu, replicas=1, kind="Deployment", ready=True, **options):
         self.classes(class_name)
         self.create(objects.workload(kind, objects.pod(name, class_name, cpu, **options), replicas))

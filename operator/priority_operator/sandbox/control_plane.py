@@ -7,7 +7,7 @@ import ssl
 import subprocess
 import sys
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
 from typing import Any, Self
@@ -15,7 +15,13 @@ from urllib import request
 
 from priority_operator.controller.admission.certificates import issue
 from priority_operator.sandbox.processes import Processes, free_port
-from priority_operator.sandbox.programs import SandboxError, default_version, kubernetes_programs
+from priority_operator.sandbox.programs import (
+    SandboxError,
+    default_version,
+    etcd_beside,
+    kubernetes_programs,
+    own_version,
+)
 
 _CONTROLLERS = "deployment,replicaset,statefulset,daemonset,job,cronjob,disruption,garbagecollector,namespace"
 # Each of these waits for a controller or a kubelet that the sandbox does not run.
@@ -35,13 +41,16 @@ class Options:
     stop_seconds: float = 0  # how long simulated pods take to stop
     scheduler_qps: int = 50  # kube-scheduler's own default
     scheduler_preempts: bool = True
+    # Profiles of the stock scheduler beside `default-scheduler`: each has the same plugins.
+    scheduler_profiles: tuple[str, ...] = ("gke.io/optimize-utilization-scheduler",)
     controllers: str = _CONTROLLERS
     audit: bool = False
 
 
 class Sandbox:
     def __init__(self, options: Options | None = None) -> None:
-        self.options = options or Options()
+        options = options or Options()
+        self.options = replace(options, version=own_version() or options.version)
         self.programs = kubernetes_programs(self.options.version)
         self.processes = Processes()
         self.folder = self.processes.folder
@@ -80,7 +89,7 @@ class Sandbox:
         url, peer = f"http://127.0.0.1:{self._etcd_port}", f"http://127.0.0.1:{self._peer_port}"
         self.processes.start(
             "etcd",
-            self.programs / "etcd",
+            etcd_beside(self.programs),
             f"--data-dir={self.folder / 'etcd'}",
             *(f"--listen-client-urls={url}", f"--advertise-client-urls={url}", f"--listen-peer-urls={peer}"),
             *("--unsafe-no-fsync", "--log-level=warn", f"--quota-backend-bytes={8 * 2**30}"),
@@ -158,7 +167,8 @@ class Sandbox:
             "leaderElection": {"leaderElect": False},
             "clientConnection": {"kubeconfig": str(kubeconfig), "qps": qps, "burst": 2 * qps},
             "profiles": [
-                {"schedulerName": "default-scheduler", "plugins": {"multiPoint": {"disabled": off}}}
+                {"schedulerName": name, "plugins": {"multiPoint": {"disabled": off}}}
+                for name in ("default-scheduler", *self.options.scheduler_profiles)
             ],
         }
         self.processes.start(

@@ -1,4 +1,4 @@
-"""Plays every node's kubelet: starts bound pods, and finishes their deletion after a set time."""
+"""Plays every node's kubelet: starts bound pods, and stops deleted ones after a set time."""
 
 import asyncio
 import sys
@@ -15,21 +15,28 @@ from priority_operator.client.reflector import Reflector
 from priority_operator.model.store import Store
 from priority_operator.model.view import NODES, PODS, reader
 from priority_operator.model.wire import Meta, Named, Wire
-from priority_operator.sandbox.objects import AGE, READY, STOP_SECONDS
+from priority_operator.sandbox.objects import AGE, EXIT_CODE, HOLD, READY, STOP_SECONDS, Object
 
 
 class _Script(Wire, frozen=True):
     age: str = field(name=AGE, default="0")
     ready: str = field(name=READY, default="true")
     stop_seconds: str = field(name=STOP_SECONDS, default="")
+    exit_code: str = field(name=EXIT_CODE, default="143")  # that of a process ended by SIGTERM
 
 
 class _Meta(Meta, frozen=True):
     annotations: _Script = _Script()
+    finalizers: tuple[str, ...] = ()
+
+
+class _Container(Wire, frozen=True):
+    name: str = ""
 
 
 class _Spec(Wire, frozen=True):
     node_name: str = ""
+    containers: tuple[_Container, ...] = ()
 
 
 class _Status(Wire, frozen=True):
@@ -56,7 +63,7 @@ class Kubelets:
         script = new.metadata.annotations
         if new.metadata.deletion_timestamp:
             if not (old and old.metadata.deletion_timestamp and old.metadata.uid == new.metadata.uid):
-                self._later(float(script.stop_seconds or self._stop_seconds), partial(self._remove, new))
+                self._later(float(script.stop_seconds or self._stop_seconds), partial(self._stop, new))
         elif new.status.phase == "Pending" or (old and old.metadata.annotations.ready != script.ready):
             self._later(0, partial(self._start, new))
 
@@ -64,7 +71,7 @@ class Kubelets:
         """Does at once what the pod garbage collector does a minute after a node is gone."""
         for pod in self.pods.values() if old and not new else ():
             if old and pod.spec.node_name == old.name:
-                self._later(0, partial(self._remove, pod))
+                self._later(0, partial(self._collect, pod))
 
     def _later(self, seconds: float, request: Callable[[], Awaitable[object]]) -> None:
         async def run() -> None:
@@ -82,13 +89,32 @@ class Kubelets:
         self._tasks.create_task(run())
 
     async def _start(self, pod: _Pod) -> None:
-        script, now = pod.metadata.annotations, datetime.now(UTC).replace(microsecond=0)
-        ready = {"type": "Ready", "status": script.ready.capitalize(), "lastTransitionTime": now}
+        script = pod.metadata.annotations
         status = {
             "phase": "Running",
-            "conditions": [ready],
-            "startTime": now - timedelta(seconds=float(script.age)),
+            "conditions": [_condition("Ready", script.ready.capitalize())],
+            "startTime": _now() - timedelta(seconds=float(script.age)),
         }
+        await self._report(pod, status)
+
+    async def _stop(self, pod: _Pod) -> None:
+        code = int(pod.metadata.annotations.exit_code)
+        ended = {"exitCode": code, "reason": "Error" if code else "Completed", "finishedAt": _now()}
+        phase = "Failed" if code else "Succeeded"
+        status = {
+            "phase": phase,
+            "conditions": [_condition("Ready", "False", reason="PodFailed" if code else "PodCompleted")],
+            "containerStatuses": [
+                {"name": each.name, "state": {"terminated": ended}} for each in pod.spec.containers
+            ],
+        }
+        await self._remove(pod, status)
+
+    async def _collect(self, pod: _Pod) -> None:
+        lost = _condition("DisruptionTarget", "True", reason="DeletionByPodGC")
+        await self._remove(pod, {"phase": "Failed", "conditions": [lost]})
+
+    async def _report(self, pod: _Pod, status: Object) -> None:
         await self._api.send(
             "PATCH",
             PODS.path(pod.metadata.namespace, pod.name) + "/status",
@@ -97,9 +123,21 @@ class Kubelets:
             params={"fieldManager": "kubelet"},
         )
 
-    async def _remove(self, pod: _Pod) -> None:
+    async def _remove(self, pod: _Pod, last_status: Object) -> None:
+        # Without a finalizer the pod is gone in the same instant, so the write would only cost time.
+        finalizers = self.pods.get(pod.key, pod).metadata.finalizers
+        if finalizers and HOLD not in finalizers:
+            await self._report(pod, last_status)
         options = {"gracePeriodSeconds": 0, "preconditions": {"uid": pod.metadata.uid}}
         await self._api.send("DELETE", PODS.path(pod.metadata.namespace, pod.name), options)
+
+
+def _now() -> datetime:
+    return datetime.now(UTC).replace(microsecond=0)
+
+
+def _condition(kind: str, status: str, **details: str) -> Object:
+    return {"type": kind, "status": status, "lastTransitionTime": _now(), **details}
 
 
 async def _run(kubeconfig: str, stop_seconds: float) -> None:

@@ -11,6 +11,9 @@ Object = dict[str, Any]
 AGE = "sandbox.priorityoperator.dev/age-seconds"
 READY = "sandbox.priorityoperator.dev/ready"
 STOP_SECONDS = "sandbox.priorityoperator.dev/stop-seconds"
+EXIT_CODE = "sandbox.priorityoperator.dev/exit-code"
+# A deleted pod does not stop until this finalizer is taken off. No other finalizer keeps a pod running.
+HOLD = "example.com/hold"
 
 
 def node(
@@ -85,6 +88,14 @@ def workload(kind: str, template: Object, replicas: int = 1) -> Object:
     if kind == "StatefulSet":
         spec["serviceName"] = own["name"]
     return {"apiVersion": "apps/v1", "kind": kind, "metadata": own, "spec": spec}
+
+
+def job(template: Object, **spec: Any) -> Object:
+    """A Job of pods like this one, which get the label `app`."""
+    manifest = workload("Job", template)
+    pods = manifest["spec"]["template"]
+    pods["spec"] = {"restartPolicy": "Never", **pods["spec"]}
+    return manifest | {"apiVersion": "batch/v1", "spec": {"template": pods, **spec}}
 
 
 def pdb(name: str, labels: Object, namespace: str = "", **spec: Any) -> Object:

@@ -1,13 +1,17 @@
-"""Fetches the control plane's programs from conda-forge into the user's cache, once."""
+"""The control plane's programs: from a folder that the user names, or fetched from conda-forge once."""
 
 import asyncio
 import fcntl
 import os
+import re
+import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 VERSIONS = ("1.30", "1.31", "1.32", "1.33", "1.34")
+FOLDER_VARIABLE = "PRIORITY_SANDBOX_PROGRAMS"
+_NEEDED = ("kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubectl")
 
 
 class SandboxError(Exception):
@@ -15,12 +19,40 @@ class SandboxError(Exception):
 
 
 def default_version() -> str:
-    return os.environ.get("PRIORITY_SANDBOX_VERSION", VERSIONS[-1])
+    return own_version() or os.environ.get("PRIORITY_SANDBOX_VERSION", VERSIONS[-1])
+
+
+def own_version() -> str | None:
+    """The minor version in the user's folder of programs, if there is one. It wins over any other."""
+    if not (folder := _own_folder()):
+        return None
+    server = folder / "kube-apiserver"
+    try:
+        said = subprocess.run([server, "--version"], capture_output=True, text=True).stdout
+    except OSError as error:
+        raise SandboxError(f"{server} does not run on this machine: {error.strerror}") from error
+    if not (found := re.search(r"\bv([0-9]+\.[0-9]+)", said)):
+        raise SandboxError(f"{server} --version names no version")
+    return found[1]
+
+
+def _own_folder() -> Path | None:
+    if not (named := os.environ.get(FOLDER_VARIABLE)):
+        return None
+    folder = Path(named).expanduser().absolute()
+    if missing := [name for name in _NEEDED if not os.access(folder / name, os.X_OK)]:
+        raise SandboxError(f"{FOLDER_VARIABLE} names {folder}, which has no executable {', '.join(missing)}")
+    return folder
 
 
 def kubernetes_programs(version: str) -> Path:
-    """The folder with etcd, kubectl and the three servers of this Kubernetes version."""
-    return programs(f"kubernetes-server={version}", f"kubernetes-client={version}", "etcd")
+    """The folder with kubectl and the three servers of this Kubernetes version."""
+    return _own_folder() or programs(f"kubernetes-server={version}", f"kubernetes-client={version}", "etcd")
+
+
+def etcd_beside(folder: Path) -> Path:
+    """Kubernetes' own release archives hold no etcd."""
+    return (folder if (folder / "etcd").exists() else programs("etcd")) / "etcd"
 
 
 def programs(*specs: str) -> Path:
