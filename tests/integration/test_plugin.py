@@ -132,6 +132,9 @@ def test_adopt_and_release_keep_every_other_field(scene, live, tmp_path):
         return {**stored, "metadata": (stored["metadata"]["labels"], stored["metadata"]["annotations"])}
 
     original = essence()
+    for command in ("adopt", "release"):
+        told = plugin(command, "shop", "--dry-run", **live).stdout
+        assert told.startswith(f"In context sandbox ({scene.sandbox.server}):")
     printed = yaml.safe_load(plugin("adopt", "shop", "--dry-run", "-o", "yaml", **live).stdout)
     assert (printed["preemptionPolicy"], printed["metadata"]["annotations"][MANAGED]) == ("Never", "managed")
     assert "+ preemptionPolicy: Never" in plugin("adopt", "shop", stdin="n\n", exits=2, **live).stdout

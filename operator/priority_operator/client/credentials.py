@@ -7,11 +7,15 @@ import ssl
 import time
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 from aiohttp import ClientHandlerType, ClientRequest, ClientResponse
 
+from priority_operator.client.kubeconfig import Choice, choose, kubeconfig_files
+from priority_operator.client.proxies import proxy_from_environment
+
 _RECHECK_AFTER = 10.0
-_NAMESPACE_FILE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
+_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 
 
 class CredentialsError(Exception):
@@ -20,47 +24,53 @@ class CredentialsError(Exception):
 
 class Credentials:
     def __init__(self, kubeconfig: str | None = None, context: str | None = None) -> None:
-        self._kubeconfig, self._context = kubeconfig, context
+        self._files, self.context = kubeconfig_files(kubeconfig or ""), context or ""
         self._lock = asyncio.Lock()
         self._checked_at = time.monotonic()
-        self.namespace = "default"
-        self._config = self._load()
-        self.server: str = self._config.host.rstrip("/")
-        self.server_name: str | None = self._config.tls_server_name
-        self.proxy: str | None = self._config.proxy
-        self.ssl = ssl.create_default_context(cafile=self._config.ssl_ca_cert)
+        self.server = ""
+        try:
+            self._load()
+            self.server_name: str | None = self._config.tls_server_name
+            self.ssl = ssl.create_default_context(cafile=self._config.ssl_ca_cert)
+            self._authorization = self._refresh()
+        except OSError as error:
+            raise CredentialsError(f"cannot load the certificates for {self.server}: {error}") from error
         self.ssl.verify_flags &= ~ssl.VERIFY_X509_STRICT  # many cluster CAs lack the key identifiers it wants
         if not self._config.verify_ssl:
             self.ssl.check_hostname, self.ssl.verify_mode = False, ssl.CERT_NONE
-        self._authorization = self._refresh()
 
-    def _load(self) -> Any:
+    @property
+    def destination(self) -> str:
+        return f"{f'context {self.context}' if self.context else 'the cluster of this pod'} ({self.server})"
+
+    def _load(self) -> None:
+        """Loading again renews the identity, and never leads to another cluster."""
         # Imported late, since offline commands need none of it. Its loaders carry no types.
         config = importlib.import_module("kubernetes.config")
         loaded = importlib.import_module("kubernetes.client").Configuration()
-        path = self._kubeconfig or os.environ.get("KUBECONFIG")
-        in_cluster = not path and "KUBERNETES_SERVICE_HOST" in os.environ
+        source = os.pathsep.join(map(str, self._files)) or "the kubeconfig"
         try:
-            if in_cluster:
+            if choice := choose(self._files, self.context):
+                config.kube_config.KubeConfigLoader(_alone(choice)).load_and_set(loaded)
+            elif _in_a_pod():
+                source, choice = "the pod's credentials", Choice("", "", {}, {})
                 config.load_incluster_config(loaded)
-                self.namespace = _NAMESPACE_FILE.read_text()
             else:
-                merged = config.kube_config.KubeConfigMerger(
-                    path or config.KUBE_CONFIG_DEFAULT_LOCATION
-                ).config
-                if merged is None:
-                    raise FileNotFoundError("no such file")
-                loader = config.kube_config.KubeConfigLoader(merged, self._context, config_base_path=None)
-                loader.load_and_set(loaded)
-                self.namespace = loader.current_context["context"].get("namespace", "default")
+                raise ValueError("it has no current-context" if self._files else "no such file")
+            server = loaded.host.rstrip("/")
+            if self.server not in ("", server):
+                raise ValueError(f"it now leads to {server}, not to {self.server}")
+            self.proxy: str | None = choice.cluster.get("proxy-url") or proxy_from_environment(server)
         except Exception as error:  # the loader passes on whatever YAML, files and plugins raise
-            source = "the pod's credentials" if in_cluster else path or "the kubeconfig"
             raise CredentialsError(f"cannot load {source}: {error}") from error
-        return loaded
+        self._config: Any = loaded
+        self.server, self.context = server, choice.context
+        self.namespace = choice.namespace or _pods_namespace() or "default"
+        self._impersonation = _impersonation_headers(choice.user)
 
     def _refresh(self, reload: bool = False) -> str | None:
         if reload:
-            self._config = self._load()
+            self._load()
         # This runs the client's refresh hook: an exec plugin near expiry, or a re-read of the token file.
         authorization: str | None = self._config.get_api_key_with_prefix("BearerToken")
         if self._config.cert_file:
@@ -81,6 +91,8 @@ class Credentials:
         request.server_hostname = self.server_name
         if self._authorization:
             request.headers["Authorization"] = self._authorization
+        if "Impersonate-User" not in request.headers:
+            request.headers.extend(self._impersonation)
         return request
 
     async def _renew(self, unless_since: float, reload: bool = False) -> None:
@@ -88,3 +100,31 @@ class Credentials:
             if self._checked_at < unless_since:
                 self._checked_at = time.monotonic()
                 self._authorization = await asyncio.to_thread(self._refresh, reload)
+
+
+def _in_a_pod() -> bool:
+    address = (os.environ.get(f"KUBERNETES_SERVICE_{part}") for part in ("HOST", "PORT"))
+    return all(address) and (_ACCOUNT / "token").is_file()
+
+
+def _pods_namespace() -> str:
+    if not _in_a_pod():
+        return ""
+    file = _ACCOUNT / "namespace"
+    return os.environ.get("POD_NAMESPACE") or (file.read_text().strip() if file.exists() else "")
+
+
+def _alone(choice: Choice) -> dict[str, Any]:
+    """A kubeconfig that leaves the Python client nothing to choose."""
+    entries = {"context": {"cluster": "only", "user": "only"}, "cluster": choice.cluster, "user": choice.user}
+    return {"current-context": "only"} | {
+        f"{kind}s": [{"name": "only", kind: entry}] for kind, entry in entries.items()
+    }
+
+
+def _impersonation_headers(user: dict[str, Any]) -> list[tuple[str, str]]:
+    headers = [(name, user[key]) for key, name in (("as", "User"), ("as-uid", "Uid")) if key in user]
+    headers += [("Group", group) for group in user.get("as-groups", ())]
+    for key, values in user.get("as-user-extra", {}).items():
+        headers += [(f"Extra-{quote(key, safe='')}", value) for value in values]
+    return [(f"Impersonate-{name}", value) for name, value in headers]

@@ -49,10 +49,11 @@ def _hand_over(source: "Source", name: str, adopting: bool, dry_run: bool, yes: 
 
     if name.startswith("system-"):
         raise Failure(f"{name} is a system class, and stays with kube-scheduler")
+    event = say if output is Format.text else note
+    event(f"In {source.destination}:")
     stored = source.call(lambda api: api.get(CLASSES.path(name=name)))
     old = portable(stored)
     new = adopted(old) if adopting else released(old)
-    event = say if output is Format.text else note
     if new == old:
         event(f"{name} is already {'managed' if adopting else 'not managed'}.")
     else:

@@ -44,6 +44,10 @@ class Source:
     def namespace(self) -> str:
         return "default" if self._snapshot else self._credentials.namespace
 
+    @property
+    def destination(self) -> str:
+        return self._credentials.destination
+
     def call(self, action: Callable[["Api"], Awaitable[T]]) -> T:
         from priority_operator.client.api import Api, ApiError
 
