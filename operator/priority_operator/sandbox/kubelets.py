@@ -15,12 +15,13 @@ from priority_operator.client.reflector import Reflector
 from priority_operator.model.store import Store
 from priority_operator.model.view import NODES, PODS, reader
 from priority_operator.model.wire import Meta, Named, Wire
-from priority_operator.sandbox.objects import AGE, EXIT_CODE, HOLD, READY, STOP_SECONDS, Object
+from priority_operator.sandbox.objects import AGE, EXIT_CODE, HOLD, READY, STARTUP_SECONDS, STOP_SECONDS, Object
 
 
 class _Script(Wire, frozen=True):
     age: str = field(name=AGE, default="0")
     ready: str = field(name=READY, default="true")
+    startup_seconds: str = field(name=STARTUP_SECONDS, default="0")
     stop_seconds: str = field(name=STOP_SECONDS, default="")
     exit_code: str = field(name=EXIT_CODE, default="143")  # that of a process ended by SIGTERM
 
@@ -90,12 +91,11 @@ class Kubelets:
 
     async def _start(self, pod: _Pod) -> None:
         script = pod.metadata.annotations
-        status = {
-            "phase": "Running",
-            "conditions": [_condition("Ready", script.ready.capitalize())],
-            "startTime": _now() - timedelta(seconds=float(script.age)),
-        }
-        await self._report(pod, status)
+        started = _now() - timedelta(seconds=float(script.age))
+        ready = _condition("Ready", script.ready.capitalize())
+        if pod.status.phase == "Pending":
+            ready["lastTransitionTime"] = started + timedelta(seconds=float(script.startup_seconds))
+        await self._report(pod, {"phase": "Running", "conditions": [ready], "startTime": started})
 
     async def _stop(self, pod: _Pod) -> None:
         code = int(pod.metadata.annotations.exit_code)

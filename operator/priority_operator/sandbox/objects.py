@@ -10,6 +10,7 @@ Object = dict[str, Any]
 # Annotations that script a pod's simulated kubelet.
 AGE = "sandbox.priorityoperator.dev/age-seconds"
 READY = "sandbox.priorityoperator.dev/ready"
+STARTUP_SECONDS = "sandbox.priorityoperator.dev/startup-seconds"
 STOP_SECONDS = "sandbox.priorityoperator.dev/stop-seconds"
 EXIT_CODE = "sandbox.priorityoperator.dev/exit-code"
 # A deleted pod does not stop until this finalizer is taken off. No other finalizer keeps a pod running.
