@@ -15,7 +15,15 @@ from priority_operator.client.reflector import Reflector
 from priority_operator.model.store import Store
 from priority_operator.model.view import NODES, PODS, reader
 from priority_operator.model.wire import Meta, Named, Wire
-from priority_operator.sandbox.objects import AGE, EXIT_CODE, HOLD, READY, STARTUP_SECONDS, STOP_SECONDS, Object
+from priority_operator.sandbox.objects import (
+    AGE,
+    EXIT_CODE,
+    HOLD,
+    READY,
+    STARTUP_SECONDS,
+    STOP_SECONDS,
+    Object,
+)
 
 
 class _Script(Wire, frozen=True):
