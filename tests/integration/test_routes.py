@@ -114,6 +114,11 @@ CASES = {
     "proxy-url": staging("second", cluster={"proxy-url": SECOND}, HTTPS_PROXY=FIRST, NO_PROXY="*"),
     "proxy-url to loopback": staging("second", "127.0.0.1", {"proxy-url": SECOND}),
     "tls-server-name": staging("first", cluster={"tls-server-name": ONLY_IN_CERTIFICATE}, HTTPS_PROXY=FIRST),
+    "SOCKS": staging("socks", cluster={"proxy-url": SOCKS}),
+    "SOCKS with tls-server-name": staging(
+        "socks", cluster={"tls-server-name": ONLY_IN_CERTIFICATE}, HTTPS_PROXY=SOCKS
+    ),
+    "a proxy that is down": case(None, KUBECONFIG="staging", HTTPS_PROXY="socks5://127.0.0.1:1"),
     "no_proxy": staging(HTTPS_PROXY=FIRST, no_proxy=HOST),
     **{
         f"NO_PROXY={entry}": exempting(entry)

@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import aiohttp
 import msgspec
+from aiohttp_socks import ProxyConnectionError, ProxyConnector, ProxyError, ProxyTimeoutError
 
 from priority_operator.client.credentials import Credentials, CredentialsError
 from priority_operator.model.pods import FIELD_MANAGER
@@ -18,6 +19,7 @@ FIRST_PAGE = 500
 _SMALLEST_PAGE = 100
 _PAGE_BYTES = 5 * 2**20
 _THROTTLED_RETRIES = 5
+_SOCKS_ERRORS = (ProxyError, ProxyConnectionError, ProxyTimeoutError)
 
 
 class ApiError(Exception):
@@ -64,8 +66,16 @@ class Api:
         self.session = self.new_session()
 
     def new_session(self) -> aiohttp.ClientSession:
+        proxy = self.credentials.proxy
+        options: dict[str, Any] = {"ssl": self.credentials.ssl, "limit": 0, "keepalive_timeout": 60}
+        connector: aiohttp.TCPConnector
+        if proxy and proxy.startswith("socks5"):
+            url, proxy = proxy.replace("socks5h:", "socks5:"), None
+            connector = ProxyConnector.from_url(url, rdns=True, **options)
+        else:
+            connector = aiohttp.TCPConnector(**options)
         return aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(ssl=self.credentials.ssl, limit=0, keepalive_timeout=60),
+            connector=connector,
             middlewares=(self.credentials.authorize,),
             # The API server takes the field manager from this name. Compression would cost both sides CPU.
             headers={
@@ -73,7 +83,7 @@ class Api:
                 "Accept": "application/json",
                 "Accept-Encoding": "identity",
             },
-            proxy=self.credentials.proxy,
+            proxy=proxy,
             cookie_jar=aiohttp.DummyCookieJar(),
         )
 
@@ -171,7 +181,7 @@ class Api:
     def _failures_as_api_errors(self) -> Iterator[None]:
         try:
             yield
-        except (aiohttp.ClientError, OSError, CredentialsError) as error:
+        except (aiohttp.ClientError, OSError, CredentialsError, *_SOCKS_ERRORS) as error:
             raise ApiError(
                 0, f"cannot reach {self.credentials.server}: {str(error) or 'timed out'}"
             ) from error

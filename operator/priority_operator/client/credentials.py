@@ -22,6 +22,16 @@ class CredentialsError(Exception):
     pass
 
 
+class _Tls(ssl.SSLContext):
+    """Applies `tls-server-name` on every route; the SOCKS connector would drop a request's own."""
+
+    server_name: str | None = None
+
+    def wrap_bio(self, *buffers: Any, server_hostname: Any = None, **options: Any) -> ssl.SSLObject:
+        options["server_hostname"] = self.server_name or server_hostname
+        return super().wrap_bio(*buffers, **options)
+
+
 class Credentials:
     def __init__(self, kubeconfig: str | None = None, context: str | None = None) -> None:
         self._files, self.context = kubeconfig_files(kubeconfig or ""), context or ""
@@ -30,12 +40,15 @@ class Credentials:
         self.server = ""
         try:
             self._load()
-            self.server_name: str | None = self._config.tls_server_name
-            self.ssl = ssl.create_default_context(cafile=self._config.ssl_ca_cert)
+            self.ssl = _Tls(ssl.PROTOCOL_TLS_CLIENT)
+            self.ssl.server_name = self._config.tls_server_name
+            if authority := self._config.ssl_ca_cert:
+                self.ssl.load_verify_locations(authority)
+            else:
+                self.ssl.load_default_certs()
             self._authorization = self._refresh()
         except OSError as error:
             raise CredentialsError(f"cannot load the certificates for {self.server}: {error}") from error
-        self.ssl.verify_flags &= ~ssl.VERIFY_X509_STRICT  # many cluster CAs lack the key identifiers it wants
         if not self._config.verify_ssl:
             self.ssl.check_hostname, self.ssl.verify_mode = False, ssl.CERT_NONE
 
@@ -88,7 +101,6 @@ class Credentials:
         return response
 
     def _signed(self, request: ClientRequest) -> ClientRequest:
-        request.server_hostname = self.server_name
         if self._authorization:
             request.headers["Authorization"] = self._authorization
         if "Impersonate-User" not in request.headers:
