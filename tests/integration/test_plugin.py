@@ -1,6 +1,7 @@
 """The plugin's commands against a real cluster."""
 
 import json
+import re
 
 import pytest
 import yaml
@@ -9,9 +10,10 @@ from priority_operator.analysis.documents import read_objects
 from priority_operator.sandbox import objects
 from tests.support.kube import until
 from tests.support.pasted import ACCEPTED, MISTAKES
-from tests.support.plugin import answer, plugin
+from tests.support.plugin import answer, plugin, prose
 from tests.support.proxy import FaultyApi
 
+ISCSI = {"name": "a", "iscsi": {"targetPortal": "127.0.0.1", "iqn": "iqn.2001-04.com.example:a", "lun": 0}}
 MANAGED = "priorityoperator.dev/preemption"
 
 
@@ -25,7 +27,7 @@ def test_lint_and_kubectl_agree_on_what_is_accepted_and_what_it_means(scene):
     for text, meaning in ACCEPTED:
         stored, (ours,) = json.loads(scene.kubectl(*dry_run, stdin=text).stdout), read_objects(text)
         assert {key: stored[key] for key in meaning} == {key: ours[key] for key in meaning} == meaning
-    for text, *_ in MISTAKES[:-1]:
+    for text, *_ in MISTAKES:
         assert scene.kubectl(*dry_run, stdin=text, check=False).returncode, text
 
 
@@ -54,14 +56,17 @@ def test_audit_reports_a_deleted_class_and_an_added_default_without_the_operator
         ).stdout
         assert answer("audit", "--snapshot", "-", stdin=saved, exits=1)["findings"] == findings
 
-    warned = plugin("adopt", "default", "--dry-run", KUBECONFIG=scene.kubeconfig).stderr
-    assert "no operator is running" in warned
+    live = {"KUBECONFIG": scene.kubeconfig, "XDG_STATE_HOME": tmp_path}
+    assert "warning: no operator is running" in plugin("adopt", "default", "--dry-run", **live).stderr
+    assert "refused: no operator is running" in plugin("adopt", "default", "--yes", exits=1, **live).stderr
+    plugin("adopt", "default", "--yes", "--force", **live)
+    assert "PriorityClass/default: it is managed, but no operator" in prose("audit", exits=1, **live)
     scene.kubectl("create", "serviceaccount", "nobody")
     nobody = scene.sandbox.write_kubeconfig(
         "nobody", scene.kubectl("create", "token", "nobody").stdout.strip()
     )
     (line,) = plugin("explain", "x", exits=2, KUBECONFIG=nobody).stderr.splitlines()
-    assert "cannot list" in line
+    assert "cannot list pods, events in namespace default" in line
 
 
 def test_explain_and_history_tell_what_happened(scene, live):
@@ -73,7 +78,7 @@ def test_explain_and_history_tell_what_happened(scene, live):
     scene.submit("theirs", "p6", 4)
     scene.record("theirs", by="Scheduler")
 
-    told = plugin("explain", "batch", "-n", scene.namespace, **live).stdout
+    told = prose("explain", "batch", "-n", scene.namespace, **live)
     assert f"for {scene.namespace}/ours (priority 6)" in told
     totals = answer("history", "--since", "1h", "-n", scene.namespace, **live)["totals"]
     assert [
@@ -82,7 +87,7 @@ def test_explain_and_history_tell_what_happened(scene, live):
         ("Operator", 1, 2, 0),
         ("Scheduler", 1, 1, 1),
     ]
-    by_workload = plugin("history", "--workload", "batch", "--by", "workload", **live).stdout
+    by_workload = prose("history", "--workload", "batch", "--by", "workload", **live)
     assert "Pod/batch" in by_workload
     assert "theirs" not in by_workload
     assert "No preemptions" in plugin("history", "--since", "2999-01-01", **live).stdout
@@ -157,6 +162,101 @@ def test_releasing_a_class_that_always_waited_does_not_let_it_preempt(scene, liv
     stored = scene.get("PriorityClass", "n5")
     assert (stored["preemptionPolicy"], stored["metadata"].get("annotations")) == ("Never", None)
     assert "system class" in plugin("adopt", "system-node-critical", "--yes", exits=2, **live).stderr
+
+
+def test_adopt_refuses_where_pods_could_not_be_made_or_nobody_would_preempt(scene, live):
+    spelled = {"preemptionPolicy": "PreemptLowerPriority"}
+    scene.node(16)
+    scene.deploy("spelled", "p5", 1, **spelled)
+    scene.deploy("idle", "p5", 1, replicas=0, schedulerName="user-scheduler")
+    scene.deploy("fine", "p5", 1, schedulerName="gke.io/optimize-utilization-scheduler")
+    scene.deploy(
+        "odd", "p5", 1, replicas=0, resourceClaims=[{"name": "a", "resourceClaimName": "a"}], volumes=[ISCSI]
+    )
+    scene.create(objects.workload("ReplicaSet", objects.pod("unlisted", "p5", **spelled)))
+    until(lambda: scene.replicas("unlisted"))
+    scene.deploy("db", "p1", 1)
+    scene.pdb("db", {"app": "db"}, healthy=1, minAvailable=1)
+    scene.policy(objects.eviction_policy("cap", clusterBudget={"maxEvictions": 3, "per": "1h"}))
+    before = scene.get("PriorityClass", "p5")
+
+    for flags in (["--yes"], ["--dry-run", "-o", "yaml"]):
+        result = plugin("adopt", "p5", *flags, exits=1, **live)
+        named = set(re.findall(rf"^  {scene.namespace}/(\S+)$", result.stderr, re.M))
+        assert named == {"Deployment/spelled", "Deployment/idle", "Deployment/odd", "ReplicaSet/unlisted"}
+        assert "Never" not in result.stdout
+    assert scene.get("PriorityClass", "p5") == before
+    managed = json.dumps(objects.priority_class("p5", 5, managed=True))
+    assert "Deployment/spelled: pods are refused" in prose(
+        "lint", "--live", "-", stdin=managed, exits=1, **live
+    )
+
+    told = prose("adopt", "p5", "--yes", "--force", **live)
+    assert f"allow nothing now: {scene.namespace}/db" in told
+    assert "cap: a clusterBudget of 3 evictions per 1h" in told
+    until(lambda: not scene.admits(objects.pod("next", "p5", **spelled)))
+    findings = answer("audit", "--rule=class-mismatch", "--rule=unknown-scheduler", exits=1, **live)[
+        "findings"
+    ]
+    assert [each["object"] for each in findings] == [
+        "Deployment/spelled",
+        "ReplicaSet/unlisted",
+        "Deployment/idle",
+    ]
+
+    scene.deploy("later", "p5", 1, replicas=0, preemptionPolicy="Never")
+    assert "Deployment/later" in plugin("release", "p5", "--yes", exits=1, **live).stderr
+
+
+def test_the_guides_check_finds_a_cronjob_that_has_no_pods_yet(scene, live):
+    scene.classes("p5")
+    policy = objects.priority_policy("cap", mode="Warn", maxPriority=1)
+    assert scene.policy(policy)["violations"] == 0
+    plugin("audit", "--rule", "policy-breach", **live)
+    job = {"spec": objects.job(objects.pod("nightly", "p5"))["spec"]}
+    spec = {"schedule": "0 0 29 2 *", "jobTemplate": job}
+    scene.create({"apiVersion": "batch/v1", "kind": "CronJob", "metadata": {"name": "nightly"}, "spec": spec})
+    assert "CronJob/nightly" in prose("audit", "--rule", "policy-breach", exits=1, **live)
+
+
+def test_a_tenant_gets_answers_from_its_own_namespace(scene):
+    other, nodes = scene.new_namespace(), [scene.node(), scene.node()]
+    scene.run("batch", "p1", 4, nodes[0])
+    scene.run("report", "p2", 4, nodes[1])
+    scene.submit("secret", "m6", 4, namespace=other)
+    scene.event("batch", "Preempted")
+    scene.running("secret", other)
+    scene.submit("web", "p5", 4)
+    scene.running("web")
+    scene.submit("huge", "m7", 64)
+    scene.refused_for("huge")
+    until(lambda: scene.list("Event", fieldSelector="involvedObject.name=report,reason=Preempted"))
+    scene.kubectl("-n", scene.namespace, "create", "role", "read", "--verb=list", "--resource=pods,events")
+    scene.kubectl(
+        "-n",
+        scene.namespace,
+        "create",
+        "rolebinding",
+        "read",
+        "--role=read",
+        "--group=system:serviceaccounts",
+    )
+    scene.kubectl("-n", scene.namespace, "create", "serviceaccount", "tenant")
+    token = scene.kubectl("-n", scene.namespace, "create", "token", "tenant").stdout.strip()
+    flags = ("-n", scene.namespace, "--kubeconfig", scene.sandbox.write_kubeconfig("tenant", token))
+
+    told = prose("history", *flags)
+    assert told.startswith("Events tell of 2 evicted pods")
+    assert "Preempted by pod web" in told
+    assert "You cannot list preemptions" in told
+    assert "secret" not in told
+    gone = answer("explain", "batch", *flags)
+    assert (gone["state"], [each["by"] for each in gone["events"]]) == ("Gone", ["Operator"])
+    assert "nodes" in gone["unseen"]
+    assert "NotPreempting" in prose("explain", "huge", *flags, exits=1)
+    for command in (["audit"], ["simulate", "--each-node"], ["history", "-A"], ["adopt", "p5"]):
+        (line,) = plugin(*command, *flags[2:], exits=2).stderr.splitlines()
+        assert re.search("cannot (list|get) ", line)
 
 
 def test_adopt_restores_the_class_when_the_new_one_is_refused(scene, live):

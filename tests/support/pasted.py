@@ -38,7 +38,18 @@ MISTAKES = [
     (priority_class("value: 1:30"), 4, "invalid-value", "digits alone"),
     (priority_class().replace("PriorityClass", "PriorityClas"), 1, "invalid-value", "kind: PriorityClass"),
     (priority_class().replace("scheduling.k8s.io/", ""), 1, "invalid-value", "scheduling.k8s.io/v1"),
-    # kubectl accepts this last one, but as text.
+    (priority_class().replace("/v1", "/v1beta1"), 1, "invalid-value", "scheduling.k8s.io/v1 and"),
+    (_pod().replace("Pod", "pod"), 1, "invalid-value", "kind: Pod"),
+    (_pod().replace("apiVersion", "apiversion"), 1, "invalid-value", "apiVersion: v1"),
+    (_pod("  priority: 1000"), 8, "class-mismatch", "remove priority"),
+    (_pod("  preemptionPolicy: Never"), 8, "class-mismatch", "remove preemptionPolicy"),
+    (_pod("  priority: high"), 8, "invalid-value", "digits alone"),
+]
+
+# kubectl accepts these, but does not do what was meant.
+MISREAD = [
+    (priority_class("value: 1", "value: 2"), 5, "repeated-key", "keep one"),
+    (priority_class("value: 1") + priority_class("value: 2"), 5, "repeated-key", "---"),
     (priority_class("description: |", "  text", "  globalDefault: true"), 6, "misplaced-field", "top level"),
 ]
 
@@ -49,7 +60,6 @@ ACCEPTED = [
     (priority_class("value: 010"), {"value": 8}),
     (priority_class("value: 0x10"), {"value": 16}),
     (priority_class("value: +5.0"), {"value": 5}),
-    (priority_class("value: 1", "value: 2"), {"value": 2}),
     (priority_class("globalDefault: yes"), {"globalDefault": True}),
     (priority_class("globalDefault: n", "value: -2000000000"), {"value": -2_000_000_000}),
     (priority_class("description: \u201cfor the shop\u201d"), {"description": "\u201cfor the shop\u201d"}),

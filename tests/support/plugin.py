@@ -17,7 +17,14 @@ def plugin(*arguments, stdin="", exits=0, **environment):
     result = subprocess.run(command, input=stdin, capture_output=True, text=True, env=environment)
     assert result.returncode == exits, result.stdout + result.stderr
     assert "Traceback" not in result.stderr
+    if arguments[0] != "lint" and "-o" not in arguments:  # editors want each of lint's findings on one line
+        assert max(map(len, result.stdout.splitlines()), default=0) <= 80, result.stdout
     return result
+
+
+def prose(*arguments, **options):
+    """The output without its line breaks and padding."""
+    return " ".join(plugin(*arguments, **options).stdout.split())
 
 
 def answer(*arguments, **options):

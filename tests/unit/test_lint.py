@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 from priority_operator.sandbox import objects
-from tests.support.pasted import ACCEPTED, MISTAKES, priority_class
+from tests.support.pasted import ACCEPTED, MISREAD, MISTAKES, priority_class
 from tests.support.plugin import BIN, answer, plugin
 
 
@@ -17,13 +17,14 @@ def lint(text, *arguments):
 
 
 def test_pasted_mistakes_are_all_named_with_file_line_and_fix(tmp_path):
-    for index, (text, *_) in enumerate(MISTAKES):
+    for index, (text, *_) in enumerate(MISTAKES + MISREAD):
         (tmp_path / f"{index:02}.yaml").write_text(text.replace("name: high", f"name: high-{index}"))
     findings = answer("lint", tmp_path, exits=1)["findings"]
     assert [(each["file"], each["line"], each["rule"]) for each in findings] == [
-        (str(tmp_path / f"{index:02}.yaml"), line, rule) for index, (_, line, rule, _) in enumerate(MISTAKES)
+        (str(tmp_path / f"{index:02}.yaml"), line, rule)
+        for index, (_, line, rule, _) in enumerate(MISTAKES + MISREAD)
     ]
-    for finding, (*_, fix) in zip(findings, MISTAKES, strict=True):
+    for finding, (*_, fix) in zip(findings, MISTAKES + MISREAD, strict=True):
         assert fix in finding["fix"]
 
 
@@ -68,6 +69,23 @@ def test_rules_across_files_and_formats(tmp_path):
             "unknown-class",
         )
     ]
+
+
+def test_pods_are_held_to_their_classes_in_custom_resources_too():
+    template = objects.pod("web", "high", preemptionPolicy="PreemptLowerPriority", priority=9)
+    rollout = objects.workload("Deployment", template) | {
+        "apiVersion": "argoproj.io/v1alpha1",
+        "kind": "Rollout",
+    }
+    old = objects.workload("Deployment", template) | {"apiVersion": "extensions/v1beta1"}
+    text = yaml.safe_dump_all([objects.priority_class("high", 9, managed=True), rollout, old])
+    assert [rule for _, rule in lint(text)] == ["class-mismatch", "invalid-value"]
+
+
+def test_input_with_nothing_to_check_is_no_success():
+    for text in ("", "# rendering failed\n---\n", "replicas: 3\n---\nError: no such chart"):
+        assert "no Kubernetes objects" in plugin("lint", "-", stdin=text, exits=2).stderr
+    assert lint(json.dumps([objects.priority_class("a", 1)])) == [(1, "unreadable-file")]
 
 
 def test_every_error_in_a_policy_is_reported_at_its_line():

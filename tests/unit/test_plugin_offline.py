@@ -1,17 +1,22 @@
 """The plugin's commands on snapshots, through the command line."""
 
 import json
+import re
+import resource
+import subprocess
 
 import pytest
 import yaml
 
+from priority_operator.policy.fields import API_VERSION
 from priority_operator.sandbox import objects
 from priority_operator.sandbox.objects import eviction_policy, node, priority_class, priority_policy
 from priority_operator.sandbox.processes import free_port
 from tests.support import storage
 from tests.support.offline import pdb, pending, running, with_classes
-from tests.support.plugin import answer, plugin
+from tests.support.plugin import BIN, answer, plugin, prose
 
+NAME = "kubernetes.io/metadata.name"
 ZONE = "topology.kubernetes.io/zone"
 
 
@@ -77,6 +82,87 @@ def test_audit_draws_capacity_and_keeps_users_text_inert(snapshot, tmp_path):
     page = (tmp_path / "page.html").read_text()
     assert "&lt;script&gt;" in page
     assert "<script>" not in page
+
+
+def quota(namespace, hard, **spec):
+    metadata = {"name": "quota", "namespace": namespace}
+    return {"apiVersion": "v1", "kind": "ResourceQuota", "metadata": metadata, "spec": {"hard": hard, **spec}}
+
+
+def for_class(name):
+    return {"matchExpressions": [{"scopeName": "PriorityClass", "operator": "In", "values": [name]}]}
+
+
+def test_audit_finds_tenants_with_an_unlimited_high_class_and_gives_one_fix(snapshot):
+    names = ("open", "capped", "scoped", "other-class", "secrets-only", "barred", "ops-system")
+    source = snapshot(
+        *map(objects.namespace, names),
+        *(node("a", labels={"karpenter.sh/nodepool": "spot"}), node("b"), running("x", 1, 1, "a")),
+        *(priority_class("high", 9), priority_class("polite", 10, preemptionPolicy="Never")),
+        *(quota("capped", {"cpu": 4}), quota("secrets-only", {"secrets": 4})),
+        quota("scoped", {"pods": 4}, scopeSelector=for_class("high")),
+        quota("other-class", {"pods": 4}, scopeSelector=for_class("p1")),
+        priority_policy("barred", namespaceSelector={"matchLabels": {NAME: "barred"}}, maxPriority=1),
+    )
+    told = prose("audit", source, exits=1)
+    assert re.findall(r"Namespace/(\S+):", told) == ["open", "other-class", "secrets-only"]
+    assert told.count("fix: add a ResourceQuota for class high") == 1
+    assert "Pool spot, on 1 node" in told
+
+
+def record(name, preemptor, victims, outcome="Bound", day=1, status=None, **spec):
+    """Pods are given as `namespace/workload`. Each victim loses one node-hour."""
+
+    def pod(key):
+        namespace, workload = key.split("/")
+        return {"namespace": namespace, "name": f"{workload}-{name}", "uid": key, "owner": f"Job/{workload}"}
+
+    spec |= {"preemptor": pod(preemptor), "plannedAt": f"2027-01-0{day}T10:00:00Z", "node": "a"}
+    spec |= {"victims": [pod(each) | {"lostWork": 1} for each in victims], "lostWork": len(victims)}
+    status = {"outcome": outcome, "evicted": victims if outcome == "Bound" else [], **(status or {})}
+    return {
+        "apiVersion": API_VERSION,
+        "kind": "Preemption",
+        "metadata": {"name": name},
+        "spec": spec,
+        "status": status,
+    }
+
+
+LONG = "n" * 63 + "/" + "w" * 100
+RECORDS = [
+    record("first", "a/prod", ["a/train", "b/etl", "b/report"]),
+    record("second", "c/web", ["a/train", LONG], day=2, by="Scheduler"),
+    record("shadow", "c/web", ["b/etl"], "Observed", day=2, mode="Observe", shadowOf="second"),
+    record("withdrawn", LONG, ["a/spared"], "Withdrawn", day=3),
+]
+
+
+def test_history_opens_with_totals_that_count_only_what_was_asked_for(snapshot):
+    source = snapshot(*RECORDS)
+
+    def victims(*flags):
+        totals = answer("history", source, *flags)["totals"]
+        return {f"{each['group']} {each['by']}".strip(): each["victims"] for each in totals}
+
+    told = prose("history", source)
+    assert told.startswith("5 pods evicted (3 by the operator, 2 by the scheduler), losing 5.00 node-hours.")
+    assert "a/Job/train 1 1.00 a/Job/prod" in told
+    assert "spared" not in told
+    assert victims("-n", "a") == {"Operator": 1, "Scheduler": 1}
+    assert "in other namespaces: 2 pods evicted" in prose("history", source, "-n", "a", "--by", "workload")
+    assert victims("--workload", "etl") == {"Operator": 1, "Observed": 1}
+    assert victims("--by", "preemptor", "--until", "2027-01-02T00:00Z") == {"a/Job/prod Operator": 3}
+    assert "is earlier than" in plugin("history", source, "--since", "1h", "--until", "2h", exits=2).stderr
+
+
+def test_running_out_of_memory_is_an_error():
+    def limit():
+        resource.setrlimit(resource.RLIMIT_AS, (2**29, 2**29))
+
+    command = [BIN / "kubectl-priority", "audit", "--snapshot", "/dev/zero"]
+    result = subprocess.run(command, capture_output=True, text=True, preexec_fn=limit)
+    assert (result.returncode, result.stderr) == (2, "error: out of memory\n")
 
 
 def test_a_snapshot_that_lacks_a_needed_kind_is_named_as_such(snapshot):

@@ -1,43 +1,28 @@
 """What is wrong, or at risk, in a running cluster."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from collections.abc import Iterator
 
-import msgspec
-
+from priority_operator.analysis.admission import checked_against, mismatches, scheduler_fix
 from priority_operator.analysis.class_rules import class_breaches
 from priority_operator.analysis.findings import Finding
-from priority_operator.analysis.manifests import template_path
+from priority_operator.analysis.inventory import Inventory
+from priority_operator.analysis.tenancy import is_system_namespace, unlimited_classes
 from priority_operator.model.objects import DisruptionBudget
 from priority_operator.model.pods import Template
-from priority_operator.model.store import Json, Kind
-from priority_operator.model.wire import object_key
 from priority_operator.planner.reasons import abridged, counted
 from priority_operator.policy.cluster import Cluster
-from priority_operator.policy.priority import allowance, breaches, pod_breaches, replacement_priority
+from priority_operator.policy.priority import (
+    allowance,
+    breaches,
+    class_on_admission,
+    pod_breaches,
+    replacement_priority,
+)
 
 
-class Workload(NamedTuple):
-    namespace: str
-    name: str
-    kind: str
-    class_name: str
-
-    @property
-    def key(self) -> str:
-        return object_key(self.namespace, self.name)
-
-
-def read_workload(kind: Kind, json: Json) -> Workload:
-    manifest = template = msgspec.json.decode(json) | {"apiVersion": kind.api_version, "kind": kind.name}
-    for step in (*(template_path(manifest) or ()), "spec"):
-        template = template.get(step, {})
-    metadata = manifest["metadata"]
-    return Workload(metadata["namespace"], metadata["name"], kind.name, template.get("priorityClassName", ""))
-
-
-def audit(cluster: Cluster, workloads: Iterable[Workload]) -> list[Finding]:
+def audit(inventory: Inventory) -> list[Finding]:
+    cluster = inventory.cluster
     groups = Counter((pod.template, pod.workload) for pod in cluster.pods.values() if not pod.finished)
     pods: Counter[tuple[str, ...]] = Counter()
     covered: defaultdict[str, Counter[int]] = defaultdict(Counter)
@@ -53,11 +38,13 @@ def audit(cluster: Cluster, workloads: Iterable[Workload]) -> list[Finding]:
     ]
     known = {(each.namespace, each.object, each.rule) for each in findings}
     findings += [
-        each
-        for each in _workloads(cluster, workloads)
-        if (each.namespace, each.object, each.rule) not in known
+        each for each in _workloads(inventory) if (each.namespace, each.object, each.rule) not in known
     ]
-    findings += _classes_and_policies(cluster)
+    findings += [
+        *_classes_and_policies(cluster),
+        *_without_operator(inventory),
+        *unlimited_classes(inventory),
+    ]
     for key, pdb in cluster.pdbs.items():
         findings += _pdb(cluster, pdb, covered[key])
     return sorted(findings, key=lambda each: (each.rule, each.namespace, each.object, each.message))
@@ -97,9 +84,7 @@ def _pod_problems(
     ):
         message = f"priority {template.priority}, but a replacement would get {next_time}"
         yield "priority-drift", message, "roll the workload at a quiet time, or name a class in it"
-    namespace = template.namespace
-    is_system = namespace.startswith("kube-") or namespace.endswith("-system") or namespace == cluster.home
-    if template.class_name.startswith("system-") and not is_system:
+    if template.class_name.startswith("system-") and not is_system_namespace(cluster, template.namespace):
         yield "system-class", f"class {template.class_name}", "use a user class, and add a PriorityPolicy"
     for policy in pod_breaches(cluster, template):
         yield "policy-breach", f"class {template.class_name} at {template.priority}", allowance(policy)
@@ -108,22 +93,36 @@ def _pod_problems(
         yield "pdb-overlap", f"covered by {names}", "narrow the selectors, so that one PDB covers each pod"
 
 
-def _workloads(cluster: Cluster, workloads: Iterable[Workload]) -> Iterator[Finding]:
+def _workloads(inventory: Inventory) -> Iterator[Finding]:
     """These may have no pods just now, or only pods of an older template."""
-    for each in workloads:
-        where = {"namespace": each.namespace, "object": f"{each.kind}/{each.name}"}
-        if named := cluster.classes.get(each.class_name):
-            for policy in breaches(cluster, each.namespace, named.name, named.value):
-                yield Finding(
-                    "policy-breach",
-                    f"its template names class {named.name}",
-                    allowance(policy),
-                    "",
-                    0,
-                    **where,
-                )
-        elif each.class_name:
-            yield Finding(*_missing_class(each.class_name), "", 0, **where)
+    cluster = inventory.cluster
+    for id, request, _ in inventory.pod_sources():
+        problems = []
+        if inventory.is_listed(id):
+            if named := cluster.classes.get(request.class_name):
+                broken = breaches(cluster, id.namespace, named.name, named.value)
+                problems += [
+                    ("policy-breach", f"its template names class {named.name}", allowance(each))
+                    for each in broken
+                ]
+            elif request.class_name:
+                problems.append(_missing_class(request.class_name))
+        if not id.name.startswith("Pod/"):
+            refusals = mismatches(request, checked_against(cluster, request))
+            problems += [("class-mismatch", f"new {each.message}", each.fix) for each in refusals]
+        given = class_on_admission(cluster, id.namespace, request.class_name)
+        if given and given.annotated and request.scheduler_name not in inventory.scheduler_names:
+            message = f"class {given.name} is managed, but not for the scheduler {request.scheduler_name}"
+            problems.append(("unknown-scheduler", message, scheduler_fix(request.scheduler_name)))
+        yield from (Finding(*each, "", 0, *id) for each in problems)
+
+
+def _without_operator(inventory: Inventory) -> Iterator[Finding]:
+    for each in inventory.cluster.classes.values() if inventory.operator_runs is False else ():
+        if each.annotated and each.preemption_policy == "Never":
+            message = "it is managed, but no operator is running, so nobody preempts for it"
+            fix = "start the operator, or hand the class back with `kubectl priority release`"
+            yield Finding("no-operator", message, fix, object=f"PriorityClass/{each.name}")
 
 
 def _pdb(cluster: Cluster, pdb: DisruptionBudget, pods_by_priority: Counter[int]) -> Iterator[Finding]:

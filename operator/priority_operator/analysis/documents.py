@@ -47,6 +47,15 @@ class Unreadable(Exception):
         self.line, self.text = line, text
 
 
+class RepeatedKey(Unreadable):
+    """kubectl lets the last one win, and so silently drops an object whose `---` is missing."""
+
+    def __init__(self, key: str, line: int, first_line: int) -> None:
+        super().__init__(f"{key[:60]} is set twice, first at line {first_line}", line)
+        self.joins_documents = key in ("apiVersion", "kind")
+        self.fix = "put a line with --- between the two objects" if self.joins_documents else "keep one"
+
+
 def decoded(data: bytes) -> str:
     try:
         return data.decode(json.detect_encoding(data))
@@ -54,13 +63,23 @@ def decoded(data: bytes) -> str:
         raise Unreadable("the text is not UTF-8", data.count(b"\n", 0, error.start) + 1) from None
 
 
-def read_objects(text: str) -> Iterator[Map | Unreadable]:
-    """Every object, with Lists unpacked. A broken document does not hide the ones after it."""
+def read_objects(text: str, strict: bool = False) -> Iterator[Map | Unreadable]:
+    """Every Kubernetes object, with Lists unpacked. A broken document does not hide the ones after it.
+
+    Other documents, such as Helm values, are skipped unless `strict`.
+    """
     line, allowance = 1, [ALIASED_VALUES_LIMIT]
     for part in _parts(text):
         try:
-            for document in _parse(part, line, allowance):
-                yield from _unpacked(document)
+            repeats: list[RepeatedKey] = []
+            found = [each for whole in _parse(part, line, allowance, repeats) for each in _unpacked(whole)]
+            objects = [each for each in found if _is_object(each)]
+            if (strict and len(objects) < len(found)) or any(map(_is_bare_list, found)):
+                start = line + part.count("\n", 0, len(part) - len(part.lstrip()))
+                yield Unreadable("this is no Kubernetes object, with an apiVersion and a kind", start)
+            if objects:
+                yield from [each for each in repeats if each.joins_documents][:1] or repeats
+            yield from objects
         except yaml.YAMLError as error:
             mark = getattr(error, "problem_mark", None)
             offset = mark.line if mark else part.encode().count(b"\n", 0, getattr(error, "position", 0))
@@ -87,17 +106,23 @@ def _parts(text: str) -> list[str]:
     return parts
 
 
-def _unpacked(document: Any) -> Iterator[Map]:
-    if isinstance(document, Map):
-        if str(document.get("kind")).endswith("List") and isinstance(document.get("items"), list):
-            for item in document["items"]:
-                if isinstance(item, Map) and "kind" not in item:  # as in the API's own lists
-                    item.update(
-                        kind=document["kind"].removesuffix("List"), apiVersion=document.get("apiVersion")
-                    )
-                yield from _unpacked(item)
-        else:
-            yield document
+def _unpacked(document: Any) -> Iterator[Any]:
+    if isinstance(document, Map) and str(document.get("kind")).endswith("List") and "items" in document:
+        for item in document["items"] if isinstance(document["items"], list) else ():
+            if isinstance(item, Map) and "kind" not in item:  # as in the API's own lists
+                item.update(kind=document["kind"].removesuffix("List"), apiVersion=document.get("apiVersion"))
+            yield from _unpacked(item)
+    elif document is not None:
+        yield document
+
+
+def _is_object(value: Any) -> bool:
+    """One of the three may be missing or misspelt."""
+    return isinstance(value, Map) and len(value.keys() & {"apiVersion", "kind", "metadata"}) > 1
+
+
+def _is_bare_list(value: Any) -> bool:
+    return isinstance(value, list) and any(map(_is_object, value))
 
 
 def _new_map(line: int) -> Map:
@@ -106,14 +131,15 @@ def _new_map(line: int) -> Map:
     return mapping
 
 
-def _parse(text: str, first_line: int, allowance: list[int]) -> Iterator[Any]:
+def _parse(text: str, first_line: int, allowance: list[int], repeats: list[RepeatedKey]) -> Iterator[Any]:
     """Builds values straight from the parser's events, which is several times faster than `yaml.load`."""
     parser: Any = yaml.CBaseLoader(text)
     anchors: dict[str, tuple[Any, int]] = {}
-    outer: list[tuple[Any, Any, str | None, int]] = []
+    outer: list[tuple[Any, Any, str | None, int, dict[str, int]]] = []
     inner: Any = None  # the list or mapping being filled
     key: Any = None
     values = 0
+    own: dict[str, int] = {}  # the line of each key that the mapping did not get by a merge
     while event := parser.get_event():
         kind, anchor, size = type(event), None, 1
         if kind is yaml.ScalarEvent:
@@ -125,12 +151,13 @@ def _parse(text: str, first_line: int, allowance: list[int]) -> Iterator[Any]:
             line = first_line + event.start_mark.line
             if len(outer) >= NESTING_LIMIT:
                 raise Unreadable(f"it is nested more than {NESTING_LIMIT} levels deep", line)
-            outer.append((inner, key, event.anchor, values))
+            outer.append((inner, key, event.anchor, values, own))
+            own = {}
             inner, key = _new_map(line) if kind is yaml.MappingStartEvent else [], None
             continue
         elif kind is yaml.MappingEndEvent or kind is yaml.SequenceEndEvent:
             value = inner
-            inner, key, anchor, values_before = outer.pop()
+            inner, key, anchor, values_before, own = outer.pop()
             size, values = values - values_before + 1, values_before
         elif kind is yaml.AliasEvent:
             if event.anchor not in anchors:
@@ -153,7 +180,10 @@ def _parse(text: str, first_line: int, allowance: list[int]) -> Iterator[Any]:
             inner.append(value)
         elif key is None:
             key = value if type(value) is str else "?"
-            inner.lines[key] = first_line + event.start_mark.line
+            line = first_line + event.start_mark.line
+            if key in own and key != "<<":
+                repeats.append(RepeatedKey(key, line, own[key]))
+            inner.lines[key] = own[key] = line
         else:
             if key == "<<":
                 _merge(inner, value)

@@ -1,14 +1,12 @@
 """The manifest of a class once it is handed to the operator, or back."""
 
+import json
 from collections.abc import Iterator
-from typing import Any
 
+from priority_operator.analysis.applying import LAST_APPLIED, last_applied
+from priority_operator.analysis.manifests import Manifest
 from priority_operator.model.objects import MANAGED_ANNOTATION
-from priority_operator.policy.cluster import Cluster
 from priority_operator.policy.fields import GROUP
-from priority_operator.policy.terms import terms_of
-
-Manifest = dict[str, Any]
 
 # Without this note, releasing a class that always waited would let it preempt.
 _WAS_NEVER = f"{GROUP}/was-never"
@@ -37,6 +35,9 @@ def released(manifest: Manifest) -> Manifest:
 
 
 def _with(manifest: Manifest, annotations: dict[str, str], policy: str) -> Manifest:
+    # kubectl resets a field that it once applied and the file now lacks, which the server would refuse.
+    if (last := last_applied(manifest)).pop("preemptionPolicy", policy) != policy:
+        annotations = annotations | {LAST_APPLIED: json.dumps(last, separators=(",", ":"))}
     metadata = manifest["metadata"] | {"annotations": annotations}
     if not annotations:
         del metadata["annotations"]
@@ -52,17 +53,7 @@ def changes(old: Manifest, new: Manifest) -> Iterator[str]:
     action = "deleted and created again" if recreated else "annotated"
     yield f"PriorityClass {new['metadata']['name']} will be {action}:"
     for key in before | after:
-        if before.get(key) != after.get(key):
+        if before.get(key) != after.get(key) and key != LAST_APPLIED:
             yield from (
                 f"  {sign} {key}: {side[key]}" for sign, side in (("-", before), ("+", after)) if key in side
             )
-
-
-def observers_of(cluster: Cluster, class_name: str) -> list[str]:
-    """The Observe policies that cover a pod of this class, or would cover any."""
-    templates = {pod.template for pod in cluster.pods.values() if pod.template.class_name == class_name}
-    names = {name for template in templates for name in terms_of(cluster, template).observed}
-    everywhere = (
-        each for each in cluster.eviction_policies.values() if each.namespaces.empty and each.pods.empty
-    )
-    return sorted(names.union(each.name for each in everywhere if each.spec.mode == "Observe"))

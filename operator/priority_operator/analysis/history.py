@@ -1,17 +1,30 @@
 """Selects Preemption records and adds them up."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable
+from typing import NamedTuple
 
 import msgspec
 
 from priority_operator.policy.record import PodRecord, Preemption, VictimRecord
 
-GROUPINGS: dict[str, Callable[[Preemption, VictimRecord], str]] = {
-    "none": lambda record, victim: "",
-    "namespace": lambda record, victim: victim.namespace,
-    "workload": lambda record, victim: f"{victim.namespace}/{victim.owner}",
-    "day": lambda record, victim: record.spec.planned_at.date().isoformat(),
+
+class Loss(NamedTuple):
+    record: Preemption
+    victim: VictimRecord
+
+
+def workload_of(pod: PodRecord) -> str:
+    return f"{pod.namespace}/{pod.owner or f'Pod/{pod.name}'}"
+
+
+GROUPINGS: dict[str, Callable[[Loss], str]] = {
+    "none": lambda loss: "",
+    "namespace": lambda loss: loss.victim.namespace,
+    "workload": lambda loss: workload_of(loss.victim),
+    "preemptor": lambda loss: workload_of(loss.record.spec.preemptor),
+    "day": lambda loss: loss.record.spec.planned_at.date().isoformat(),
 }
 
 
@@ -24,35 +37,76 @@ class Total(msgspec.Struct, rename="camel"):
     pdbs_broken: int
 
 
+class Query(NamedTuple):
+    namespace: str = ""
+    workload: str = ""
+    since: float = 0
+    until: float = math.inf
+
+    def select(self, records: Iterable[Preemption]) -> list[Preemption]:
+        """Those with a matching preemptor or victim, oldest first."""
+        chosen = (
+            each
+            for each in records
+            if self.since <= each.time <= self.until
+            if any(map(self._matches, (each.spec.preemptor, *each.spec.victims)))
+        )
+        return sorted(chosen, key=lambda each: each.spec.planned_at)
+
+    def losses(self, records: Iterable[Preemption]) -> list[Loss]:
+        """Only the namespace's own victims count. A workload answers for the victims that it caused, too."""
+        return [
+            Loss(record, victim)
+            for record in records
+            for victim in record.casualties
+            if self.namespace in ("", victim.namespace)
+            if self._matches(victim) or self._matches(record.spec.preemptor)
+        ]
+
+    def caused_elsewhere(self, records: Iterable[Preemption]) -> list[Loss]:
+        return [
+            Loss(record, victim)
+            for record in records
+            for victim in record.casualties
+            if self._matches(record.spec.preemptor) and self.namespace not in ("", victim.namespace)
+        ]
+
+    def _matches(self, pod: PodRecord) -> bool:
+        names = (pod.owner.lower(), pod.owner.lower().partition("/")[2])
+        return self.namespace in ("", pod.namespace) and (not self.workload or self.workload.lower() in names)
+
+
 def actor(record: Preemption) -> str:
     return "Observed" if record.observed else record.spec.by
 
 
-def select(records: Iterable[Preemption], namespace: str, workload: str, since: float) -> list[Preemption]:
-    """Those with a matching preemptor or victim, oldest first."""
-
-    def matches(pod: PodRecord) -> bool:
-        names = (pod.owner.lower(), pod.owner.lower().partition("/")[2])
-        return namespace in ("", pod.namespace) and (not workload or workload.lower() in names)
-
-    chosen = (each for each in records if any(map(matches, (each.spec.preemptor, *each.spec.victims))))
-    return sorted((each for each in chosen if each.time >= since), key=lambda each: each.spec.planned_at)
+def real(losses: Iterable[Loss]) -> list[Loss]:
+    return [each for each in losses if not each.record.observed]
 
 
-def totals(records: Iterable[Preemption], grouping: str) -> list[Total]:
-    """Groups are the victims' namespaces, workloads or days."""
-    groups: defaultdict[tuple[str, str], list[tuple[str, VictimRecord]]] = defaultdict(list)
-    for record in records:
-        for victim in record.casualties:
-            groups[GROUPINGS[grouping](record, victim), actor(record)].append((record.name, victim))
+def grouped(losses: Iterable[Loss], *groupings: str) -> dict[tuple[str, ...], list[Loss]]:
+    groups: defaultdict[tuple[str, ...], list[Loss]] = defaultdict(list)
+    for loss in losses:
+        groups[tuple(GROUPINGS[each](loss) for each in groupings)].append(loss)
+    return dict(sorted(groups.items()))
+
+
+def total(losses: list[Loss], group: str = "", by: str = "") -> Total:
+    return Total(
+        group,
+        by,
+        preemptions=len({record.name for record, _ in losses}),
+        victims=len(losses),
+        lost_work=round(sum(victim.lost_work for _, victim in losses), 6),
+        pdbs_broken=len(
+            {(record.name, each.namespace, each.pdb) for record, each in losses if each.broke_pdb}
+        ),
+    )
+
+
+def totals(losses: Iterable[Loss], grouping: str) -> list[Total]:
     return [
-        Total(
-            group,
-            by,
-            preemptions=len({name for name, _ in members}),
-            victims=len(members),
-            lost_work=round(sum(victim.lost_work for _, victim in members), 6),
-            pdbs_broken=len({(name, each.namespace, each.pdb) for name, each in members if each.broke_pdb}),
-        )
-        for (group, by), members in sorted(groups.items())
+        total([each for each in members if actor(each.record) == by], group, by)
+        for (group,), members in grouped(losses, grouping).items()
+        for by in sorted({actor(each.record) for each in members})
     ]

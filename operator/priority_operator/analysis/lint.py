@@ -6,15 +6,23 @@ from typing import NamedTuple
 import msgspec
 
 from priority_operator.analysis import spelling
+from priority_operator.analysis.admission import Request, checked_against, mismatches
+from priority_operator.analysis.applying import applied
 from priority_operator.analysis.class_rules import class_breaches
 from priority_operator.analysis.documents import Map, Unreadable, decoded, read_objects
 from priority_operator.analysis.findings import Finding
-from priority_operator.analysis.manifests import is_kind, template_path, without_nulls
+from priority_operator.analysis.inventory import Inventory, WorkloadId
+from priority_operator.analysis.manifests import (
+    POD_KINDS,
+    embedded_pod_specs,
+    is_kind,
+    template_path,
+    without_nulls,
+)
 from priority_operator.analysis.spelling import Slip
 from priority_operator.model.objects import MANAGED_ANNOTATION, PriorityClass
 from priority_operator.model.view import CLASSES, NAMESPACES
 from priority_operator.policy.classes import SYSTEM_CLASSES
-from priority_operator.policy.cluster import Cluster
 from priority_operator.policy.policies import PriorityPolicy
 from priority_operator.policy.priority import allowance, breaches
 from priority_operator.policy.resources import (
@@ -23,6 +31,8 @@ from priority_operator.policy.resources import (
     EvictionSpec,
     PrioritySpec,
 )
+
+_CHECKED_KINDS = (CLASSES, PRIORITY_POLICIES, EVICTION_POLICIES, *POD_KINDS)
 
 
 class _Use(NamedTuple):
@@ -35,15 +45,18 @@ class _Use(NamedTuple):
 
 
 class Linter:
-    """`cluster` holds the live classes, policies and namespaces, if any; the files are laid over them."""
+    """`inventory` holds the live classes, policies and namespaces, if any; the files are laid over them."""
 
-    def __init__(self, cluster: Cluster, namespace: str) -> None:
-        self._cluster, self._namespace = cluster, namespace
-        self._live = dict(cluster.classes)
+    def __init__(self, inventory: Inventory, namespace: str) -> None:
+        self._inventory, self._cluster, self._namespace = inventory, inventory.cluster, namespace
+        self._live, self._live_default = dict(self._cluster.classes), self._cluster.global_default
         self._findings: list[Finding] = []
         self._classes: dict[str, tuple[str, Map, PriorityClass]] = {}
         self._broken_classes: set[str] = set()
         self._uses: list[_Use] = []
+        self._spelled_out: list[tuple[str, Map]] = []
+        self._workloads: set[WorkloadId] = set()
+        self.objects = 0
 
     def read(self, file: str, data: bytes) -> None:
         try:
@@ -52,6 +65,7 @@ class Linter:
             self._report(file, [Slip("unreadable-file", error.line, str(error), "save it as UTF-8")])
             return
         for manifest in read_objects(text):
+            self.objects += 1
             if isinstance(manifest, Unreadable):
                 self._report(file, [spelling.syntax_slip(manifest)])
             elif (path := template_path(manifest)) is not None:
@@ -64,12 +78,20 @@ class Linter:
                 self._report(file, spelling.policy_slips(manifest, EvictionSpec))
             elif is_kind(manifest, NAMESPACES):
                 self._namespace_labels(manifest.child("metadata"))
-            else:
-                self._report(file, spelling.kind_slips(manifest))
+            elif not self._report(file, spelling.kind_slips(manifest, _CHECKED_KINDS)):
+                for spec in embedded_pod_specs(manifest):
+                    self._pod_spec(file, manifest, spec, sound=True)
+
+    @property
+    def changes_classes(self) -> bool:
+        live = {name: _meaning(each) for name, each in self._live.items()}
+        return any(live.get(name) != _meaning(defined) for name, (_, _, defined) in self._classes.items())
 
     def findings(self) -> list[Finding]:
         self._check_classes()
         self._check_uses()
+        self._check_spelled_out()
+        self._check_live_workloads()
         return sorted(set(self._findings), key=lambda each: (each.file, each.line, each.rule, each.message))
 
     def _report(self, file: str, slips: Iterable[Slip]) -> bool:
@@ -78,30 +100,35 @@ class Linter:
         return bool(found)
 
     def _workload(self, file: str, manifest: Map, path: tuple[str, ...]) -> None:
-        self._report(file, spelling.workload_slips(manifest, path))
-        spec = manifest
+        sound, spec = not self._report(file, spelling.workload_slips(manifest, path)), manifest
         for step in (*path, "spec"):
             spec = spec.child(step)
-        if isinstance(name := spec.get("priorityClassName"), str) and name:
-            namespace = str(manifest.child("metadata").get("namespace") or self._namespace)
+        self._pod_spec(file, manifest, spec, sound)
+
+    def _pod_spec(self, file: str, manifest: Map, spec: Map, sound: bool) -> None:
+        metadata, name = manifest.child("metadata"), spec.get("priorityClassName") or ""
+        namespace = str(metadata.get("namespace") or self._namespace)
+        self._workloads.add(WorkloadId(namespace, f"{manifest['kind']}/{metadata.get('name')}"))
+        if isinstance(name, str) and name:
             self._uses.append(_Use(file, spec.line_of("priorityClassName"), name, namespace))
+        if isinstance(name, str) and sound and ("priority" in spec or "preemptionPolicy" in spec):
+            self._spelled_out.append((file, spec))
 
     def _class(self, file: str, manifest: Map) -> None:
         """Fields that are reported as invalid are left out, so that the rest can still be checked."""
         slips = list(spelling.class_slips(manifest))
         self._report(file, slips)
-        metadata = manifest.child("metadata")
-        name, value = str(metadata.get("name")), manifest.get("value")
+        name = str(manifest.child("metadata").get("name"))
+        result = applied(self._inventory.stored(CLASSES, name), manifest)
+        value, mark = (
+            result.get("value"),
+            manifest.child("metadata").child("annotations").get(MANAGED_ANNOTATION),
+        )
         fields = {
-            "metadata": {
-                "name": name,
-                "annotations": {
-                    MANAGED_ANNOTATION: str(metadata.child("annotations").get(MANAGED_ANNOTATION))
-                },
-            },
+            "metadata": {"name": name, "annotations": {MANAGED_ANNOTATION: str(mark)}},
             "value": value if type(value) is int and abs(value) <= 2**31 else 0,
-            "globalDefault": manifest.get("globalDefault") is True,
-            "preemptionPolicy": str(manifest.get("preemptionPolicy") or "PreemptLowerPriority"),
+            "globalDefault": result.get("globalDefault") is True,
+            "preemptionPolicy": str(result.get("preemptionPolicy") or "PreemptLowerPriority"),
         }
         defined = msgspec.convert(fields, PriorityClass)
         if slips:
@@ -133,7 +160,9 @@ class Linter:
     def _check_classes(self) -> None:
         untouched = [each for name, each in self._live.items() if name not in self._classes]
         written = [defined for _, _, defined in self._classes.values()]
-        default = next((each for each in untouched + written if each.global_default), None)
+        # A class that is the default already comes first, since the server refuses the newcomer.
+        candidates = sorted(untouched + written, key=lambda each: not self._was_default(each.name))
+        default = next((each for each in candidates if each.global_default), None)
         for name, (file, manifest, defined) in self._classes.items():
             self._report_breaches(file, manifest, defined, default)
             if (live := self._live.get(name)) and name not in self._broken_classes:
@@ -160,6 +189,9 @@ class Linter:
         # One by one, each default would have the view look for the lowest again.
         self._cluster.classes.update({each.name: each for each in written})
         self._cluster.global_default = default
+
+    def _was_default(self, name: str) -> bool:
+        return name in self._live and self._live[name].global_default
 
     def _report_breaches(
         self, file: str, manifest: Map, defined: PriorityClass, default: PriorityClass | None
@@ -189,6 +221,33 @@ class Linter:
                 outcome = "refused" if policy.spec.mode == "Enforce" else "warned about"
                 message = f"pods of class {name[:80]} would be {outcome} in namespace {namespace[:80]}"
                 self._report(file, [Slip("policy-breach", line, message, allowance(policy))])
+
+    def _check_spelled_out(self) -> None:
+        for file, spec in self._spelled_out:
+            request = Request.of(spec)
+            given = checked_against(self._cluster, request)
+            if (value := SYSTEM_CLASSES.get(request.class_name)) and not given:
+                given = msgspec.convert(
+                    {"metadata": {"name": request.class_name}, "value": value}, PriorityClass
+                )
+            for each in () if given and given.name in self._broken_classes else mismatches(request, given):
+                self._report(file, [Slip("class-mismatch", spec.line_of(each.field), each.message, each.fix)])
+
+    def _check_live_workloads(self) -> None:
+        """Those that the files' classes would leave unable to make pods."""
+        for id, request, _ in self._inventory.pod_sources():
+            before = self._live.get(request.class_name) if request.class_name else self._live_default
+            given = checked_against(self._cluster, request)
+            if (
+                given
+                and given.name in self._classes.keys() - self._broken_classes
+                and id not in self._workloads
+            ):
+                file, manifest = self._classes[given.name][:2]
+                for each in set(mismatches(request, given)) - set(mismatches(request, before)):
+                    self._report(
+                        file, [Slip("class-mismatch", manifest.line, f"{id}: {each.message}", each.fix)]
+                    )
 
     def _surely_covers(self, policy: PriorityPolicy, namespace: str) -> bool:
         """Of a namespace that is defined nowhere, only the name is known."""

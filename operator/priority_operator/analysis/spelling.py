@@ -1,28 +1,27 @@
 """Mistakes that show within one manifest: wrong keys, wrong levels and wrong values."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from difflib import get_close_matches
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 import msgspec
 
-from priority_operator.analysis.documents import Map, Unreadable
-from priority_operator.analysis.manifests import group_and_kind, without_nulls
+from priority_operator.analysis.documents import Map, RepeatedKey, Unreadable
+from priority_operator.analysis.manifests import version_and_kind, without_nulls
+from priority_operator.model.store import Kind
 from priority_operator.model.unmodelled import KNOWN_SPEC_FIELDS
 from priority_operator.model.view import CLASSES
 from priority_operator.policy.fields import ClassName, explained
 from priority_operator.policy.resources import (
-    EVICTION_POLICIES,
-    PRIORITY_POLICIES,
     EvictionSpec,
     PrioritySpec,
 )
 
 _CLASS_FIELDS = ("value", "globalDefault", "description", "preemptionPolicy")
 _OBJECT_FIELDS = ("apiVersion", "kind", "metadata")
-_POD_FIELDS = ("priorityClassName", "preemptionPolicy")
+_POD_FIELDS = ("priorityClassName", "preemptionPolicy", "priority")
 _PREEMPTION_POLICIES = ("Never", "PreemptLowerPriority")
 _INDENTED_FIELD = re.compile(r"^\s*(globalDefault|preemptionPolicy|value)\s*:\s*\S+\s*$", re.M)
 _PATH_STEP = re.compile(r"\.(\w+)|\[(\d+)\]")
@@ -38,21 +37,29 @@ class Slip(NamedTuple):
 
 
 def syntax_slip(error: Unreadable) -> Slip:
+    if isinstance(error, RepeatedKey):
+        return Slip("repeated-key", error.line, str(error), error.fix)
     if error.text[:1].isspace() and (field := _INDENTED_FIELD.match(error.text)) and field[1] != "value":
         return Slip("misplaced-field", error.line, f"{field[1]} is indented under another field", _UNINDENT)
     return Slip("unreadable-file", error.line, str(error), "correct the file; render a Helm template first")
 
 
-def kind_slips(manifest: Map) -> Iterator[Slip]:
-    """An unrelated kind is none of our business, but a near miss of one of ours would go unchecked."""
-    group, name = group_and_kind(manifest)
-    for kind in (CLASSES, PRIORITY_POLICIES, EVICTION_POLICIES):
-        same_group = kind.api_version.startswith(f"{group}/")
-        wrong_group = name == kind.name and (kind is CLASSES or "." not in group or "priority" in group)
-        if wrong_group or (same_group and not name.endswith("List") and _closest(name, (kind.name,))):
-            fix = f"write apiVersion: {kind.api_version} and kind: {kind.name}"
-            yield Slip("invalid-value", manifest.line, "the apiVersion or kind is wrong", fix)
-            return
+def kind_slips(manifest: Map, known: Sequence[Kind]) -> Iterator[Slip]:
+    """An unrelated kind is none of our business, but a near miss of a known one would go unchecked."""
+    version, name = version_and_kind(manifest)
+    group, by_name = version.partition("/")[0], {kind.name: kind for kind in known}
+    meant = None if name.endswith("List") else by_name.get(_closest(name, tuple(by_name)))
+    is_ours = name == CLASSES.name or (name.endswith("Policy") and "priority" in group)
+    if meant and ("." not in group or meant.api_version.startswith(f"{group}/") or is_ours):
+        fix = f"write apiVersion: {meant.api_version} and kind: {meant.name}"
+        written = (
+            f"{name[:60]} in {version[:60]}"
+            if "apiVersion" in manifest
+            else f"{name[:60]} without an apiVersion"
+        )
+        yield Slip("invalid-value", manifest.line, f"there is no kind {written}", fix)
+    elif missing := [key for key in ("apiVersion", "kind") if not manifest.get(key)]:
+        yield Slip("invalid-value", manifest.line, f"the object has no {missing[0]}", "add it")
 
 
 def class_slips(manifest: Map) -> Iterator[Slip]:
@@ -65,7 +72,7 @@ def class_slips(manifest: Map) -> Iterator[Slip]:
                 "move its fields up a level",
             )
         else:
-            yield _unknown(manifest, key, (*_OBJECT_FIELDS, *_CLASS_FIELDS))
+            yield unknown(manifest, key, (*_OBJECT_FIELDS, *_CLASS_FIELDS))
     for parent in ("metadata", "description"):
         for key in manifest.child(parent).keys() & set(_CLASS_FIELDS):
             yield Slip(
@@ -90,21 +97,21 @@ def class_slips(manifest: Map) -> Iterator[Slip]:
     elif not isinstance(description, str | Map | None):
         yield _invalid(manifest, "description", "text", "put it in quotes")
     yield from _name_slips(manifest.child("metadata"), "name")
-    yield from _value_slips(manifest)
+    yield from _number_slips(manifest, "value")
     if not isinstance(flag := manifest.get("globalDefault"), bool | None):
         fix = "start a comment with #, not //" if "//" in str(flag) else "write true or false, without quotes"
         yield _invalid(manifest, "globalDefault", "true or false", fix)
     yield from _preemption_policy_slips(manifest)
 
 
-def _value_slips(manifest: Map) -> Iterator[Slip]:
-    value = manifest.get("value")
+def _number_slips(manifest: Map, key: str) -> Iterator[Slip]:
+    value = manifest.get(key)
     if type(value) is int and not -(2**31) <= value < 2**31:
-        yield _invalid(manifest, "value", "within 32 bits", "choose a value from -2147483648 to 1000000000")
+        yield _invalid(manifest, key, "within 32 bits", "choose a value from -2147483648 to 1000000000")
     elif value is not None and type(value) is not int:
         digits = re.sub(r"[, ']", "", str(value))
         example = digits if re.fullmatch(r"-?[0-9]{1,10}", digits) else "1000"
-        yield _invalid(manifest, "value", "a whole number", f"write digits alone, such as {example}")
+        yield _invalid(manifest, key, "a whole number", f"write digits alone, such as {example}")
 
 
 def _name_slips(parent: Map, key: str) -> Iterator[Slip]:
@@ -145,16 +152,17 @@ def workload_slips(manifest: Map, path: tuple[str, ...]) -> Iterator[Slip]:
                 yield Slip("misplaced-field", parent.line_of(key), f"{key} is not in the pod's spec", fix)
     for key in spec.keys() - KNOWN_SPEC_FIELDS:
         if _closest(key, _POD_FIELDS):
-            yield _unknown(spec, key, _POD_FIELDS)
+            yield unknown(spec, key, _POD_FIELDS)
     if spec.get("priorityClassName") not in (None, ""):
         yield from _name_slips(spec, "priorityClassName")
     yield from _preemption_policy_slips(spec)
+    yield from _number_slips(spec, "priority")
 
 
 def policy_slips(manifest: Map, spec_type: type[PrioritySpec | EvictionSpec]) -> Iterator[Slip]:
     """msgspec stops at the first error, so the offending field is taken out and the rest is tried again."""
     for key in manifest.keys() - {*_OBJECT_FIELDS, "spec", "status"}:
-        yield _unknown(manifest, key, (*_OBJECT_FIELDS, "spec"), otherwise="move it under spec, or remove it")
+        yield unknown(manifest, key, (*_OBJECT_FIELDS, "spec"), otherwise="move it under spec, or remove it")
     yield from _name_slips(manifest.child("metadata"), "name")
     remaining, reported = {"spec": without_nulls(manifest.get("spec")) or {}}, list[str]()
     while remaining and len(reported) < _MOST_POLICY_ERRORS:
@@ -191,7 +199,7 @@ def _invalid(parent: Map, key: str, wanted: str, fix: str) -> Slip:
     return Slip("invalid-value", parent.line_of(key), f"{key} is {shown}, which is not {wanted}", fix)
 
 
-def _unknown(parent: Map, key: str, known: tuple[str, ...], otherwise: str = "remove it") -> Slip:
+def unknown(parent: Map, key: str, known: tuple[str, ...], otherwise: str = "remove it") -> Slip:
     meant = _closest(key, known)
     return Slip(
         "unknown-field",

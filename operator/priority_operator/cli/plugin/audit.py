@@ -1,19 +1,21 @@
 """`kubectl priority audit`."""
 
-from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
+from priority_operator.analysis.findings import RULES, Finding, by_fix
 from priority_operator.cli.plugin import options
 from priority_operator.cli.plugin.options import Failure, Format
-from priority_operator.cli.plugin.terminal import dump, say
+from priority_operator.cli.plugin.terminal import dump, paragraph, say
+from priority_operator.model.store import Store
 
 
 def audit(
     html: Annotated[str, typer.Option(metavar="FILE", help="Also write a self-contained page.")] = "",
     pool_label: Annotated[str, typer.Option(metavar="KEY", help="The node label that names a pool.")] = "",
+    rule: Annotated[list[str] | None, typer.Option(metavar="ID", help="Report on this rule only.")] = None,
     output: options.Output = Format.text,
     namespace: options.OnlyNamespace = "",
     all_namespaces: options.AllNamespaces = False,
@@ -23,37 +25,58 @@ def audit(
 ) -> None:
     """Find priority problems in a cluster, and show who holds its capacity."""
     from priority_operator.analysis import audit as analysis
-    from priority_operator.analysis.capacity import ALL_NODES, capacity
-    from priority_operator.analysis.history import select
-    from priority_operator.analysis.manifests import WORKLOAD_KINDS
-    from priority_operator.cli.plugin.pictures import draw, page
+    from priority_operator.analysis.capacity import capacity
+    from priority_operator.analysis.history import Query
+    from priority_operator.cli.plugin.bars import draw
+    from priority_operator.cli.plugin.page import page
     from priority_operator.cli.plugin.source import Source
-    from priority_operator.model.store import Store
 
+    if unknown := [each for each in rule or () if each not in RULES]:
+        raise Failure(f"there is no rule {unknown[0]}; the rules are: {', '.join(RULES)}")
     source, only = Source(kubeconfig, context, snapshot), "" if all_namespaces else namespace
-    cluster = source.cluster
-    workloads = [Store(kind, partial(analysis.read_workload, kind)) for kind in WORKLOAD_KINDS]
-    ours: list[Store[Any]] = [cluster.priority_policies, cluster.eviction_policies]
-    ours += [cluster.preemptions] if html else []
-    source.load(
-        cluster.pods, cluster.nodes, cluster.classes, cluster.namespaces, cluster.pdbs, *ours, *workloads
-    )
-    findings = analysis.audit(cluster, (each for store in workloads for each in store.values()))
-    findings = [each for each in findings if not only or each.namespace in ("", only)]
+    inventory, cluster = source.inventory, source.cluster
+    needed: list[Store[Any]] = [
+        cluster.pods,
+        cluster.nodes,
+        cluster.classes,
+        cluster.namespaces,
+        cluster.pdbs,
+    ]
+    needed += [
+        cluster.priority_policies,
+        cluster.eviction_policies,
+        inventory.quotas,
+        *inventory.workloads.values(),
+    ]
+    source.load(*inventory.stores.values() if html else needed, optional=[source.leases])
+    findings = [
+        each
+        for each in analysis.audit(inventory)
+        if (not only or each.namespace in ("", only)) and (not rule or each.rule in rule)
+    ]
     shares = capacity(cluster, pool_label)
     if html:
         try:
-            records = select(cluster.preemptions.values(), only, "", 0)
+            records = Query(only).select(cluster.preemptions.values())
             Path(html).write_text(page(shares, findings, records, source.now), "utf-8")
         except OSError as error:
             raise Failure(f"cannot write {html}: {error.strerror}") from None
     if output is Format.text:
-        draw([each for each in shares if each.pool == ALL_NODES])
-        for each in findings:
-            place = f"{each.namespace}/{each.object}".lstrip("/")
-            say(f"{place}: {each.message} [{each.rule}]", f"  fix: {each.fix}")
-        if not findings:
-            say("No findings.")
+        _print(findings)
+        if not rule:
+            say("")
+            draw(shares)
     else:
         dump({"findings": findings, "capacity": shares}, output)
     raise typer.Exit(options.FINDINGS if findings else options.CLEAN)
+
+
+def _print(findings: list[Finding]) -> None:
+    from priority_operator.planner.reasons import counted
+
+    say(f"{counted(len(findings), 'finding')}." if findings else "No findings.")
+    for (rule, fix), group in by_fix(findings).items():
+        say("", f"[{rule}]")
+        for each in group:
+            paragraph(f"{each.place}: {each.message}", "  ", "  ")
+        paragraph(f"fix: {fix}", "  ", "     ")

@@ -6,7 +6,7 @@ import typer
 
 from priority_operator.cli.plugin import options
 from priority_operator.cli.plugin.options import Failure, Format
-from priority_operator.cli.plugin.terminal import dump, say, table
+from priority_operator.cli.plugin.terminal import dump, paragraph, say, table
 
 if TYPE_CHECKING:
     from priority_operator.analysis.explain import Explanation
@@ -22,12 +22,17 @@ def explain(
 ) -> None:
     """Say why a pod is Pending, what protects it, or why it was evicted."""
     from priority_operator.analysis import explain as analysis
-    from priority_operator.cli.plugin.source import Source
+    from priority_operator.cli.plugin.source import Forbidden, Source
+    from priority_operator.cli.plugin.tenant import explain_from_events
 
     source = Source(kubeconfig, context, snapshot)
     prefix, _, name = pod.rpartition("/")
     key = pod if prefix not in ("", "pod", "pods") else f"{namespace or source.namespace}/{name}"
-    answer = analysis.explain(source.load(), key, source.now)
+    try:
+        source.load(*source.cluster.stores.values())
+    except Forbidden as forbidden:
+        raise typer.Exit(explain_from_events(source, key, forbidden.kinds, output)) from None
+    answer = analysis.explain(source.cluster, key, source.now)
     if answer is None:
         raise Failure(f"there is no unfinished pod {key}, and no record of its eviction")
     if output is Format.text:
@@ -41,19 +46,22 @@ def _print(answer: "Explanation") -> None:
     from priority_operator.analysis.history import actor
     from priority_operator.planner.reasons import abridged, timestamp
 
-    on_node = f" on node {answer.node}" if answer.state == "Running" else ""
-    say(f"{answer.pod}: {answer.state}{on_node}", *answer.summary)
+    paragraph(f"{answer.pod}: {answer.state}" + f" on node {answer.node}" * (answer.state == "Running"))
+    for sentence in answer.summary:
+        paragraph(sentence)
     for each in answer.obstacles:
-        say(f"  {each.text}", *([f"    {abridged(each.nodes, 5)}"] if each.nodes else ()))
+        paragraph(each.text, "  ", "  ")
+        paragraph(abridged(each.nodes, 5), "    ")
     if answer.victims:
         say("")
-        rows = (
-            (each.pod, each.workload, each.priority, f"{each.lost_work:.2f}", each.moves_to)
-            for each in answer.victims
+        table(
+            ("VICTIM", "PRIORITY", "NODE-HOURS", "CAN MOVE TO"),
+            ((each.pod, each.priority, f"{each.lost_work:.2f}", each.moves_to) for each in answer.victims),
         )
-        table(("VICTIM", "WORKLOAD", "PRIORITY", "NODE-HOURS", "CAN MOVE TO"), rows)
     if answer.protections:
-        say("", "The operator will not evict it:", *(f"  {each.text}" for each in answer.protections))
+        say("", "The operator will not evict it:")
+        for each in answer.protections:
+            paragraph(each.text, "  ", "  ")
     if answer.displacers:
         say("")
         table(
@@ -62,11 +70,11 @@ def _print(answer: "Explanation") -> None:
         )
     for record in answer.records:
         spec = record.spec
-        say("", f"{timestamp(record.time)}  {actor(record)}  preemption/{record.name}")
-        victims = abridged(tuple(each.key for each in record.casualties)) or "nothing"
+        say("")
+        paragraph(f"{timestamp(record.time)}  {actor(record)}  preemption/{record.name}")
+        victims = abridged(tuple(each.key for each in record.casualties))
+        pod = f"{spec.preemptor.key} (priority {spec.preemptor.priority})"
         verb = "Would have evicted" if record.observed else "Evicted"
-        say(
-            f"  {verb} {victims} from node {spec.node} "
-            f"for {spec.preemptor.key} (priority {spec.preemptor.priority})."
-        )
-        say(f"  {spec.reason}", f"  {record.status.outcome}. {record.status.message}".rstrip())
+        deed = f"{verb} {victims} from node {spec.node}" if victims else f"{verb} nothing"
+        for line in (f"{deed} for {pod}.", spec.reason, record.status.message or "It is under way."):
+            paragraph(line, "  ")

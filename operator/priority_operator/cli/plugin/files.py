@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from priority_operator.analysis.documents import Map, Unreadable, decoded, read_objects
+from priority_operator.analysis.documents import Map, RepeatedKey, Unreadable, decoded, read_objects
 from priority_operator.cli.plugin.options import Failure
 
 MANIFEST_LIMIT = 64 * 2**20
@@ -42,9 +42,11 @@ def read_bytes(path: str, limit: int = MANIFEST_LIMIT) -> bytes:
 
 def objects_in(path: str, data: bytes) -> Iterator[Map]:
     try:
-        for each in read_objects(decoded(data)):
+        for each in read_objects(decoded(data), strict=True):
             if isinstance(each, Unreadable):
                 raise each
             yield each
+    except RepeatedKey as error:
+        raise Failure(f"{path}:{error.line}: {error}; {error.fix}") from None
     except Unreadable as error:
         raise Failure(f"{path}:{error.line}: {error}") from None

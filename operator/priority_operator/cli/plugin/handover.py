@@ -11,7 +11,7 @@ import typer
 
 from priority_operator.cli.plugin import options
 from priority_operator.cli.plugin.options import Failure, Format
-from priority_operator.cli.plugin.terminal import dump, note, say
+from priority_operator.cli.plugin.terminal import dump, inert, note, paragraph
 
 if TYPE_CHECKING:
     from priority_operator.cli.plugin.source import Source
@@ -19,6 +19,9 @@ if TYPE_CHECKING:
 ClassName = Annotated[str, typer.Argument(metavar="CLASS", help="The PriorityClass.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Change nothing. With -o yaml, print the manifest.")]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")]
+Force = Annotated[bool, typer.Option("--force", help="Go ahead even if workloads would be harmed.")]
+
+_NAMED = 50
 
 
 def _command(adopting: bool, summary: str) -> Any:
@@ -26,13 +29,14 @@ def _command(adopting: bool, summary: str) -> Any:
         name: ClassName,
         dry_run: DryRun = False,
         yes: Yes = False,
+        force: Force = False,
         output: options.Output = Format.text,
         kubeconfig: options.Kubeconfig = "",
         context: options.Context = "",
     ) -> None:
         from priority_operator.cli.plugin.source import Source
 
-        _hand_over(Source(kubeconfig, context), name, adopting, dry_run, yes, output)
+        _hand_over(Source(kubeconfig, context), name, adopting, dry_run, yes, force, output)
 
     command.__doc__ = summary
     return command
@@ -42,14 +46,16 @@ adopt = _command(True, "Hand a class's preemption to the operator.")
 release = _command(False, "Hand a class's preemption back to kube-scheduler.")
 
 
-def _hand_over(source: "Source", name: str, adopting: bool, dry_run: bool, yes: bool, output: Format) -> None:
+def _hand_over(
+    source: "Source", name: str, adopting: bool, dry_run: bool, yes: bool, force: bool, output: Format
+) -> None:
     from priority_operator.analysis.handover import adopted, changes, portable, released
     from priority_operator.client.classes import replace_class
     from priority_operator.model.view import CLASSES
 
     if name.startswith("system-"):
         raise Failure(f"{name} is a system class, and stays with kube-scheduler")
-    event = say if output is Format.text else note
+    event = _tell if output is Format.text else note
     event(f"In {source.destination}:")
     stored = source.call(lambda api: api.get(CLASSES.path(name=name)))
     old = portable(stored)
@@ -57,9 +63,8 @@ def _hand_over(source: "Source", name: str, adopting: bool, dry_run: bool, yes: 
     if new == old:
         event(f"{name} is already {'managed' if adopting else 'not managed'}.")
     else:
-        for line in changes(old, new):
+        for line in [*_checked(source, name, new, dry_run, force), *changes(old, new)]:
             event(line)
-        _warn(source, name, adopting)
         if not dry_run:
             if not yes and not _confirmed():
                 raise Failure("nothing was changed; confirm, or pass --yes")
@@ -74,33 +79,53 @@ def _hand_over(source: "Source", name: str, adopting: bool, dry_run: bool, yes: 
         dump(new, output)
 
 
+def _tell(line: str) -> None:
+    paragraph(line.lstrip(), " " * (len(line) - len(line.lstrip())), "  ")
+
+
 def _confirmed() -> bool:
     print("Go ahead? [y/N] ", end="", file=sys.stderr, flush=True)
     return sys.stdin.readline().strip().lower() in ("y", "yes")
 
 
-def _warn(source: "Source", name: str, adopting: bool) -> None:
-    from priority_operator.analysis.handover import observers_of
-    from priority_operator.client.lease import is_anyone_leading
-    from priority_operator.planner.reasons import counted
-    from priority_operator.policy.cluster import NAME
+def _checked(source: "Source", name: str, manifest: dict[str, Any], dry_run: bool, force: bool) -> list[str]:
+    """Ends the command if the change would do harm. Returns what the class will wait for."""
+    from priority_operator.analysis.adoption import objections, waits
+    from priority_operator.planner.reasons import abridged, counted
 
-    cluster = source.cluster
-    source.load(cluster.pods, cluster.namespaces, cluster.eviction_policies)
-    if not adopting:
-        if count := sum(len(pods) for each, pods in cluster.pending.items() if each.class_name == name):
-            note(
-                f"nobody will preempt for the {counted(count, 'Pending pod')} of this class until recreated",
-                "warning",
-            )
-        return
-    if not source.call(lambda api: is_anyone_leading(api, NAME)):
-        note("no operator is running, so nobody would preempt for this class", "warning")
-    for policy in observers_of(cluster, name):
+    inventory, cluster = source.inventory, source.cluster
+    stores: list[Any] = [
+        cluster.pods,
+        cluster.namespaces,
+        cluster.pdbs,
+        source.leases,
+        *inventory.workloads.values(),
+    ]
+    stores += [cluster.priority_policies, cluster.eviction_policies]
+    source.load(cluster.classes, *() if force else stores, optional=stores if force else ())
+    old, new = cluster.classes[name], cluster.classes.read(msgspec.json.encode(manifest))
+    # A class that always waited loses nothing if nobody preempts for it.
+    lenient, refused = force or old.preemption_policy == new.preemption_policy, False
+    for each in objections(inventory, old, new):
+        refuses = not (lenient or (dry_run and each.passing))
+        refused |= refuses
+        note(each.problem, "refused" if refuses else "warning")
+        lines = [*each.workloads[:_NAMED], *filter(None, [abridged(each.workloads[_NAMED:], 0).strip()])]
+        for line in (*lines, f"fix: {each.fix}"):
+            print(f"  {inert(line)}", file=sys.stderr)
+    if refused:
+        print("Nothing was changed. --force goes ahead anyway.", file=sys.stderr)
+        raise typer.Exit(options.FINDINGS)
+    if new.annotated:
+        listed = [f"  {each}" for each in waits(cluster, old)]
+        return [f"Unlike stock preemption, {name} will wait for:", *listed] if listed else []
+    stranded = sum(bool(pod.waiting) and pod.template.class_name == name for pod in cluster.pods.values())
+    if stranded:
         note(
-            f"EvictionPolicy {policy} only observes pods of this class, so nobody would preempt for them",
+            f"nobody will preempt for the {counted(stranded, 'Pending pod')} of this class until recreated",
             "warning",
         )
+    return []
 
 
 def _save(manifest: dict[str, Any]) -> Path:

@@ -1,5 +1,6 @@
 """`kubectl priority history`."""
 
+import math
 import re
 from datetime import datetime
 from enum import StrEnum
@@ -9,13 +10,14 @@ import typer
 
 from priority_operator.cli.plugin import options
 from priority_operator.cli.plugin.options import Failure, Format
-from priority_operator.cli.plugin.terminal import dump, say, table
+from priority_operator.cli.plugin.terminal import dump
 
 
 class Grouping(StrEnum):
     none = "none"
     namespace = "namespace"
     workload = "workload"
+    preemptor = "preemptor"
     day = "day"
 
 
@@ -23,9 +25,11 @@ def history(
     since: Annotated[
         str, typer.Option(metavar="WHEN", help="Such as 90m, 24h, 7d or 2027-01-31T09:00Z.")
     ] = "",
+    until: Annotated[str, typer.Option(metavar="WHEN", help="The end of the period, written likewise.")] = "",
     workload: Annotated[str, typer.Option(metavar="NAME", help="Such as web or Deployment/web.")] = "",
     by: Annotated[
-        Grouping, typer.Option(help="Group the totals by the victims' namespace, workload or day.")
+        Grouping,
+        typer.Option(help="Group the totals by the victims' namespace or workload, by preemptor or by day."),
     ] = Grouping.none,
     output: options.Output = Format.text,
     namespace: options.OnlyNamespace = "",
@@ -34,48 +38,35 @@ def history(
     kubeconfig: options.Kubeconfig = "",
     context: options.Context = "",
 ) -> None:
-    """List preemptions, the scheduler's beside the operator's, with what they cost."""
-    from priority_operator.analysis.history import actor, select, totals
-    from priority_operator.cli.plugin.source import Source
-    from priority_operator.planner.reasons import timestamp
+    """Say who lost what to preemption, and for whom."""
+    from priority_operator.analysis.history import Query, totals
+    from priority_operator.cli.plugin.history_report import print_history
+    from priority_operator.cli.plugin.source import Forbidden, Source
+    from priority_operator.cli.plugin.tenant import history_from_events
 
     source = Source(kubeconfig, context, snapshot)
-    start = _moment(since, source.now) if since else 0
-    stored = source.load(source.cluster.preemptions).preemptions
-    records = select(stored.values(), "" if all_namespaces else namespace, workload, start)
-    sums = totals(records, by)
-    if output is not Format.text:
-        dump({"preemptions": records, "totals": sums}, output)
-    elif not records:
-        say("No preemptions are on record.")
-    else:
-        table(
-            ("TIME", "BY", "PREEMPTOR", "NODE", "VICTIMS", "NODE-HOURS", "OUTCOME"),
-            (
-                (
-                    *(
-                        timestamp(each.time),
-                        actor(each),
-                        each.spec.preemptor.key,
-                        each.spec.node,
-                        len(each.casualties),
-                    ),
-                    *(f"{sum(victim.lost_work for victim in each.casualties):.2f}", each.status.outcome),
-                )
-                for each in records
-            ),
+    start = _moment("--since", since, source.now) if since else 0
+    end = _moment("--until", until, source.now) if until else math.inf
+    if end < start:
+        raise Failure(f"--until {until} is earlier than --since {since}")
+    query = Query("" if all_namespaces else namespace, workload, start, end)
+    try:
+        source.load(source.cluster.preemptions)
+    except Forbidden as forbidden:
+        if all_namespaces or by is not Grouping.none:
+            raise
+        history_from_events(
+            source, query._replace(namespace=namespace or source.namespace), forbidden.kinds, output
         )
-        say("")
-        header = (by.upper(), "BY", "PREEMPTIONS", "VICTIMS", "NODE-HOURS", "PDBS BROKEN")
-        rows = [
-            (each.group, each.by, each.preemptions, each.victims, f"{each.lost_work:.2f}", each.pdbs_broken)
-            for each in sums
-        ]
-        first = int(by is Grouping.none)
-        table(header[first:], (row[first:] for row in rows))
+        return
+    records = query.select(source.cluster.preemptions.values())
+    if output is Format.text:
+        print_history(query, records, by)
+    else:
+        dump({"preemptions": records, "totals": totals(query.losses(records), by)}, output)
 
 
-def _moment(text: str, now: float) -> float:
+def _moment(flag: str, text: str, now: float) -> float:
     from priority_operator.policy.fields import seconds
 
     if ago := re.fullmatch(r"(?:([0-9]{1,5})d)?((?:[0-9]{1,6}(?:\.[0-9]+)?[hms])*)", text):
@@ -84,5 +75,5 @@ def _moment(text: str, now: float) -> float:
         return datetime.fromisoformat(text).timestamp()
     except ValueError:
         raise Failure(
-            f"--since {text} is neither a duration such as 24h nor a time such as 2027-01-31T09:00Z"
+            f"{flag} {text} is neither a duration such as 24h nor a time such as 2027-01-31T09:00Z"
         ) from None

@@ -39,22 +39,22 @@ def lint(
     context: options.Context = "",
 ) -> None:
     """Check manifests for mistakes in classes, policies and their use."""
+    from priority_operator.analysis.inventory import Inventory
     from priority_operator.analysis.lint import Linter
-    from priority_operator.policy.cluster import Cluster
 
     names = list(expand([*(paths or ()), *(files or ())]))
     if not names:
         raise Failure(
             "no .yaml, .yml or .json files were given; name files or folders, or - for standard input"
         )
-    cluster = Cluster()
+    inventory = Inventory()
     if live:
         from priority_operator.cli.plugin.source import Source
 
         source = Source(kubeconfig, context)
-        cluster, namespace = source.cluster, namespace or source.namespace
+        inventory, cluster, namespace = source.inventory, source.cluster, namespace or source.namespace
         source.load(cluster.classes, cluster.priority_policies, cluster.namespaces)
-    linter, failed = Linter(cluster, namespace or "default"), False
+    linter, failed = Linter(inventory, namespace or "default"), False
     gc.disable()  # parsed documents hold no cycles
     with progress("Checking") as show:
         for name in names:
@@ -64,7 +64,11 @@ def lint(
             except Failure as failure:
                 note(str(failure), "error")
                 failed = True
+    if live and linter.changes_classes:
+        source.load(optional=list(inventory.workloads.values()))
     findings = linter.findings()
+    if not (linter.objects or findings or failed):
+        raise Failure("the input holds no Kubernetes objects, so nothing was checked")
     _print(findings, output)
     raise typer.Exit(options.ERROR if failed else options.FINDINGS if findings else options.CLEAN)
 

@@ -1,7 +1,9 @@
 """The plugin's entry points."""
 
+import os
 import signal
 import sys
+import traceback
 from enum import StrEnum
 from typing import Any
 
@@ -41,6 +43,12 @@ def main() -> None:
         app(_command_first(sys.argv[1:]), prog_name="kubectl priority")
     except Failure as failure:
         note(" ".join(str(failure).split()), "error")
+        sys.exit(ERROR)
+    except MemoryError:
+        os.write(2, b"error: out of memory\n")
+        os._exit(ERROR)
+    except Exception:  # Python's own status, 1, would read as findings
+        traceback.print_exc()
         sys.exit(ERROR)
 
 

@@ -44,7 +44,8 @@ def simulate(
     if not (lose_node or lose_zone or each_node or files):
         raise Failure("nothing to simulate: give --lose-node, --lose-zone, --each-node or -f")
     source = Source(kubeconfig, context, snapshot)
-    cluster = source.load()
+    cluster = source.cluster
+    source.load(*cluster.stores.values())
     simulation, default = Simulation(cluster, source.now), cluster.global_default
     already_pending = {pod.key: pod for pods in cluster.pending.values() for pod in pods.values()}
     for pod in already_pending.values():

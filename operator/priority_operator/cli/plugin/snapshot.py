@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 import msgspec
 
+from priority_operator.analysis.inventory import Inventory
 from priority_operator.cli.plugin.files import objects_in, read_bytes
 from priority_operator.cli.plugin.options import Failure
 from priority_operator.cli.plugin.terminal import note
@@ -25,16 +26,18 @@ class _List(Wire, frozen=True):
     items: list[msgspec.Raw]
 
 
-def load_snapshot(path: str, cluster: Cluster, stores: list[Store[Any]]) -> None:
+def load_snapshot(path: str, inventory: Inventory, stores: list[Store[Any]]) -> None:
     wanted = {(store.kind.api_version.partition("/")[0], store.kind.name): store for store in stores}
-    for index, item in enumerate(_items(path), 1):
+    if not (items := _items(path)):
+        raise Failure(f"{path} holds no Kubernetes objects")
+    for index, item in enumerate(items, 1):
         try:
             typed = msgspec.json.decode(item, type=_Typed)
             if (store := wanted.get((typed.api_version.partition("/")[0], typed.kind))) is not None:
-                store.put(store.read(item))
+                inventory.put(store, item)
         except ValueError as error:
             raise Failure(f"{path}: object {index} cannot be read: {error}") from None
-    _name_missing_kinds(path, cluster, [store for store in stores if not store])
+    _name_missing_kinds(path, inventory.cluster, [store for store in stores if not store])
 
 
 def _items(path: str) -> Sequence[Json]:
@@ -62,6 +65,6 @@ def _name_missing_kinds(path: str, cluster: Cluster, empty: list[Store[Any]]) ->
     assumed = [
         store.kind.plural for store in empty if cluster.claims or "storage" not in store.kind.api_version
     ]
-    assumed = [plural for plural in assumed if not plural.startswith("persistent")]
+    assumed = [plural for plural in assumed if not plural.startswith(("persistent", "leases"))]
     if assumed:
         note(f"{path} has no {', '.join(assumed)}; the answer assumes that the cluster has none")

@@ -4,16 +4,19 @@ import asyncio
 import gc
 import logging
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from priority_operator.analysis.inventory import Inventory
+from priority_operator.analysis.leases import LEASES, Lease, note_operator
 from priority_operator.cli.plugin.options import Failure
 from priority_operator.cli.plugin.snapshot import load_snapshot
-from priority_operator.cli.plugin.terminal import progress
+from priority_operator.cli.plugin.terminal import note, progress
 from priority_operator.model.store import Store
-from priority_operator.policy.cluster import Cluster
-from priority_operator.policy.fields import API_VERSION
+from priority_operator.model.view import reader
+from priority_operator.planner.reasons import abridged
+from priority_operator.policy.cluster import NAME
 
 if TYPE_CHECKING:
     from priority_operator.client.api import Api
@@ -21,20 +24,30 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
+_FIELD_SELECTORS = {"Pod": "status.phase!=Succeeded,status.phase!=Failed", "Lease": f"metadata.name={NAME}"}
+
+
+class Forbidden(Failure):
+    def __init__(self, stores: Sequence[Store[Any]], namespace: str) -> None:
+        self.kinds = [store.kind.plural for store in stores]
+        where = f"in namespace {namespace}" if namespace else "across the cluster"
+        super().__init__(f"you cannot list {abridged(tuple(self.kinds), 30)} {where}; ask for that right")
+
 
 class Source:
     def __init__(self, kubeconfig: str, context: str, snapshot: str = "") -> None:
         self._kubeconfig, self._context, self._snapshot = kubeconfig, context, snapshot
-        self.cluster = Cluster()
+        self.inventory = Inventory()
+        self.cluster = self.inventory.cluster
+        self.leases = Store(LEASES, reader(Lease))
         self.now = time.time()
 
     @cached_property
     def _credentials(self) -> "Credentials":
         from priority_operator.client.credentials import Credentials, CredentialsError
 
-        logging.getLogger().addHandler(
-            logging.NullHandler()
-        )  # or the kubernetes client logs beside our one line
+        # Or the kubernetes client logs beside our one line.
+        logging.getLogger().addHandler(logging.NullHandler())
         try:
             return Credentials(self._kubeconfig, self._context or None)
         except CredentialsError as error:
@@ -60,34 +73,55 @@ class Source:
         except ApiError as error:
             raise Failure(str(error)) from None
 
-    def load(self, *stores: Store[Any]) -> Cluster:
-        """Fills these stores, or all of the view's."""
-        chosen = list(stores or self.cluster.stores.values())
+    def load(self, *needed: Store[Any], optional: Sequence[Store[Any]] = (), namespace: str = "") -> None:
+        """Fills these stores. One that is optional stays empty, with a note, for want of a right."""
+        stores = [*needed, *optional]
         gc.disable()  # it would only walk the growing view again and again
         with progress("Reading the cluster") as show:
             if self._snapshot:
-                load_snapshot(self._snapshot, self.cluster, chosen)
+                load_snapshot(self._snapshot, self.inventory, stores)
+                refused = []
             else:
-                self.call(lambda api: _list_all(api, chosen, show))
+                refused = self.call(lambda api: self._list_all(api, stores, namespace, show))
         gc.freeze()
         gc.enable()
-        return self.cluster
+        if lacking := [store for store in refused if _among(store, needed)]:
+            raise Forbidden(lacking, namespace)
+        if refused:
+            note(f"you cannot list {', '.join(each.kind.plural for each in refused)}, so they are left out")
+        if self._snapshot and self.leases:  # the newest Lease tells when the snapshot was taken
+            note_operator(self.inventory, self.leases.values(), max(x.renewed for x in self.leases.values()))
+        elif not self._snapshot and _among(self.leases, stores) and not _among(self.leases, refused):
+            note_operator(self.inventory, self.leases.values(), self.now)
+
+    async def _list_all(
+        self, api: "Api", stores: list[Store[Any]], namespace: str, show: Callable[[str], None]
+    ) -> list[Store[Any]]:
+        """Returns the stores that the user may not list."""
+        from priority_operator.client.api import ApiError
+
+        async def fill(store: Store[Any]) -> None:
+            kind = store.kind
+            try:
+                async for page in api.pages(kind.path(namespace), _FIELD_SELECTORS.get(kind.name, "")):
+                    for item in page.items or ():
+                        self.inventory.put(store, item)
+                    show(f"{len(store):,} {kind.plural}")
+            except ValueError as error:
+                raise Failure(f"one of the cluster's {kind.plural} cannot be read: {error}") from None
+
+        refused = []
+        results = await asyncio.gather(*map(fill, stores), return_exceptions=True)
+        for store, error in zip(stores, results, strict=True):
+            status = error.status if isinstance(error, ApiError) else 0
+            if status == 403:
+                refused.append(store)
+            elif error and status != 404:  # the operator need not be installed, nor every API be served
+                raise error
+            elif error and "." not in store.kind.api_version:
+                raise Failure(f"{self._credentials.server} is no Kubernetes API server: {error}")
+        return refused
 
 
-async def _list_all(api: "Api", stores: list[Store[Any]], show: Callable[[str], None]) -> None:
-    from priority_operator.client.api import ApiError
-    from priority_operator.client.reflector import Reflector
-
-    async def fill(store: Store[Any]) -> None:
-        try:
-            await Reflector(api, store).list(lambda count: show(f"{count:,} {store.kind.plural}"))
-        except ApiError as error:
-            if (error.status, store.kind.api_version) != (
-                404,
-                API_VERSION,
-            ):  # the operator need not be installed
-                raise
-
-    for result in await asyncio.gather(*map(fill, stores), return_exceptions=True):
-        if result:
-            raise result
+def _among(store: Store[Any], stores: Sequence[Store[Any]]) -> bool:
+    return any(store is each for each in stores)

@@ -1,14 +1,19 @@
 """Output. Text from files and clusters is never read as markup or as control codes."""
 
 import re
+import shutil
 import sys
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import accumulate, chain, repeat
+from textwrap import TextWrapper
 
 import msgspec
 
 from priority_operator.cli.plugin.options import Format
 
+_GAP = 2
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
@@ -24,11 +29,39 @@ def note(text: str, level: str = "note") -> None:
     print(f"{level}: {inert(text)}", file=sys.stderr)
 
 
-def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """In kubectl's style: plain, aligned, and never wrapped."""
-    cells = [list(header), *([inert(cell) or "-" for cell in row] for row in rows)]
+def width() -> int:
+    return max(40, shutil.get_terminal_size().columns) if sys.stdout.isatty() else 80
+
+
+def paragraph(text: str, indent: str = "", hanging: str = "") -> None:
+    """Wraps between words. Only a name that is longer than a line is broken."""
+    wrapper = TextWrapper(width(), indent, indent + hanging, break_on_hyphens=False)
+    say(*wrapper.wrap(inert(text)))
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[object]], notes: Iterable[str] = ()) -> None:
+    """In kubectl's style, with a row's note below it.
+
+    Names are never cut short. As in `df`, one that outgrows its column pushes the rest to the next line.
+    """
+    cells, room = [list(header), *([inert(cell) or "-" for cell in row] for row in rows)], width()
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    say(*("   ".join(map(str.ljust, row, widths)).rstrip() for row in cells))
+    while sum(widths) + _GAP * (len(widths) - 1) > room:
+        widths[widths.index(max(widths))] -= 1
+    starts = list(accumulate((each + _GAP for each in widths[:-1]), initial=0))
+    for row, remark in zip(cells, chain([""], notes, repeat("")), strict=False):
+        lines = [""]
+        for cell, column in zip(row, starts, strict=True):
+            start = max(0, min(column, room - len(cell)))
+            if lines[-1] and len(lines[-1]) + _GAP > start:
+                lines.append("")
+            lines[-1] = lines[-1].ljust(start) + cell
+        say(*(line[at : at + room] for line in lines for at in range(0, len(line), room)))
+        paragraph(remark, "  ")
+
+
+def short_time(seconds: float) -> str:
+    return time.strftime("%m-%d %H:%M:%S", time.gmtime(seconds))
 
 
 def dump(data: object, form: Format) -> None:

@@ -1,0 +1,88 @@
+"""`history` in the terminal: the totals first, then each preemption."""
+
+from priority_operator.analysis.history import (
+    Loss,
+    Query,
+    actor,
+    grouped,
+    real,
+    total,
+    totals,
+)
+from priority_operator.cli.plugin.terminal import paragraph, say, short_time, table
+from priority_operator.planner.reasons import abridged, counted
+from priority_operator.policy.record import Preemption
+
+_COSTLIEST = 10
+
+
+def headline(losses: list[Loss]) -> str:
+    if not (whole := total(real(losses))).victims:
+        return "No pod was evicted."
+    shares = [f"{each.victims:,} by the {each.by.lower()}" for each in totals(real(losses), "none")]
+    who = f"({', '.join(shares)})" if len(shares) > 1 else shares[0].partition(" ")[2]
+    broken = f" {counted(whole.pdbs_broken, 'PDB')} broken." if whole.pdbs_broken else ""
+    return f"{counted(whole.victims, 'pod')} evicted {who}, losing {whole.lost_work:.2f} node-hours.{broken}"
+
+
+def print_history(query: Query, records: list[Preemption], grouping: str) -> None:
+    if not records:
+        say("No preemptions are on record." if query == Query() else "No preemptions on record match.")
+        return
+    losses = query.losses(records)
+    paragraph(f"In namespace {query.namespace}: {headline(losses)}" if query.namespace else headline(losses))
+    if elsewhere := real(query.caused_elsewhere(records)):
+        paragraph(f"For its pods, in other namespaces: {headline(elsewhere)}")
+    if (observed := total([each for each in losses if each.record.observed])).victims:
+        paragraph(
+            f"Plans that were only observed would have evicted {counted(observed.victims, 'pod')}, "
+            f"losing {observed.lost_work:.2f} node-hours."
+        )
+    if grouping == "none":
+        _who_lost_what(real(losses))
+    elif losses:
+        say("")
+        rows = (
+            (each.group, each.by, each.preemptions, each.victims, f"{each.lost_work:.2f}", each.pdbs_broken)
+            for each in totals(losses, grouping)
+        )
+        table((grouping.upper(), "BY", "PLANS", "PODS", "NODE-HOURS", "PDBS BROKEN"), rows)
+    say("")
+    table(
+        ("TIME (UTC)", "BY", "FOR", "PODS", "NODE-HOURS", "OUTCOME"),
+        (_row(query, each) for each in records),
+        (_detail(query, each) for each in records),
+    )
+
+
+def _who_lost_what(losses: list[Loss]) -> None:
+    pairs = [
+        (lost, won, total(each)) for (lost, won), each in grouped(losses, "workload", "preemptor").items()
+    ]
+    pairs.sort(key=lambda each: (-each[-1].lost_work, -each[-1].victims))
+    if pairs:
+        say("")
+        rows = (
+            (victim, each.victims, f"{each.lost_work:.2f}", preemptor)
+            for victim, preemptor, each in pairs[:_COSTLIEST]
+        )
+        table(("WHO LOST", "PODS", "NODE-HOURS", "FOR"), rows)
+    if len(pairs) > _COSTLIEST:
+        say(f"and {len(pairs) - _COSTLIEST:,} more; --by workload lists all")
+
+
+def _row(query: Query, record: Preemption) -> tuple[object, ...]:
+    cost, pod = total(query.losses([record])), record.spec.preemptor.key
+    return (
+        short_time(record.time),
+        actor(record),
+        pod,
+        cost.victims,
+        f"{cost.lost_work:.2f}",
+        record.status.outcome,
+    )
+
+
+def _detail(query: Query, record: Preemption) -> str:
+    victims = abridged(tuple(each.victim.key for each in query.losses([record])))
+    return f"{victims} on {record.spec.node}" if victims else ""
