@@ -7,5 +7,6 @@ resources:
 - rbac.yaml
 - state.yaml
 - operator.yaml
+- admission.yaml
 - webhooks.yaml
 - policies.yaml

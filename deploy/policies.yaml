@@ -1,5 +1,5 @@
 # Generated from chart/ by `make generate`.
-# The operator compiles PriorityPolicies into `validations` here. The field is left out, so that applying
+# `configure-admission` compiles PriorityPolicies into `validations`. The field is left out, so that applying
 # this file again does not touch it; a policy must then have an audit annotation, and a null one records nothing.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
@@ -16,9 +16,7 @@ spec:
     objectSelector: {}
     namespaceSelector:
       matchExpressions:
-        - key: kubernetes.io/metadata.name
-          operator: NotIn
-          values: [kube-system, "priority-operator"]
+        - {key: kubernetes.io/metadata.name, operator: NotIn, values: ["kube-system", "priority-operator"]}
     resourceRules:
       - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE], scope: "*"}
   variables:
@@ -45,9 +43,7 @@ spec:
     objectSelector: {}
     namespaceSelector:
       matchExpressions:
-        - key: kubernetes.io/metadata.name
-          operator: NotIn
-          values: [kube-system, "priority-operator"]
+        - {key: kubernetes.io/metadata.name, operator: NotIn, values: ["kube-system", "priority-operator"]}
     resourceRules:
       - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE], scope: "*"}
   variables:
@@ -74,9 +70,7 @@ spec:
     objectSelector: {}
     namespaceSelector:
       matchExpressions:
-        - key: kubernetes.io/metadata.name
-          operator: NotIn
-          values: [kube-system, "priority-operator"]
+        - {key: kubernetes.io/metadata.name, operator: NotIn, values: ["kube-system", "priority-operator"]}
     resourceRules:
       - {apiGroups: [apps], apiVersions: [v1], resources: [deployments, statefulsets, daemonsets], operations: [CREATE, UPDATE], scope: "*"}
       - {apiGroups: [batch], apiVersions: [v1], resources: [jobs, cronjobs], operations: [CREATE, UPDATE], scope: "*"}
@@ -108,6 +102,8 @@ spec:
   variables:
     - {name: new, expression: dyn(object)}
     - {name: old, expression: dyn(oldObject)}
+    - {name: newConditions, expression: "variables.new.?status.?conditions.orValue([])"}
+    - {name: oldConditions, expression: "variables.old.?status.?conditions.orValue([])"}
   validations:
     - message: the operator may not change an object's metadata
       expression: >-
@@ -117,8 +113,16 @@ spec:
       expression: >-
         request.kind.kind != 'Pod' ||
         (variables.old.status.all(field, field == 'nominatedNodeName' || field in variables.new.status) &&
-        variables.new.status.all(field, field == 'nominatedNodeName' ||
+        variables.new.status.all(field, field in ['nominatedNodeName', 'conditions'] ||
         (field in variables.old.status && variables.new.status[field] == variables.old.status[field])))
+    - message: of a pod's conditions the operator may only set DisruptionTarget, on a bound pod that it may delete
+      expression: >-
+        request.kind.kind != 'Pod' || variables.newConditions == variables.oldConditions ||
+        (has(variables.old.spec.nodeName) &&
+        variables.newConditions.filter(each, each.type != 'DisruptionTarget') ==
+        variables.oldConditions.filter(each, each.type != 'DisruptionTarget') &&
+        variables.newConditions.filter(each, each.type == 'DisruptionTarget').map(each, each.status) == ['True'] &&
+        authorizer.group('').resource('pods').namespace(request.namespace).name(request.name).check('delete').allowed())
     - message: of a PriorityClass the operator may only unset globalDefault
       expression: >-
         request.kind.kind != 'PriorityClass' ||

@@ -1,5 +1,4 @@
 # Generated from chart/ by `make generate`.
-# docs/security.md gives the reason for each rule.
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -8,6 +7,15 @@ metadata:
   labels:
     app.kubernetes.io/name: priority-operator
 ---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: priority-operator-admission
+  namespace: "priority-operator"
+  labels:
+    app.kubernetes.io/name: priority-operator
+---
+# docs/security.md gives the reason for each rule.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -49,16 +57,40 @@ rules:
     resources: [prioritypolicies/status, evictionpolicies/status, preemptions/status]
     verbs: [patch]
   - apiGroups: [admissionregistration.k8s.io]
+    resources:
+      - validatingwebhookconfigurations
+      - mutatingwebhookconfigurations
+      - validatingadmissionpolicies
+      - validatingadmissionpolicybindings
+    verbs: [list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: priority-operator-admission
+  labels:
+    app.kubernetes.io/name: priority-operator
+rules:
+  - apiGroups: [""]
+    resources: [namespaces]
+    verbs: [list, watch]
+  - apiGroups: [scheduling.k8s.io]
+    resources: [priorityclasses]
+    verbs: [list, watch]
+  - apiGroups: [priorityoperator.dev]
+    resources: [prioritypolicies]
+    verbs: [list, watch]
+  - apiGroups: [admissionregistration.k8s.io]
     resources: [validatingwebhookconfigurations, mutatingwebhookconfigurations, validatingadmissionpolicies]
     verbs: [list, watch]
   - apiGroups: [admissionregistration.k8s.io]
     resources: [validatingwebhookconfigurations, mutatingwebhookconfigurations]
     resourceNames: [priority-operator]
-    verbs: [get, patch]
+    verbs: [patch]
   - apiGroups: [admissionregistration.k8s.io]
     resources: [validatingadmissionpolicies]
     resourceNames: [priority-operator-enforce, priority-operator-warn, priority-operator-warn-workloads]
-    verbs: [get, patch]
+    verbs: [patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -71,6 +103,16 @@ subjects:
   - {kind: ServiceAccount, name: priority-operator, namespace: "priority-operator"}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: priority-operator-admission
+  labels:
+    app.kubernetes.io/name: priority-operator
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: priority-operator-admission}
+subjects:
+  - {kind: ServiceAccount, name: priority-operator-admission, namespace: "priority-operator"}
+---
+apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
   name: priority-operator
@@ -81,7 +123,20 @@ rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     resourceNames: [priority-operator, priority-operator-default]
-    verbs: [get, update]
+    verbs: [get, create, update]
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [priority-operator-tls]
+    verbs: [get]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: priority-operator-admission
+  namespace: "priority-operator"
+  labels:
+    app.kubernetes.io/name: priority-operator
+rules:
   - apiGroups: [""]
     resources: [secrets]
     resourceNames: [priority-operator-tls]
@@ -97,3 +152,14 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: priority-operator}
 subjects:
   - {kind: ServiceAccount, name: priority-operator, namespace: "priority-operator"}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: priority-operator-admission
+  namespace: "priority-operator"
+  labels:
+    app.kubernetes.io/name: priority-operator
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: priority-operator-admission}
+subjects:
+  - {kind: ServiceAccount, name: priority-operator-admission, namespace: "priority-operator"}

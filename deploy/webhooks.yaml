@@ -15,12 +15,10 @@ webhooks:
       service: {namespace: "priority-operator", name: priority-operator, port: 9443, path: /default-class}
     rules:
       - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE], scope: "*"}
-    namespaceSelector:
-      matchExpressions:
-        - key: kubernetes.io/metadata.name
-          operator: NotIn
-          values: [kube-system, "priority-operator"]
     matchConditions:
+      - name: not-exempt
+        expression: >-
+          !(request.namespace in ["kube-system", "priority-operator"])
       - name: classless
         expression: >-
           !(has(object.spec.priorityClassName) &&
@@ -28,7 +26,8 @@ webhooks:
           object.metadata.managedFields.exists(entry, has(entry.fieldsV1) &&
           'f:spec' in entry.fieldsV1 && 'f:priorityClassName' in entry.fieldsV1['f:spec'])))
 ---
-# The operator adds the CA bundles, and match conditions that spare namespaces without a default class.
+# `configure-admission` adds the CA bundles, the class webhook's secret path, and match conditions that spare
+# namespaces without a default class. There is no namespaceSelector: AKS rewrites that field.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration
 metadata:
@@ -42,7 +41,7 @@ webhooks:
     sideEffects: NoneOnDryRun
     timeoutSeconds: 10
     clientConfig:
-      service: {namespace: "priority-operator", name: priority-operator, port: 9443, path: /global-default}
+      service: {namespace: "priority-operator", name: priority-operator, port: 9443}
     rules:
       - {apiGroups: [scheduling.k8s.io], apiVersions: [v1], resources: [priorityclasses], operations: [CREATE, UPDATE], scope: "*"}
     matchConditions:

@@ -22,10 +22,14 @@ def manifests():
         each["spec"]["names"]["plural"]: yaml.safe_dump(each, sort_keys=False, width=110)
         for each in definitions()
     }
-    files = {f"crds/{plural}.yaml": banner("the policy package") + text for plural, text in crds.items()}
+    files = {
+        f"{folder}/{plural}.yaml": banner("the policy package") + text
+        for folder in ("crds", "chart/crds")  # a copy, as Flux drops symbolic links
+        for plural, text in crds.items()
+    }
     files["deploy/crds.yaml"] = banner("the policy package") + "---\n".join(crds.values())
     helm = [programs("kubernetes-helm") / "helm", "template", "priority-operator", ROOT / "chart"]
-    for part in ("namespace", "rbac", "state", "operator", "webhooks", "policies"):
+    for part in ("namespace", "rbac", "state", "operator", "admission", "webhooks", "policies"):
         only = ["--kube-version=1.30.0", f"--show-only=templates/{part}.yaml"]
         text = subprocess.run(helm + only, check=True, capture_output=True, text=True).stdout
         lines = [line for line in text.strip().splitlines()[1:] if not line.startswith("# Source:")]

@@ -9,22 +9,16 @@ spec:
     matchLabels:
       app.kubernetes.io/name: priority-operator
   template:
-    metadata:
-      {{- include "labels" . | nindent 6 }}
-    spec:
-      serviceAccountName: priority-operator
-      priorityClassName: system-cluster-critical
-      {{- range $field := list "imagePullSecrets" "nodeSelector" "tolerations" }}
+    {{- include "podTemplate" (dict "name" "priority-operator" "Values" .Values) | nindent 4 }}
+      {{- range $field := list "affinity" "tolerations" }}
       {{- with get $.Values $field }}
       {{ $field }}: {{ toJson . }}
       {{- end }}
       {{- end }}
-      securityContext:
-        runAsNonRoot: true
-        runAsUser: 65532
-        runAsGroup: 65532
-        seccompProfile: {type: RuntimeDefault}
       topologySpreadConstraints:
+        {{- range .Values.topologySpreadConstraints }}
+        - {{ toJson . }}
+        {{- else }}
         {{- range list "kubernetes.io/hostname" "topology.kubernetes.io/zone" }}
         - topologyKey: {{ . }}
           maxSkew: 1
@@ -33,14 +27,14 @@ spec:
             matchLabels:
               app.kubernetes.io/name: priority-operator
         {{- end }}
+        {{- end }}
       containers:
         - name: operator
-          image: {{ .Values.image | quote }}
           command: [priority-operator, run]
-          env:
-            - name: POD_NAMESPACE
-              valueFrom:
-                fieldRef: {apiVersion: v1, fieldPath: metadata.namespace}
+          {{- with .Values.extraArgs }}
+          args: {{ toStrings . | toJson }}
+          {{- end }}
+          {{- include "container" . | nindent 10 }}
           ports:
             - {name: webhook, containerPort: 9443}
             - {name: http, containerPort: 8080}
@@ -58,15 +52,6 @@ spec:
               sleep: {seconds: 3}
           resources:
             {{- toYaml .Values.resources | nindent 12 }}
-          securityContext:
-            allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
-            capabilities: {drop: [ALL]}
-          volumeMounts:
-            - {name: tmp, mountPath: /tmp}
-      volumes:
-        - name: tmp
-          emptyDir: {medium: Memory, sizeLimit: 8Mi}
 ---
 apiVersion: v1
 kind: Service

@@ -1,4 +1,4 @@
-# The operator compiles PriorityPolicies into `validations` here. The field is left out, so that applying
+# `configure-admission` compiles PriorityPolicies into `validations`. The field is left out, so that applying
 # this file again does not touch it; a policy must then have an audit annotation, and a null one records nothing.
 {{- range $name, $action := dict "enforce" "Deny" "warn" "Warn" "warn-workloads" "Warn" }}
 apiVersion: admissionregistration.k8s.io/v1
@@ -13,7 +13,9 @@ spec:
   matchConstraints:
     matchPolicy: Equivalent
     objectSelector: {}
-    {{- include "exempt" $ | nindent 4 }}
+    namespaceSelector:
+      matchExpressions:
+        - {key: kubernetes.io/metadata.name, operator: NotIn, values: {{ include "exemptNamespaces" $ }}}
     resourceRules:
   {{- if eq $name "warn-workloads" }}
       - {apiGroups: [apps], apiVersions: [v1], resources: [deployments, statefulsets, daemonsets], operations: [CREATE, UPDATE], scope: "*"}
@@ -63,6 +65,8 @@ spec:
   variables:
     - {name: new, expression: dyn(object)}
     - {name: old, expression: dyn(oldObject)}
+    - {name: newConditions, expression: "variables.new.?status.?conditions.orValue([])"}
+    - {name: oldConditions, expression: "variables.old.?status.?conditions.orValue([])"}
   validations:
     - message: the operator may not change an object's metadata
       expression: >-
@@ -72,8 +76,16 @@ spec:
       expression: >-
         request.kind.kind != 'Pod' ||
         (variables.old.status.all(field, field == 'nominatedNodeName' || field in variables.new.status) &&
-        variables.new.status.all(field, field == 'nominatedNodeName' ||
+        variables.new.status.all(field, field in ['nominatedNodeName', 'conditions'] ||
         (field in variables.old.status && variables.new.status[field] == variables.old.status[field])))
+    - message: of a pod's conditions the operator may only set DisruptionTarget, on a bound pod that it may delete
+      expression: >-
+        request.kind.kind != 'Pod' || variables.newConditions == variables.oldConditions ||
+        (has(variables.old.spec.nodeName) &&
+        variables.newConditions.filter(each, each.type != 'DisruptionTarget') ==
+        variables.oldConditions.filter(each, each.type != 'DisruptionTarget') &&
+        variables.newConditions.filter(each, each.type == 'DisruptionTarget').map(each, each.status) == ['True'] &&
+        authorizer.group('').resource('pods').namespace(request.namespace).name(request.name).check('delete').allowed())
     - message: of a PriorityClass the operator may only unset globalDefault
       expression: >-
         request.kind.kind != 'PriorityClass' ||

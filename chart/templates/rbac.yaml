@@ -1,10 +1,4 @@
 # docs/security.md gives the reason for each rule.
-apiVersion: v1
-kind: ServiceAccount
-metadata:
-  name: priority-operator
-  {{- include "namespaced" . | nindent 2 }}
----
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -45,16 +39,17 @@ rules:
     resources: [prioritypolicies/status, evictionpolicies/status, preemptions/status]
     verbs: [patch]
   - apiGroups: [admissionregistration.k8s.io]
-    resources: [validatingwebhookconfigurations, mutatingwebhookconfigurations, validatingadmissionpolicies]
+    resources:
+      - validatingwebhookconfigurations
+      - mutatingwebhookconfigurations
+      - validatingadmissionpolicies
+      - validatingadmissionpolicybindings
     verbs: [list, watch]
-  - apiGroups: [admissionregistration.k8s.io]
-    resources: [validatingwebhookconfigurations, mutatingwebhookconfigurations]
-    resourceNames: [priority-operator]
-    verbs: [get, patch]
-  - apiGroups: [admissionregistration.k8s.io]
-    resources: [validatingadmissionpolicies]
-    resourceNames: [priority-operator-enforce, priority-operator-warn, priority-operator-warn-workloads]
-    verbs: [get, patch]
+  {{- if .Values.allowPdbOverride }}
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [delete]
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -65,19 +60,68 @@ rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     resourceNames: [priority-operator, priority-operator-default]
-    verbs: [get, update]
+    verbs: [get, create, update]
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [priority-operator-tls]
+    verbs: [get]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: priority-operator-admission
+  {{- include "labels" . | nindent 2 }}
+rules:
+  - apiGroups: [""]
+    resources: [namespaces]
+    verbs: [list, watch]
+  - apiGroups: [scheduling.k8s.io]
+    resources: [priorityclasses]
+    verbs: [list, watch]
+  - apiGroups: [priorityoperator.dev]
+    resources: [prioritypolicies]
+    verbs: [list, watch]
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [validatingwebhookconfigurations, mutatingwebhookconfigurations, validatingadmissionpolicies]
+    verbs: [list, watch]
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [validatingwebhookconfigurations, mutatingwebhookconfigurations]
+    resourceNames: [priority-operator]
+    verbs: [patch]
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [validatingadmissionpolicies]
+    resourceNames: [priority-operator-enforce, priority-operator-warn, priority-operator-warn-workloads]
+    verbs: [patch]
+{{- if not .Values.certManager.enabled }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: priority-operator-admission
+  {{- include "namespaced" . | nindent 2 }}
+rules:
   - apiGroups: [""]
     resources: [secrets]
     resourceNames: [priority-operator-tls]
     verbs: [get, update]
-{{- range list "ClusterRole" "Role" }}
+{{- end }}
+{{- range $name := list "priority-operator" "priority-operator-admission" }}
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: {{ $name }}
+  {{- include "namespaced" $ | nindent 2 }}
+{{- $hasRole := or (eq $name "priority-operator") (not $.Values.certManager.enabled) }}
+{{- range $hasRole | ternary (list "ClusterRole" "Role") (list "ClusterRole") }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: {{ . }}Binding
 metadata:
-  name: priority-operator
+  name: {{ $name }}
   {{- include (eq . "Role" | ternary "namespaced" "labels") $ | nindent 2 }}
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ . }}, name: priority-operator}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ . }}, name: {{ $name }}}
 subjects:
-  - {kind: ServiceAccount, name: priority-operator, namespace: {{ $.Values.namespace | quote }}}
+  - {kind: ServiceAccount, name: {{ $name }}, namespace: {{ $.Values.namespace | quote }}}
+{{- end }}
 {{- end }}

@@ -1,4 +1,5 @@
-# Shipped empty and filled in by the operator, which so needs no right to create Secrets or Leases.
+# Shipped empty and filled in later, so that no process needs the right to create Secrets.
+# The operator creates a Lease that the installer has left out.
 apiVersion: v1
 kind: Secret
 metadata:

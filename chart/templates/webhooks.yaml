@@ -1,9 +1,9 @@
-# The operator adds the CA bundles, and match conditions that spare namespaces without a default class.
+# `configure-admission` adds the CA bundles, the class webhook's secret path, and match conditions that spare
+# namespaces without a default class. There is no namespaceSelector: AKS rewrites that field.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration
 metadata:
-  name: priority-operator
-  {{- include "labels" . | nindent 2 }}
+  {{- include "webhookMetadata" . | nindent 2 }}
 webhooks:
   - name: global-default.priorityoperator.dev
     admissionReviewVersions: [v1]
@@ -11,7 +11,7 @@ webhooks:
     sideEffects: NoneOnDryRun
     timeoutSeconds: 10
     clientConfig:
-      service: {namespace: {{ .Values.namespace | quote }}, name: priority-operator, port: 9443, path: /global-default}
+      service: {namespace: {{ .Values.namespace | quote }}, name: priority-operator, port: 9443}
     rules:
       - {apiGroups: [scheduling.k8s.io], apiVersions: [v1], resources: [priorityclasses], operations: [CREATE, UPDATE], scope: "*"}
     matchConditions:
@@ -22,8 +22,7 @@ webhooks:
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 metadata:
-  name: priority-operator
-  {{- include "labels" . | nindent 2 }}
+  {{- include "webhookMetadata" . | nindent 2 }}
 webhooks:
   - name: default-class.priorityoperator.dev
     admissionReviewVersions: [v1]
@@ -34,8 +33,10 @@ webhooks:
       service: {namespace: {{ .Values.namespace | quote }}, name: priority-operator, port: 9443, path: /default-class}
     rules:
       - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE], scope: "*"}
-    {{- include "exempt" . | nindent 4 }}
     matchConditions:
+      - name: not-exempt
+        expression: >-
+          !(request.namespace in {{ include "exemptNamespaces" . }})
       - name: classless
         expression: >-
           !({{ include "authorNamedClass" . | indent 10 | trim }})

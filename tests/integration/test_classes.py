@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from priority_operator.client.lease import micro_time
+from priority_operator.sandbox.control_plane import fetch
 from priority_operator.sandbox.install import Replica, service_address
 from priority_operator.sandbox.objects import priority_class
 from tests.support.kube import Kube, Refused, until
@@ -67,6 +68,47 @@ def test_a_claim_whose_write_never_came_lapses(scene):
     scene.patch("Lease", "priority-operator-default", {"spec": claim}, "priority-operator")
     scene.create(default("real"))
     assert defaults(scene) == ["real"]
+
+
+def send_review(scene, path, name):
+    """Calls this sandbox's operator as the API server would for a new default."""
+    manifest = default(name)
+    manifest["metadata"]["uid"] = f"uid-of-{name}"
+    request = {
+        "uid": name,
+        "operation": "CREATE",
+        "resource": {"group": "scheduling.k8s.io", "version": "v1", "resource": "priorityclasses"},
+        "userInfo": {"username": "admin"},
+        "object": manifest,
+    }
+    review = {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "request": request}
+    return fetch(f"https://{scene.operator.address}:9443{path}", json.dumps(review).encode())
+
+
+def test_a_review_that_is_not_sent_to_the_secret_path_takes_no_claim(scene):
+    for path in ("/", "/global-default", "/global-default/" + "0" * 32, "/global-default/%C3%A9"):
+        assert send_review(scene, path, "forged") is None
+        assert "forged" not in (claimant(scene) or "")
+
+
+def test_claims_that_never_end_cannot_block_a_new_default(scene):
+    webhook = scene.get("ValidatingWebhookConfiguration", "priority-operator")["webhooks"][0]
+    done = threading.Event()
+
+    def keep_claiming():
+        while not done.wait(0.2):
+            assert send_review(scene, webhook["clientConfig"]["service"]["path"], "forged")
+
+    with ThreadPoolExecutor(1) as pool:
+        claiming = pool.submit(keep_claiming)
+        try:
+            until(lambda: "forged" in (claimant(scene) or ""))
+            scene.create(default("real"))
+        finally:
+            done.set()
+        claiming.result()
+    assert defaults(scene) == ["real"]
+    scene.patch("Lease", "priority-operator-default", {"spec": {"holderIdentity": None}}, "priority-operator")
 
 
 def test_of_eight_racing_defaults_exactly_one_wins_across_two_replicas(private):

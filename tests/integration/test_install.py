@@ -1,4 +1,4 @@
-"""What the manifests grant and withhold; the serving certificate, the chart and monitoring."""
+"""The serving certificate, the chart and monitoring."""
 
 import base64
 import json
@@ -14,55 +14,19 @@ import yaml
 
 from priority_operator.controller.admission.certificates import issue
 from priority_operator.sandbox import objects
-from priority_operator.sandbox.install import Replica, keep_pods_out
-from priority_operator.sandbox.programs import programs
-from tests.support.kube import Kube, Refused, until
+from priority_operator.sandbox.install import Replica, keep_pods_out, start_configurer
+from tests.support.helm import CHART, Helm
+from tests.support.kube import until
 from tests.support.plugin import BIN
 
 ROOT = Path(__file__).parents[2]
 HOME = "priority-operator"
 
 
-def test_the_operator_can_do_no_more_to_pods_nodes_and_secrets_than_it_needs(scene):
-    def may(request):
-        account = f"--as=system:serviceaccount:{HOME}:{HOME}"
-        return scene.kubectl("auth", "can-i", *request.split(), account, check=False).stdout.strip() == "yes"
-
-    withheld = ("delete pods", "patch pods", "update pods", "create pods", "patch nodes", "get secrets")
-    withheld += (
-        f"list secrets -n {HOME}",
-        "patch mutatingwebhookconfigurations/other",
-        "patch evictionpolicies",
-    )
-    withheld += ("patch validatingadmissionpolicies/priority-operator-limits", "create priorityclasses")
-    assert [each for each in withheld if may(each)] == []
-    assert may("create pods --subresource=eviction")
-
-
-@pytest.mark.parametrize(
-    ("kind", "name", "patch"),
-    [
-        ("Pod", "web/status", {"status": {"phase": "Failed"}}),
-        ("Pod", "web/status", {"status": {"startTime": None}}),
-        ("Pod", "web/status", {"status": {"podIP": "10.0.0.1"}}),
-        ("Pod", "web/status", {"metadata": {"labels": {"app": "other"}}}),
-        ("PriorityClass", "p1", {"globalDefault": True}),
-        (
-            "PriorityClass",
-            "p1",
-            {"metadata": {"annotations": {"priorityoperator.dev/preemption": "managed"}}},
-        ),
-    ],
-)
-def test_admission_limits_the_operator_to_the_fields_it_needs(scene, kind, name, patch):
-    scene.run("web", "p1", 1, scene.node())
-    with pytest.raises(Refused, match="priority-operator-limits"):
-        Kube(scene.operator.kubeconfig).patch(kind, name, patch, scene.namespace)
-
-
-def test_the_deployment_passes_the_restricted_pod_security_standard(scene):
+@pytest.mark.parametrize("name", [HOME, f"{HOME}-admission"])
+def test_the_deployments_pass_the_restricted_pod_security_standard(scene, name):
     restricted = scene.new_namespace(**{"pod-security.kubernetes.io/enforce": "restricted"})
-    spec = scene.get("Deployment", HOME, HOME)["spec"]["template"]["spec"]
+    spec = scene.get("Deployment", name, HOME)["spec"]["template"]["spec"]
     assert scene.admits(
         {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "a", "namespace": restricted}, "spec": spec}
     )
@@ -76,8 +40,8 @@ def test_manifests_prints_an_installation_with_the_users_image(scene):
     applied = json.loads(
         scene.kubectl("apply", "--dry-run=server", "-o", "json", "-f", "-", stdin=printed).stdout
     )
-    (deployment,) = (each for each in applied["items"] if each["kind"] == "Deployment")
-    assert deployment["spec"]["template"]["spec"]["containers"][0]["image"] == "example.com/op:1"
+    pods = [each["spec"]["template"] for each in applied["items"] if each["kind"] == "Deployment"]
+    assert [each["spec"]["containers"][0]["image"] for each in pods] == ["example.com/op:1"] * 2
 
 
 def test_the_certificate_is_renewed_before_it_expires_with_no_failed_request(private):
@@ -85,7 +49,9 @@ def test_the_certificate_is_renewed_before_it_expires_with_no_failed_request(pri
     expiring = issue(f"{HOME}.{HOME}.svc", timedelta(hours=1))
     scene.patch("Secret", f"{HOME}-tls", {"data": {"current.pem": base64.b64encode(expiring).decode()}}, HOME)
     operator = Replica(scene.sandbox)
-    operator.start()
+    operator.start(configurer=False)
+    assert ssl.get_server_certificate((operator.address, 9443)).encode() in expiring
+    start_configurer(scene.sandbox)
     default = objects.priority_class("default", 1, globalDefault=True)
     until(lambda: scene.admits(default))
 
@@ -93,7 +59,6 @@ def test_the_certificate_is_renewed_before_it_expires_with_no_failed_request(pri
         assert scene.admits(default), scene.refusal
         return ssl.get_server_certificate((operator.address, 9443)).encode() in expiring
 
-    assert still_serves_the_old_one()
     until(lambda: not still_serves_the_old_one())
     bundle = scene.get("ValidatingWebhookConfiguration", HOME)["webhooks"][0]["clientConfig"]["caBundle"]
     trusting = ssl.create_default_context(cadata=base64.b64decode(bundle).decode())
@@ -104,28 +69,42 @@ def test_the_certificate_is_renewed_before_it_expires_with_no_failed_request(pri
         assert scene.admits(default)
 
 
+def test_wiped_ca_bundles_and_a_wiped_secret_heal(private):
+    scene = private(controllers="")
+    operator, default = Replica(scene.sandbox), objects.priority_class("default", 1, globalDefault=True)
+    operator.start()
+    scene.classes("p1")
+    scene.policy(objects.priority_policy("team", defaultClass="p1"))
+
+    def both_webhooks_work():
+        return scene.admits(default) and scene.admits(objects.pod("probe"))["spec"]["priority"] == 1
+
+    for kind in ("ValidatingWebhookConfiguration", "MutatingWebhookConfiguration"):
+        before = scene.get(kind, HOME)["webhooks"]
+        scene.patch(kind, HOME, [{"op": "remove", "path": "/webhooks/0/clientConfig/caBundle"}])
+        until(lambda kind=kind, before=before: scene.get(kind, HOME)["webhooks"] == before)
+    until(both_webhooks_work)
+
+    served = ssl.get_server_certificate((operator.address, 9443))
+    scene.patch("Secret", f"{HOME}-tls", {"data": None}, HOME)
+    until(lambda: ssl.get_server_certificate((operator.address, 9443)) != served)
+    until(both_webhooks_work)
+
+
 def test_the_chart_installs_upgrades_and_uninstalls(private):
     scene = private(installed=False)
-
-    def helm(*arguments, check=True):
-        command = [programs("kubernetes-helm") / "helm", "--kubeconfig", scene.kubeconfig, *arguments]
-        result = subprocess.run(command, capture_output=True, text=True)
-        assert result.returncode == 0 or not check, result.stderr
-        return result
-
+    helm = Helm(scene.kubeconfig)
     values = [
         "--set=namespace=platform,createNamespace=false,classes.prod.value=1000000,classes.prod.managed=true"
     ]
     values.append("--set=priorityPolicies.cap.maxPriority=1000000")
-    assert "replicas" in helm("template", ROOT / "chart", "--set=replicas=two", check=False).stderr
-    monitoring = helm(
-        "template", ROOT / "chart", "--set=alerts.enabled=true,serviceMonitor.enabled=true"
-    ).stdout
+    assert "replicas" in helm("template", CHART, "--set=replicas=two", check=False).stderr
+    monitoring = helm("template", CHART, "--set=alerts.enabled=true,serviceMonitor.enabled=true").stdout
     assert {"ServiceMonitor", "PrometheusRule"} <= {
         each["kind"] for each in yaml.safe_load_all(monitoring) if each
     }
     keep_pods_out(scene.sandbox, "platform")
-    helm("install", "priority", ROOT / "chart", *values)
+    helm("install", "priority", CHART, *values)
     operator = Replica(scene.sandbox, namespace="platform")
     operator.start()
     scene.run("low", "p1", 4, scene.node())
@@ -135,7 +114,7 @@ def test_the_chart_installs_upgrades_and_uninstalls(private):
 
     operator.stop()
     rules = scene.get("ValidatingAdmissionPolicy", "priority-operator-enforce")["spec"]
-    helm("upgrade", "priority", ROOT / "chart", *values, "--set=image=example.com/op:2,replicas=3")
+    helm("upgrade", "priority", CHART, *values, "--set=image=example.com/op:2,replicas=3")
     assert scene.get("ValidatingAdmissionPolicy", "priority-operator-enforce")["spec"] == rules
     assert scene.get("ValidatingWebhookConfiguration", HOME)["webhooks"][0]["clientConfig"]["caBundle"]
     assert scene.get("PriorityPolicy", "cap")

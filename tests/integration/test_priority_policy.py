@@ -3,7 +3,7 @@
 import pytest
 
 from priority_operator.sandbox import objects
-from priority_operator.sandbox.install import DEPLOY, Replica
+from priority_operator.sandbox.install import CONFIGURER, DEPLOY, Replica
 from priority_operator.sandbox.objects import pod, priority_class, priority_policy
 from tests.support.kube import until
 
@@ -41,6 +41,9 @@ def test_the_restriction_holds_while_the_operator_is_down_and_across_another_app
     scene.policy(priority_policy("low-only", allowedClasses=["p1"], defaultClass="p1"))
     until(lambda: not scene.admits(critical))
     assert operator.stop() == 0
+    configurer = scene.sandbox.processes.running[CONFIGURER]
+    configurer.terminate()
+    assert configurer.wait(30) == 0
     generation = scene.get("ValidatingAdmissionPolicy", "priority-operator-enforce")["metadata"]["generation"]
     webhooks = scene.get("MutatingWebhookConfiguration", "priority-operator")["webhooks"]
     secret = scene.get("Secret", "priority-operator-tls", "priority-operator")["data"]

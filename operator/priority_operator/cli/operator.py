@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, NoReturn
 
 import typer
 
-from priority_operator.sandbox.programs import VERSIONS, SandboxError
+from priority_operator.sandbox.programs import FOLDER_VARIABLE, VERSIONS, SandboxError
 
 if TYPE_CHECKING:
     from priority_operator.sandbox.control_plane import Sandbox
@@ -19,20 +19,26 @@ app = typer.Typer(
     help="Pod priority policy and safe preemption.", no_args_is_help=True, pretty_exceptions_enable=False
 )
 
-Version = Annotated[str, typer.Option(help=f"The Kubernetes version: {VERSIONS[0]} to {VERSIONS[-1]}.")]
+Version = Annotated[
+    str,
+    typer.Option(
+        help=f"The Kubernetes version: {VERSIONS[0]} to {VERSIONS[-1]}. "
+        f"For another, name a folder of its programs in ${FOLDER_VARIABLE}."
+    ),
+]
+Kubeconfig = Annotated[str, typer.Option(help="Without it: $KUBECONFIG, or the pod's credentials.")]
+Namespace = Annotated[str, typer.Option(envvar="POD_NAMESPACE", help="Where the operator is installed.")]
 
 
 @app.command()
 def run(
-    kubeconfig: Annotated[str, typer.Option(help="Without it: $KUBECONFIG, or the pod's credentials.")] = "",
+    kubeconfig: Kubeconfig = "",
     listen: Annotated[str, typer.Option(help="The address for both ports. Without it: all.")] = "",
     webhook_port: Annotated[int, typer.Option(min=1, max=65535, help="Serves the webhooks.")] = 9443,
     http_port: Annotated[
         int, typer.Option(min=1, max=65535, help="Serves /readyz, /healthz and /metrics.")
     ] = 8080,
-    namespace: Annotated[
-        str, typer.Option(envvar="POD_NAMESPACE", help="Where the operator is installed.")
-    ] = "priority-operator",
+    namespace: Namespace = "priority-operator",
     verbose: Annotated[bool, typer.Option(help="Also log why each plan is given up.")] = False,
 ) -> None:
     """Run the operator."""
@@ -55,10 +61,46 @@ def run(
 
 
 @app.command()
-def manifests(image: Annotated[str, typer.Option(help="The image that you built and pushed.")]) -> None:
+def configure_admission(kubeconfig: Kubeconfig = "", namespace: Namespace = "priority-operator") -> None:
+    """Keep the admission rules, the webhooks' match conditions and their certificate current."""
+    import asyncio
+
+    from pythonjsonlogger.json import JsonFormatter
+
+    from priority_operator.client.credentials import Credentials, CredentialsError
+    from priority_operator.controller.admission.configurer import configure
+
+    handler = logging.StreamHandler()
+    handler.setFormatter(JsonFormatter("%(message)s", timestamp=True))
+    handler.addFilter(_add_severity)
+    logging.basicConfig(handlers=[handler])
+    logging.getLogger("priority_operator").setLevel(logging.INFO)
+    try:
+        asyncio.run(configure(Credentials(kubeconfig), namespace))
+    except* (CredentialsError, OSError) as errors:
+        _fail(errors.exceptions[0])
+
+
+def _add_severity(record: logging.LogRecord) -> bool:
+    """In the words that Kopf's format gives `run`."""
+    record.severity = record.levelname.lower().replace("warning", "warn")
+    return True
+
+
+@app.command()
+def manifests(
+    image: Annotated[str, typer.Option(help="The image that you built and pushed.")],
+    allow_pdb_override: Annotated[
+        bool,
+        typer.Option(
+            "--allow-pdb-override", help="Grant the right to delete pods, which `overridePDBsAfter` needs."
+        ),
+    ] = False,
+) -> None:
     """Print what `kubectl apply -f -` needs to install the operator."""
     import yaml
 
+    from priority_operator.policy.cluster import NAME
     from priority_operator.sandbox.install import DEPLOY
 
     parts = yaml.safe_load((DEPLOY / "kustomization.yaml").read_text())["resources"]
@@ -66,6 +108,8 @@ def manifests(image: Annotated[str, typer.Option(help="The image that you built 
     for document in documents:
         if document["kind"] == "Deployment":
             document["spec"]["template"]["spec"]["containers"][0]["image"] = image
+        if allow_pdb_override and (document["kind"], document["metadata"]["name"]) == ("ClusterRole", NAME):
+            document["rules"].append({"apiGroups": [""], "resources": ["pods"], "verbs": ["delete"]})
     yaml.safe_dump_all(documents, sys.stdout, sort_keys=False)
 
 

@@ -24,6 +24,24 @@ def micro_time() -> str:
     return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
 
 
+async def read_lease(api: Api, path: str, last_spec: dict[str, Any] | None = None) -> dict[str, Any]:
+    """Creates a missing one, as Argo CD syncs no Leases. One that was deleted keeps its holder."""
+    try:
+        reply = await api.send_once("GET", path, timeout=_TIMEOUT)
+    except ApiError as error:
+        if error.status != 404:
+            raise
+        lease = {"metadata": {"name": path.rpartition("/")[2]}, "spec": last_spec or {}}
+        try:
+            # Unlike POST, PUT names the object, and so RBAC can allow the creation of this one alone.
+            reply = await api.send_once("PUT", path, lease, timeout=_TIMEOUT)
+        except ApiError as refusal:
+            if refusal.status not in (409, 422):  # another replica was first
+                raise
+            reply = await api.send_once("GET", path, timeout=_TIMEOUT)
+    return msgspec.json.decode(reply, type=dict[str, Any])
+
+
 class Leadership:
     def __init__(self, api: Api, namespace: str, name: str, identity: str) -> None:
         self._api, self._path, self.identity = api, LEASES.path(namespace, name), identity
@@ -37,6 +55,10 @@ class Leadership:
         # The monotonic clock stands still while a machine is suspended; the wall clock can be set back.
         monotonic, wall = self._renewed_at
         return max(time.monotonic() - monotonic, time.time() - wall) < TRUSTED_FOR
+
+    @property
+    def has_read_lease(self) -> bool:
+        return bool(self._lease)
 
     async def acquire(self) -> None:
         while not await self._try():
@@ -96,7 +118,7 @@ class Leadership:
         self._resign()
 
     async def _read(self) -> None:
-        lease = msgspec.json.decode(await self._api.send_once("GET", self._path, timeout=_TIMEOUT))
+        lease = await read_lease(self._api, self._path, self._lease.get("spec"))
         if lease.get("spec") != self._lease.get("spec"):
             self._unchanged_since = time.monotonic()
         self._lease = lease

@@ -11,6 +11,7 @@ from priority_operator.controller.admission.guards import EvictionGuards
 from priority_operator.controller.metrics import Metrics
 from priority_operator.controller.time_slices import TimeSlices
 from priority_operator.controller.write_queue import WriteQueue
+from priority_operator.policy.admission import Admission
 from priority_operator.policy.cluster import NAME, Cluster
 
 
@@ -18,8 +19,9 @@ class Context:
     def __init__(self, api: Api, namespace: str) -> None:
         self.api = api
         self.cluster = Cluster(namespace)
-        self.eviction_guards = EvictionGuards(self.cluster)
-        self.cache = Cache(api, self.cluster, *self.eviction_guards.stores)
+        self.admission = Admission()
+        self.eviction_guards = EvictionGuards(self.cluster, self.admission)
+        self.cache = Cache(api, self.cluster, *self.admission.stores)
         self.leadership = Leadership(api, namespace, NAME, f"{socket.gethostname()}_{secrets.token_hex(4)}")
         self.write_queue = WriteQueue(api)
         self.metrics = Metrics()

@@ -42,6 +42,14 @@ class Metrics:
         self.leader = gauge("leader", "1 on the replica that holds the Lease.")
         self.flagged = gauge("flagged_classes", "Classes above 1e9 or with a reserved name.")
         self.unreadable = gauge("unreadable_policies", "Policies that cannot be read, and so stop evictions.")
+        self.unenforced = gauge(
+            "unenforced_policies",
+            "PriorityPolicies not in force as written, or deleted and still in force. Leader only.",
+        )
+        self.missing_parts = gauge(
+            "missing_admission_parts",
+            "Shipped admission policies and webhooks that are missing or cannot work.",
+        )
         self.tasks = gauge("tasks", "Live asyncio tasks. Steady growth is a leak.")
         for by in ("Operator", "Scheduler"):
             self.evictions.labels(by)

@@ -1,4 +1,4 @@
-"""Keeps the API server's admission rules, and each policy's status, in line with the policies."""
+"""Keeps each policy's status true. `Ready` rests on the admission objects as the API server has them."""
 
 import asyncio
 import time
@@ -10,104 +10,68 @@ import msgspec
 from priority_operator.client.api import ApiError
 from priority_operator.client.error_log import ErrorLog
 from priority_operator.client.events import Subject
-from priority_operator.controller.admission.kinds import (
-    ADMISSION_POLICIES,
-    ENFORCE,
-    MUTATING,
-    WARN,
-    WARN_WORKLOADS,
-)
 from priority_operator.controller.context import Context
-from priority_operator.controller.waking import observing, within, woken
+from priority_operator.controller.waking import observing, woken
 from priority_operator.model.store import Kind, Store
-from priority_operator.policy import cel
-from priority_operator.policy.cluster import NAME
+from priority_operator.policy.enforcement import NOT_WRITTEN, Gap, enforcement_gaps
 from priority_operator.policy.fields import Condition
 from priority_operator.policy.health import Health, eviction_health, priority_health
-from priority_operator.policy.priority import enforced
 
-_RECHECK_EVERY = 10.0  # for pod counts, and for edits to the admission objects
-_API_SERVER_RELOADS_WITHIN = 1.1
+_RECHECK_EVERY = 10.0  # for pod counts
 _PAUSE = 0.2
+# How long a state must last to be reported: the API server reloads its rules each second,
+# and `configure-admission` is given time to write them.
+_SETTLES_IN = {"": 1.1, NOT_WRITTEN: 10.0}
 
 
-class PolicyKeeper:
+class PolicyReporter:
     def __init__(self, context: Context) -> None:
         self._context, self._api, self._cluster = context, context.api, context.cluster
         self._changed = asyncio.Event()
-        self._in_force_at = 0.0
+        self._settles_at: dict[tuple[str, str, int, str], float] = {}
 
     async def run(self) -> None:
-        cluster, error_log = self._cluster, ErrorLog("Cannot bring the policies into force")
+        cluster, error_log = self._cluster, ErrorLog("Cannot write the policies' status")
         stores = (cluster.priority_policies, cluster.eviction_policies, cluster.classes, cluster.namespaces)
-        with observing(lambda old, new: self._changed.set(), *stores):
-            while True:
-                await self._context.cache.fresh.wait()
-                try:
-                    await self._reconcile()
-                    error_log.clear()
-                except ApiError as error:
-                    if error.status == 409:
-                        self._changed.set()
-                    else:
+        try:
+            with observing(lambda old, new: self._changed.set(), *stores, *self._context.admission.stores):
+                while True:
+                    await self._context.cache.fresh.wait()
+                    try:
+                        again_at = await self._reconcile()
+                        error_log.clear()
+                    except ApiError as error:
+                        again_at = time.monotonic() + 2
                         error_log.report(error)
-                await asyncio.sleep(_PAUSE)
-                await woken(self._changed, 2 if error_log else _RECHECK_EVERY)
+                    await asyncio.sleep(_PAUSE)
+                    await woken(self._changed, again_at - time.monotonic())
+        finally:
+            self._context.metrics.unenforced.set(0)
 
-    async def _reconcile(self) -> None:
-        cluster = self._cluster
-        # Ready must speak for the generations that were compiled, not for any that arrive meanwhile.
-        policies, health = (
-            dict(cluster.priority_policies),
-            priority_health(cluster) if cluster.priority_policies else {},
-        )
-        restricting = [policy for _, policy in sorted(policies.items()) if cel.restricts(policy)]
-        rules = {
-            ENFORCE: [cel.pod_rule(cluster, each) for each in enforced(restricting)],
-            WARN: [cel.pod_rule(cluster, each) for each in restricting if each.spec.mode == "Warn"],
-            WARN_WORKLOADS: [cel.workload_rule(cluster, each) for each in restricting],
-        }
-        unreadable = tuple(f"PriorityPolicy {name} " for name, policy in policies.items() if policy.problem)
-        conditions = cel.webhook_conditions(cluster)
+    async def _reconcile(self) -> float:
+        """Returns when to look again."""
+        cluster, now = self._cluster, time.monotonic()
+        gaps = enforcement_gaps(cluster, self._context.admission)
+        settled = self._settled(gaps, now)
+        self._context.metrics.unenforced.set(len(settled & gaps.keys()))
+        # Ready must speak for the generations that were compared, not for any that arrive meanwhile.
+        policies = {name: each for name, each in cluster.priority_policies.items() if name in settled}
+        health = priority_health(cluster, gaps) if policies else {}
         if cluster.eviction_policies:
             await self._report(
                 cluster.eviction_policies, dict(cluster.eviction_policies), eviction_health(cluster)
             )
-        try:
-            await self._set_conditions(conditions)
-            changed = [await self._set_rules(name, wanted, unreadable) for name, wanted in rules.items()]
-        except ApiError as error:
-            if error.status not in (0, 409):
-                failed = {
-                    name: Health(False, "NotEnforced", str(error), each.counts)
-                    for name, each in health.items()
-                }
-                await self._report(cluster.priority_policies, policies, failed)
-            raise
-        if any(changed):
-            self._in_force_at = time.monotonic() + _API_SERVER_RELOADS_WITHIN
-        if (wait := self._in_force_at - time.monotonic()) > 0 and await within(wait, self._changed.wait()):
-            return  # a newer change goes first
         if policies:
             await self._report(cluster.priority_policies, policies, health)
+        return min((each for each in self._settles_at.values() if each > now), default=now + _RECHECK_EVERY)
 
-    async def _set_rules(self, name: str, wanted: list[dict[str, str]], unreadable: tuple[str, ...]) -> bool:
-        path = ADMISSION_POLICIES.path(name=name)
-        current = (await self._api.get(path))["spec"].get("validations", [])
-        # A policy that can no longer be read keeps the rule it had.
-        wanted = wanted + [rule for rule in current if rule.get("message", "").startswith(unreadable)]
-        if wanted != current:
-            await self._api.patch(path, {"spec": {"validations": wanted or None}})
-        return bool(wanted != current)
-
-    async def _set_conditions(self, conditions: list[dict[str, Any]]) -> None:
-        path = MUTATING.path(name=NAME)
-        current = (await self._api.get(path))["webhooks"][0].get("matchConditions", [])
-        wanted = [each for each in current if not each["name"].startswith("has-default-class-")] + conditions
-        if wanted != current:
-            await self._api.patch(
-                path, [{"op": "add", "path": "/webhooks/0/matchConditions", "value": wanted}]
-            )
+    def _settled(self, gaps: dict[str, Gap], now: float) -> set[str]:
+        policies, before, self._settles_at = self._cluster.priority_policies, self._settles_at, {}
+        for name in policies.keys() | gaps.keys():
+            policy, reason = policies.get(name), gaps[name].reason if name in gaps else ""
+            state = (name, policy.uid, policy.generation, reason) if policy else (name, "", 0, reason)
+            self._settles_at[state] = before.get(state, now + _SETTLES_IN.get(reason, 0))
+        return {name for (name, *_), at in self._settles_at.items() if at <= now}
 
     async def _report(self, store: Store[Any], policies: dict[str, Any], health: dict[str, Health]) -> None:
         for stored in map(msgspec.json.decode, await self._api.items(store.kind.path())):

@@ -25,6 +25,8 @@ def probes_app(context: Context, serving: Callable[[], bool]) -> web.Application
         ]
         if not serving():
             problems.append("the webhooks are not served yet")
+        if not context.leadership.has_read_lease:
+            problems.append("the Lease has not been read or created yet")
         return web.Response(text="\n".join(problems or ["ok"]) + "\n", status=503 if problems else 200)
 
     async def metrics(_: web.Request) -> web.Response:
@@ -41,6 +43,8 @@ def probes_app(context: Context, serving: Callable[[], bool]) -> web.Application
 def _measure(context: Context) -> None:
     cluster, metrics = context.cluster, context.metrics
     metrics.leader.set(context.leadership.held)
+    if context.cache.listed.is_set():
+        metrics.missing_parts.set(len(context.admission.missing_parts()))
     metrics.view_fresh.set(context.cache.fresh.is_set())
     metrics.view_age.set(context.cache.age)
     metrics.tasks.set(len(asyncio.all_tasks()))

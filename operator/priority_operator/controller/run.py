@@ -12,12 +12,12 @@ from aiohttp import web
 
 from priority_operator.client.api import Api, ApiError
 from priority_operator.client.credentials import Credentials
-from priority_operator.controller.admission.certificates import Certificates
+from priority_operator.controller.admission.certificates import ServingCertificate
 from priority_operator.controller.admission.server import WebhookServer
 from priority_operator.controller.classes import keep_classes
 from priority_operator.controller.context import Context
 from priority_operator.controller.handlers import run_kopf
-from priority_operator.controller.policies import PolicyKeeper
+from priority_operator.controller.policies import PolicyReporter
 from priority_operator.controller.preemption.journal import Journal
 from priority_operator.controller.preemption.loop import PreemptionLoop
 from priority_operator.controller.preemption.retention import prune_records
@@ -47,7 +47,7 @@ async def run(
 
     claim_signals()
     async with Api(credentials) as api, AsyncExitStack() as servers:
-        context, certificates = Context(api, namespace), Certificates(api, namespace)
+        context, certificate = Context(api, namespace), ServingCertificate(api, namespace)
         webhooks = WebhookServer(context)
         serving = asyncio.Event()
 
@@ -58,9 +58,9 @@ async def run(
             await web.TCPSite(runner, listen or None, port, ssl_context=tls).start()
 
         async def serve_webhooks() -> None:
-            for precondition in (certificates.ready, webhooks.attached, context.cache.listed):
+            for precondition in (certificate.ready, webhooks.attached, context.cache.listed):
                 await precondition.wait()
-            await serve(webhooks.app, webhook_port, certificates.ssl)
+            await serve(webhooks.app, webhook_port, certificate.ssl)
             serving.set()
             log.info("Ready", extra={"nodes": len(context.cluster.nodes), "pods": len(context.cluster.pods)})
             await _note_untested_version(api)
@@ -70,7 +70,7 @@ async def run(
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(context.cache.run())
                 tasks.create_task(context.write_queue.run())
-                tasks.create_task(certificates.run())
+                tasks.create_task(certificate.run())
                 tasks.create_task(run_kopf(context, webhooks, claim_signals))
                 tasks.create_task(serve_webhooks())
                 tasks.create_task(_collect_garbage(once=serving))
@@ -114,7 +114,7 @@ async def _act(context: Context, term: asyncio.TaskGroup) -> None:
     journal = Journal(context)
     term.create_task(PreemptionLoop(context, journal, term).run())
     term.create_task(Witness(context, journal).run())
-    term.create_task(PolicyKeeper(context).run())
+    term.create_task(PolicyReporter(context).run())
     term.create_task(keep_classes(context))
     term.create_task(prune_records(context))
 

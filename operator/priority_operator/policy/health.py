@@ -9,6 +9,7 @@ import numpy as np
 from priority_operator.model.pods import Template
 from priority_operator.policy.classes import flaws
 from priority_operator.policy.cluster import Cluster
+from priority_operator.policy.enforcement import Gap
 from priority_operator.policy.equivalence import once_per_equivalence_class
 from priority_operator.policy.policies import EvictionPolicy, PriorityPolicy
 from priority_operator.policy.priority import namespace_default, pod_breaches, policies_over
@@ -22,7 +23,7 @@ class Health(NamedTuple):
     counts: dict[str, int]
 
 
-def priority_health(cluster: Cluster) -> dict[str, Health]:
+def priority_health(cluster: Cluster, gaps: dict[str, Gap]) -> dict[str, Health]:
     covered: dict[str, list[str]] = {name: [] for name in cluster.priority_policies}
     for namespace in sorted(cluster.namespaces):
         for policy in policies_over(cluster, namespace):
@@ -33,7 +34,7 @@ def priority_health(cluster: Cluster) -> dict[str, Health]:
     return {
         name: _health(
             policy,
-            list(_remarks(cluster, policy, covered[name])),
+            list(_remarks(cluster, policy, covered[name], gaps.get(name))),
             namespaces=len(covered[name]),
             violations=violations[name],
         )
@@ -72,10 +73,12 @@ def _health(
 
 
 def _remarks(
-    cluster: Cluster, policy: PriorityPolicy, namespaces: list[str]
+    cluster: Cluster, policy: PriorityPolicy, namespaces: list[str], gap: Gap | None
 ) -> Iterator[tuple[bool, str, str]]:
     """Each says whether the policy still does all that it was asked to."""
     spec, default = policy.spec, cluster.global_default
+    if gap:
+        yield False, gap.reason, f"The policy is not in force as written: {gap.cause}. To fix it, {gap.fix}."
     if name := spec.default_class:
         named = cluster.classes.get(name)
         if not named or flaws(named.name, named.value):

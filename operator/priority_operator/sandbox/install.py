@@ -9,10 +9,12 @@ from priority_operator.sandbox.control_plane import Sandbox, fetch
 from priority_operator.sandbox.processes import free_port
 
 DEPLOY = (Path(priority_operator.__file__).parent / "deploy").resolve()
+CONFIGURER = "admission"
+_COMMAND = (sys.executable, "-m", "priority_operator")
 
 
 def keep_pods_out(sandbox: Sandbox, namespace: str = NAME) -> None:
-    """The Deployment's simulated pods would run nothing, and take room on the nodes."""
+    """The Deployments' simulated pods would run nothing, and take room on the nodes."""
     sandbox.kubectl("create", "namespace", namespace, "--save-config")
     sandbox.kubectl("create", "quota", "no-pods", "--hard=pods=0", f"--namespace={namespace}")
     status = (
@@ -26,8 +28,24 @@ def install(sandbox: Sandbox) -> None:
     sandbox.kubectl("apply", "-k", DEPLOY)
 
 
+def kubeconfig_of(sandbox: Sandbox, account: str, namespace: str, name: str, server: str = "") -> Path:
+    token = sandbox.kubectl("create", "token", account, "--duration=240h", f"--namespace={namespace}")
+    return sandbox.write_kubeconfig(name, token.strip(), server)
+
+
+def start_configurer(sandbox: Sandbox, namespace: str = NAME) -> None:
+    """Runs `configure-admission` with its own ServiceAccount's token, as the process `CONFIGURER`."""
+    kubeconfig = kubeconfig_of(sandbox, f"{NAME}-admission", namespace, CONFIGURER)
+    sandbox.processes.start(
+        CONFIGURER, *_COMMAND, "configure-admission", "--kubeconfig", kubeconfig, "--namespace", namespace
+    )
+
+
 class Replica:
-    """One operator process, with its ServiceAccount's token, by default on the Service's address."""
+    """One operator process, with its ServiceAccount's token, by default on the Service's address.
+
+    The first to start also starts `configure-admission`, which then runs as long as the sandbox does.
+    """
 
     def __init__(
         self,
@@ -38,17 +56,17 @@ class Replica:
         namespace: str = NAME,
     ) -> None:
         self.name, self._processes, self._namespace = name, sandbox.processes, namespace
-        token = sandbox.kubectl(
-            "create", "token", NAME, "--duration=240h", f"--namespace={namespace}"
-        ).strip()
-        self.kubeconfig = sandbox.write_kubeconfig(name, token, server)
+        self._sandbox = sandbox
+        self.kubeconfig = kubeconfig_of(sandbox, NAME, namespace, name, server)
         self.address = listen or service_address(sandbox, namespace)
         self._http_port = free_port()
 
-    def start(self, wait: bool = True) -> None:
+    def start(self, wait: bool = True, configurer: bool = True) -> None:
+        if configurer and CONFIGURER not in self._processes.running:
+            start_configurer(self._sandbox, self._namespace)
         self.process = self._processes.start(
             self.name,
-            *(sys.executable, "-m", "priority_operator", "run", "--kubeconfig", self.kubeconfig),
+            *(*_COMMAND, "run", "--kubeconfig", self.kubeconfig),
             *("--namespace", self._namespace, "--listen", self.address, "--http-port", str(self._http_port)),
         )
         if wait:

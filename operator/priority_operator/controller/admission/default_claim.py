@@ -2,23 +2,24 @@
 
 Listing the classes is not enough: a rival may be admitted but not yet stored. So admission first takes a
 claim, by compare-and-swap on a Lease. It is given up when the class shows on the watch, or lapses if the
-write never happens.
+write never happens. Claims that lead to no write can delay a class, but never refuse it.
 """
 
 import asyncio
+import re
 import time
 from datetime import datetime
 from typing import Any
 
 from priority_operator.client.api import Api, ApiError
-from priority_operator.client.lease import LEASES, micro_time
+from priority_operator.client.lease import LEASES, micro_time, read_lease
 from priority_operator.model.objects import PriorityClass
 from priority_operator.model.view import CLASSES, reader
 from priority_operator.policy.classes import defaults
 from priority_operator.policy.cluster import NAME
 
 CLAIM_LASTS = 5
-_GIVE_UP_AFTER = CLAIM_LASTS + 3  # within the webhook's timeout
+_LONGEST_WAIT = CLAIM_LASTS + 1  # outlasts any one claim, within the webhook's timeout
 _POLL = 0.02
 
 
@@ -35,7 +36,7 @@ class DefaultClaim:
         started, attempt = time.monotonic(), 0
         while True:
             # In this order: a claim that ended before we read it has left its class in the list.
-            lease = await self._api.get(self._path)
+            lease = await read_lease(self._api, self._path)
             classes = [reader(PriorityClass)(each) for each in await self._api.items(CLASSES.path())]
             if not version and any(each.name == name for each in classes):
                 return  # the create is about to fail as a duplicate
@@ -44,19 +45,19 @@ class DefaultClaim:
                     f"PriorityClass {holder.name} is already the global default; "
                     "set its globalDefault to false first"
                 )
-            rival = _claimant(lease)
-            if dry_run or (rival in ("", name) and await self._write(lease, f"{name} {uid} {version or 0}")):
+            free = _claimant(lease) in ("", name)
+            if dry_run or (free and await self._write(lease, f"{name} {uid} {version or 0}")):
                 return
-            if time.monotonic() - started > _GIVE_UP_AFTER:
-                raise DefaultTaken(f"PriorityClass {rival} is being made the global default at this moment")
+            if time.monotonic() - started > _LONGEST_WAIT:
+                return  # should this make a second default after all, the leader demotes one
             attempt += 1
             await asyncio.sleep(min(0.25, _POLL * attempt))
 
     async def settle(self, uid: str, version: str) -> None:
         """Gives up the claim once its write has been seen."""
-        lease = await self._api.get(self._path)
-        _, claimed_uid, claimed_version = (lease["spec"].get("holderIdentity") or "- - 0").split()
-        if claimed_uid == uid and int(version) > int(claimed_version):
+        lease = await read_lease(self._api, self._path)
+        claim = re.fullmatch(r"\S+ (\S+) ([0-9]{1,20})", lease["spec"].get("holderIdentity") or "")
+        if claim and claim[1] == uid and int(version) > int(claim[2]):
             await self._write(lease, None)
 
     async def _write(self, lease: dict[str, Any], holder: str | None) -> bool:
@@ -75,4 +76,4 @@ def _claimant(lease: dict[str, Any]) -> str:
     if not spec.get("holderIdentity"):
         return ""
     age = time.time() - datetime.fromisoformat(spec["renewTime"]).timestamp()
-    return str(spec["holderIdentity"]).split()[0] if abs(age) < CLAIM_LASTS else ""
+    return str(spec["holderIdentity"]).partition(" ")[0] if abs(age) < CLAIM_LASTS else ""

@@ -4,6 +4,7 @@ Kopf's own server cannot change its certificate, and stops whenever Kopf has to 
 """
 
 import asyncio
+import secrets
 from collections.abc import AsyncIterator
 
 import kopf
@@ -12,6 +13,7 @@ from aiohttp import web
 
 from priority_operator.controller.admission.default_class import review_pod
 from priority_operator.controller.context import Context
+from priority_operator.policy.admission import CLASS_WEBHOOK
 
 CLASS_HOOK = "global-default"
 _LARGEST_REVIEW = 16 * 2**20  # an object and its old version, each at most 3 MiB, with room to spare
@@ -23,7 +25,7 @@ class WebhookServer:
         self.attached = asyncio.Event()
         self._review: kopf.WebhookFn | None = None
         self.app = web.Application(client_max_size=_LARGEST_REVIEW)
-        self.app.router.add_post(f"/{{hook:default-class|{CLASS_HOOK}}}", self._handle)
+        self.app.router.add_post("/{path:.*}", self._handle)
 
     async def __call__(self, fn: kopf.WebhookFn) -> AsyncIterator[kopf.WebhookClientConfig]:
         self._review = fn
@@ -34,12 +36,27 @@ class WebhookServer:
     async def _handle(self, request: web.Request) -> web.Response:
         """A failure here is an HTTP error, which the API server treats by the webhook's failurePolicy."""
         assert self._review
+        about_a_pod = request.path == "/default-class"
+        if not about_a_pod and not await self._knows_the_secret_path(request.path):
+            raise web.HTTPNotFound
         body, answer = await request.read(), object()
         try:
-            if request.match_info["hook"] == CLASS_HOOK:
-                answer = await self._review(msgspec.json.decode(body), webhook=kopf.HandlerId(CLASS_HOOK))
-            else:
+            if about_a_pod:
                 answer = await review_pod(self._context, body)
+            else:
+                answer = await self._review(msgspec.json.decode(body), webhook=kopf.HandlerId(CLASS_HOOK))
         except (ValueError, LookupError, TypeError):
             raise web.HTTPBadRequest(text="the body is not an AdmissionReview") from None
         return web.Response(body=msgspec.json.encode(answer), content_type="application/json")
+
+    async def _knows_the_secret_path(self, path: str) -> bool:
+        """A class review takes the claim on the global default, so it must come from the API server.
+
+        Managed clusters give that no client certificate. It alone is told the path, in the configuration.
+        """
+        for wait in (0, 0.1, 1):  # the API server may have heard of a new path before we have
+            await asyncio.sleep(wait)
+            webhook = self._context.admission.webhook(CLASS_WEBHOOK)
+            if webhook and secrets.compare_digest(ascii(path), ascii(webhook.client_config.service.path)):
+                return True
+        return False
