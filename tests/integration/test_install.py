@@ -14,7 +14,7 @@ import yaml
 
 from priority_operator.controller.admission.certificates import issue
 from priority_operator.sandbox import objects
-from priority_operator.sandbox.install import Replica, keep_pods_out, start_configurer
+from priority_operator.sandbox.install import CONFIGURER, DEPLOY, Replica, keep_pods_out, start_configurer
 from tests.support.helm import CHART, Helm
 from tests.support.kube import until
 from tests.support.plugin import BIN
@@ -89,6 +89,22 @@ def test_wiped_ca_bundles_and_a_wiped_secret_heal(private):
     scene.patch("Secret", f"{HOME}-tls", {"data": None}, HOME)
     until(lambda: ssl.get_server_certificate((operator.address, 9443)) != served)
     until(both_webhooks_work)
+
+
+def test_a_secret_that_cannot_be_written_changes_the_ca_bundles_only_once(private):
+    scene = private(controllers="")
+    role, read_only = (
+        f"role/{HOME}-admission",
+        '[{"op": "replace", "path": "/rules/0/verbs", "value": ["get"]}]',
+    )
+    scene.kubectl("patch", role, f"--namespace={HOME}", "--type=json", f"--patch={read_only}")
+    start_configurer(scene.sandbox)
+    until(lambda: "cannot update" in scene.sandbox.processes.log(CONFIGURER).read_text())
+    trusted = scene.get("ValidatingWebhookConfiguration", HOME)["webhooks"]
+    scene.kubectl("apply", "-f", DEPLOY / "rbac.yaml")
+    Replica(scene.sandbox).start()
+    until(lambda: scene.admits(objects.priority_class("default", 1, globalDefault=True)))
+    assert scene.get("ValidatingWebhookConfiguration", HOME)["webhooks"] == trusted
 
 
 def test_the_chart_installs_upgrades_and_uninstalls(private):

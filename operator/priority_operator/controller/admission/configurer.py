@@ -57,6 +57,7 @@ class Configurer:
     def __init__(self, api: Api, namespace: str) -> None:
         self._api, self._cluster, self._admission = api, Cluster(namespace), Admission()
         self._reflectors: dict[str, Reflector] = {}
+        self._unstored = b""  # kept, or each failed write of the Secret would change the CA bundles
 
     async def run(self) -> None:
         cluster, admission = self._cluster, self._admission
@@ -123,7 +124,8 @@ class Configurer:
             data[key] for key in (PREVIOUS, CURRENT) if certificates.time_left(data.get(key, b""), host)
         ]
         if not usable or certificates.time_left(usable[-1], host) < _RENEW_WITH_LEFT:
-            usable = [*usable[-1:], certificates.issue(host)]
+            self._unstored = self._unstored or certificates.issue(host)
+            usable = [*usable[-1:], self._unstored]
         await self._set_client_configs(certificates.ca_bundle(usable))
         if usable[-1] != data.get(CURRENT) or "tls.crt" in data:
             if usable[1:]:
@@ -131,6 +133,7 @@ class Configurer:
             data = dict(zip((CURRENT, PREVIOUS), reversed(usable), strict=False))
             await self._api.send("PUT", path, secret | {"data": data})
             log.info("Issued a serving certificate")
+        self._unstored = b""
 
     async def _set_client_configs(self, bundle: str) -> None:
         for name in (POD_WEBHOOK, CLASS_WEBHOOK):
