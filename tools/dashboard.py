@@ -20,7 +20,12 @@ PANELS = {
     "Share of budget used": [("{{scope}} {{policy}}", "max by (scope, policy) (@budget_used_ratio)")],
     "Leaders and fresh views": [("leaders", "sum(@leader)"), ("fresh views", "sum(@view_fresh)")],
     "Seconds since a watch showed life": [("{{instance}}", "@view_age_seconds")],
-    "Invalid objects": [("classes", "max(@flagged_classes)"), ("policies", "max(@unreadable_policies)")],
+    "Invalid objects": [
+        ("classes", "max(@flagged_classes)"),
+        ("policies", "max(@unreadable_policies)"),
+        ("not in force", "max(@unenforced_policies)"),
+        ("admission parts missing", "max(@missing_admission_parts)"),
+    ],
 }
 
 
@@ -34,7 +39,7 @@ def dashboard():
             "gridPos": {"x": index % 3 * 8, "y": index // 3 * 8, "w": 8, "h": 8},
             "targets": [
                 {
-                    "refId": "AB"[number],
+                    "refId": chr(ord("A") + number),
                     "legendFormat": legend,
                     "expr": query.replace("@", "priority_operator_"),
                 }
