@@ -10,6 +10,10 @@ from tests.support.policies import long_selector
 NAME = "priority-operator"
 
 
+def only(namespace):
+    return {"matchLabels": {"kubernetes.io/metadata.name": namespace}}
+
+
 def ready(scene, name, reason):
     def condition():
         found = scene.get("PriorityPolicy", name).get("status", {}).get("conditions", [{}])[0]
@@ -20,8 +24,9 @@ def ready(scene, name, reason):
 
 def test_a_policy_that_is_too_long_fails_alone(scene):
     scene.classes("p3", "p9")
-    scene.policy(priority_policy("old", maxPriority=5))
-    scene.create(priority_policy("long", namespaceSelector=long_selector(150_000), maxPriority=1))
+    here = only(scene.namespace)
+    scene.policy(priority_policy("old", namespaceSelector=here, maxPriority=5))
+    scene.create(priority_policy("long", namespaceSelector=here | long_selector(150_000), maxPriority=1))
     condition = ready(scene, "long", "TooLong")
     assert condition["status"] == "False"
     assert len(condition["message"]) < 300
@@ -29,7 +34,7 @@ def test_a_policy_that_is_too_long_fails_alone(scene):
 
     scene.delete("PriorityPolicy", "old")
     until(lambda: scene.admits(pod("probe", "p9")))
-    scene.policy(priority_policy("new", maxPriority=4))
+    scene.policy(priority_policy("new", namespaceSelector=here, maxPriority=4))
     until(lambda: not scene.admits(pod("probe", "p9")))
     assert scene.admits(pod("probe", "p3"))
 
@@ -41,10 +46,10 @@ def test_a_policy_that_is_too_long_fails_alone(scene):
 
 def test_policies_that_together_pass_what_etcd_stores_hold_up_no_short_one(scene):
     scene.classes("p9")
-    elsewhere = long_selector(90_000) | {"matchLabels": {"no": "such"}}
+    elsewhere = long_selector(90_000) | only("elsewhere")
     for index in range(12):
         scene.create(priority_policy(f"long-{index:02}", namespaceSelector=elsewhere, maxPriority=1))
-    scene.policy(priority_policy("short", maxPriority=5))
+    scene.policy(priority_policy("short", namespaceSelector=only(scene.namespace), maxPriority=5))
     until(lambda: not scene.admits(pod("probe", "p9")))
     assert "together" in ready(scene, "long-11", "TooLong")["message"]
     scene.settled("PriorityPolicy", "long-00")
