@@ -7,7 +7,7 @@ import msgspec
 
 from benchmarks.workloads import identified, timestamp
 from priority_operator.planner.damage import FIXED_COST
-from priority_operator.planner.decision import decide
+from priority_operator.planner.decision import decide_for
 from priority_operator.planner.draft import Draft
 from priority_operator.planner.plan import Plan
 from priority_operator.policy.cluster import Cluster
@@ -69,7 +69,7 @@ class Puzzle:
         for manifest in self._manifests():
             store = cluster.stores[manifest["kind"]]
             store.put(store.read(msgspec.json.encode(identified(manifest))))
-        decision = decide(Draft(cluster, NOW), cluster.pods["default/urgent"])
+        decision = decide_for(Draft(cluster, NOW), cluster.pods["default/urgent"], as_if_adopted=True)
         names = {victim.pod.name for victim in decision.victims} if isinstance(decision, Plan) else ()
         return frozenset(pod for pods in self.nodes for pod in pods if pod[0] in names)
 

@@ -5,15 +5,15 @@ import time
 
 import msgspec
 import uvloop
+from priority_operator.controller.preemption.journal import Journal
+from priority_operator.controller.preemption.witness import Witness
 
 from benchmarks import harness, workloads
 from priority_operator.client.api import Api
 from priority_operator.client.credentials import Credentials
 from priority_operator.client.reflector import Reflector
 from priority_operator.controller.context import Context
-from priority_operator.controller.preemption.journal import Journal
 from priority_operator.controller.preemption.loop import PreemptionLoop
-from priority_operator.controller.preemption.witness import Witness
 from priority_operator.model.view import PODS
 from priority_operator.sandbox import objects
 from priority_operator.sandbox.install import Replica

@@ -136,7 +136,8 @@ spec:
                       description: Its class.
                     lostWork:
                       type: number
-                      description: Its largest share of an average node times its run time, in node-hours.
+                      description: The work lost with it, in node-hours. Of a job's victims, the first bears the
+                        job's loss.
                     policies:
                       type: array
                       items:
@@ -147,7 +148,16 @@ spec:
                       description: The PodDisruptionBudget that covered it.
                     brokePdb:
                       type: boolean
-                      description: The scheduler deleted it although that budget allowed no disruption.
+                      description: It was deleted although that budget allowed no disruption.
+                    job:
+                      type: string
+                      description: The group or Job that stops with it, as Kind/name.
+                    failsJob:
+                      type: boolean
+                      description: Its loss makes its Job fail.
+                    placeholder:
+                      type: boolean
+                      description: It only held spare capacity, and counts against no budget.
                 description: The pods chosen for eviction.
               victimCount:
                 type: integer
@@ -166,6 +176,16 @@ spec:
               shadowOf:
                 type: string
                 description: For a shadow plan, the record of what the scheduler did instead.
+              group:
+                type: string
+                description: The preemptor's group, as Kind/name, if room was made for all of it.
+              plan:
+                type: string
+                description: The same in the records of all members of that group's plan.
+              members:
+                type: integer
+                description: 'How many records the plan has: one for each preemptor.'
+                default: 1
             description: The plan, as it was before the first eviction.
           status:
             type: object
@@ -222,6 +242,9 @@ spec:
                 - Withdrawn
                 description: How the plan ended.
                 default: InProgress
+              reason:
+                type: string
+                description: Why the plan ended, as a code such as RoomTaken.
               message:
                 type: string
                 description: The outcome, for people.
@@ -229,7 +252,20 @@ spec:
                 type: array
                 items:
                   type: string
-                description: The UIDs of the victims that were really evicted.
+                description: The UIDs of the victims whose eviction the cluster confirmed.
+              unconfirmed:
+                type: array
+                items:
+                  type: string
+                description: The UIDs of victims that went unobserved, too long ago to learn by whose hand.
+              roomUsed:
+                type: boolean
+                description: The pod was not bound, but another of equal or higher priority got the room.
+              roomNeededUntil:
+                type: string
+                format: date-time
+                description: When the pod, or the one it replaced in a rollout, went, if within 10 minutes of the
+                  binding.
               evictedAt:
                 type: string
                 format: date-time

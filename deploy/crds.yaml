@@ -386,6 +386,14 @@ spec:
                     - SameNamespace
                     description: Where victims for the selected pods may come from.
                     default: AnyNamespace
+                  overridePDBsAfter:
+                    type: string
+                    maxLength: 32
+                    x-kubernetes-validations:
+                    - rule: self.matches("^(([0-9]{1,6}(?:[.][0-9]+)?)(ms|s|m|h))+$")
+                      message: write a duration in h, m or s, such as 90s, 30m or 1h30m
+                    description: 'How long PodDisruptionBudgets alone may block a pod before victims are deleted
+                      past them. Missing: for ever. The operator must be installed with the right to delete pods.'
                 description: How room is made for the selected pods.
               asVictim:
                 type: object
@@ -401,6 +409,10 @@ spec:
                   protected:
                     type: boolean
                     description: Never evict the selected pods.
+                  placeholder:
+                    type: boolean
+                    description: 'The selected pods only hold spare capacity: evicting them loses no work and spends
+                      no budget.'
                 description: How the selected pods are shielded.
               budget:
                 type: object
@@ -445,8 +457,8 @@ spec:
                 - rule: '!has(self.per) || self.per.matches(''[1-9]'')'
                   message: give a window longer than zero, such as 5m
                   fieldPath: .per
-                description: 'A cap on all evictions, whatever the selectors. It replaces the default: the larger
-                  of 50 pods and 25% of running pods per 5 minutes.'
+                description: A cap on all evictions, whatever the selectors. It replaces the default budget, which
+                  counts only evictions that have led to no binding.
             description: What is asked for.
             default: {}
           status:
@@ -635,7 +647,8 @@ spec:
                       description: Its class.
                     lostWork:
                       type: number
-                      description: Its largest share of an average node times its run time, in node-hours.
+                      description: The work lost with it, in node-hours. Of a job's victims, the first bears the
+                        job's loss.
                     policies:
                       type: array
                       items:
@@ -646,7 +659,16 @@ spec:
                       description: The PodDisruptionBudget that covered it.
                     brokePdb:
                       type: boolean
-                      description: The scheduler deleted it although that budget allowed no disruption.
+                      description: It was deleted although that budget allowed no disruption.
+                    job:
+                      type: string
+                      description: The group or Job that stops with it, as Kind/name.
+                    failsJob:
+                      type: boolean
+                      description: Its loss makes its Job fail.
+                    placeholder:
+                      type: boolean
+                      description: It only held spare capacity, and counts against no budget.
                 description: The pods chosen for eviction.
               victimCount:
                 type: integer
@@ -665,6 +687,16 @@ spec:
               shadowOf:
                 type: string
                 description: For a shadow plan, the record of what the scheduler did instead.
+              group:
+                type: string
+                description: The preemptor's group, as Kind/name, if room was made for all of it.
+              plan:
+                type: string
+                description: The same in the records of all members of that group's plan.
+              members:
+                type: integer
+                description: 'How many records the plan has: one for each preemptor.'
+                default: 1
             description: The plan, as it was before the first eviction.
           status:
             type: object
@@ -721,6 +753,9 @@ spec:
                 - Withdrawn
                 description: How the plan ended.
                 default: InProgress
+              reason:
+                type: string
+                description: Why the plan ended, as a code such as RoomTaken.
               message:
                 type: string
                 description: The outcome, for people.
@@ -728,7 +763,20 @@ spec:
                 type: array
                 items:
                   type: string
-                description: The UIDs of the victims that were really evicted.
+                description: The UIDs of the victims whose eviction the cluster confirmed.
+              unconfirmed:
+                type: array
+                items:
+                  type: string
+                description: The UIDs of victims that went unobserved, too long ago to learn by whose hand.
+              roomUsed:
+                type: boolean
+                description: The pod was not bound, but another of equal or higher priority got the room.
+              roomNeededUntil:
+                type: string
+                format: date-time
+                description: When the pod, or the one it replaced in a rollout, went, if within 10 minutes of the
+                  binding.
               evictedAt:
                 type: string
                 format: date-time

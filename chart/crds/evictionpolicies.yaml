@@ -188,6 +188,14 @@ spec:
                     - SameNamespace
                     description: Where victims for the selected pods may come from.
                     default: AnyNamespace
+                  overridePDBsAfter:
+                    type: string
+                    maxLength: 32
+                    x-kubernetes-validations:
+                    - rule: self.matches("^(([0-9]{1,6}(?:[.][0-9]+)?)(ms|s|m|h))+$")
+                      message: write a duration in h, m or s, such as 90s, 30m or 1h30m
+                    description: 'How long PodDisruptionBudgets alone may block a pod before victims are deleted
+                      past them. Missing: for ever. The operator must be installed with the right to delete pods.'
                 description: How room is made for the selected pods.
               asVictim:
                 type: object
@@ -203,6 +211,10 @@ spec:
                   protected:
                     type: boolean
                     description: Never evict the selected pods.
+                  placeholder:
+                    type: boolean
+                    description: 'The selected pods only hold spare capacity: evicting them loses no work and spends
+                      no budget.'
                 description: How the selected pods are shielded.
               budget:
                 type: object
@@ -247,8 +259,8 @@ spec:
                 - rule: '!has(self.per) || self.per.matches(''[1-9]'')'
                   message: give a window longer than zero, such as 5m
                   fieldPath: .per
-                description: 'A cap on all evictions, whatever the selectors. It replaces the default: the larger
-                  of 50 pods and 25% of running pods per 5 minutes.'
+                description: A cap on all evictions, whatever the selectors. It replaces the default budget, which
+                  counts only evictions that have led to no binding.
             description: What is asked for.
             default: {}
           status:

@@ -20,11 +20,16 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: A replica cannot follow the cluster, and evicts nothing until it can.
+      - alert: PriorityOperatorPodHeldBack
+        expr: max by (reason) (priority_operator_held_back_seconds) > 600
+        labels: {severity: critical}
+        annotations:
+          summary: A managed pod has waited 10 minutes for something that stock preemption would have ignored.
       - alert: PriorityOperatorTriesExhausted
         expr: max(priority_operator_waiting_pods{reason="TriesExhausted"}) > 0
         labels: {severity: warning}
         annotations:
-          summary: Evictions for a workload led to no binding several times, and have stopped.
+          summary: Evictions for a workload led to no binding several times, and are paused.
       - alert: PriorityOperatorLacksPermission
         expr: sum(increase(priority_operator_forbidden_requests_total[10m])) > 0
         labels: {severity: warning}

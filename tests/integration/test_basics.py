@@ -111,7 +111,7 @@ def test_prod_survives_a_lost_node_on_room_taken_from_dev_alone(scene):
 def test_a_victims_replacement_cannot_steal_the_room(scene):
     node = scene.node(cpu=4)
     scene.deploy("quick", "p1", 2)
-    scene.run("slow", "p1", 2, node, finalizers=["example.com/hold"])
+    scene.run("slow", "p1", 2, node, finalizers=[objects.HOLD])
     scene.submit("urgent", "m6", 4)
     until(lambda: scene.survivors() == set())
     (replacement,) = until(lambda: scene.replicas("quick", phase="Pending"))

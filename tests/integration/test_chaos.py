@@ -6,11 +6,12 @@ import random
 import shutil
 import signal
 import time
-from datetime import datetime
 
 import pytest
 
+from priority_operator.model.groups import GROUP_LABEL, GROUP_SIZE
 from priority_operator.policy.ledger import RETENTION_COUNT
+from priority_operator.policy.tries import FIRST_PAUSE
 from priority_operator.sandbox import objects
 from priority_operator.sandbox.install import Replica
 from tests.support import audit
@@ -21,8 +22,17 @@ SECONDS = float(os.environ.get("CHAOS_SECONDS", 40))
 SEED = int(os.environ.get("CHAOS_SEED", 1))
 NODES, NODE_CPU, BUDGET, WINDOW = 10, 8, 25, 10
 RECORD_MIB = 0.005  # the view holds the records, up to their retention limit
-LOW = {"batch": ("p1", 1, 30), "web": ("p2", "1500m", 16), "db": ("p3", 2, 6), "vault": ("p1", 1, 3)}
+LOW = {
+    "batch": ("p1", 1, 30),
+    "web": ("p2", "1500m", 16),
+    "db": ("p3", 2, 6),
+    "vault": ("p1", 1, 3),
+    "train": ("p1", 1, 4),
+}
 URGENT = {"api": ("m6", 2, 9), "stream": ("m6", 3, 4), "payments": ("m9", 4, 3)}
+GANG = ("m6", 3, 3)
+AT_REST = {name: most * 2 // 3 for name, (*_, most) in URGENT.items()} | {"gang": GANG[2]}
+LABELS = {"vault": {"protected": "yes"}, "train": {GROUP_LABEL: "train"}}
 REQUESTS = [
     ("POST", "/eviction"),
     ("POST", "/preemptions"),
@@ -50,10 +60,17 @@ class Chaos:
                 cpu,
                 count,
                 ready=False,
-                labels={"protected": "yes"} if name == "vault" else {},
+                labels=LABELS.get(name),
             )
         for name, (class_name, cpu, _) in URGENT.items():
             scene.deploy(name, class_name, cpu, replicas=0)
+        scene.deploy(
+            "gang",
+            *GANG[:2],
+            replicas=0,
+            labels={GROUP_LABEL: "gang"},
+            annotations={GROUP_SIZE: str(GANG[2])},
+        )
         scene.create(
             objects.pdb("db", {"app": "db"}, maxUnavailable=2),
             objects.pdb("web", {"app": "web"}, minAvailable=2),
@@ -70,13 +87,25 @@ class Chaos:
         ]
         for replica in reversed(self.replicas):
             replica.start()
-        self.undo, self.forgiven = [], 0
+        self.undo = []
+
+    def open_with_a_gang(self):
+        """So that even a short run has evictions for one."""
+        until(
+            lambda: (
+                sum(len(self.scene.replicas(name)) for name in LOW)
+                >= sum(each[2] for each in LOW.values()) - 4
+            )
+        )
+        self.scene.patch("Deployment", "gang", {"spec": {"replicas": GANG[2]}})
+        until(lambda: len(self.scene.replicas("gang")) == GANG[2])
 
     def step(self):
         while self.undo and self.undo[0][0] < time.monotonic():
             self.undo.pop(0)[1]()
         actions = {
             self.scale: 40,
+            self.scale_gang: 6,
             self.fault: 20,
             self.cut: 4,
             self.kill_pod: 6,
@@ -88,6 +117,11 @@ class Chaos:
     def scale(self):
         name = self.rng.choice(list(URGENT))
         self.scene.patch("Deployment", name, {"spec": {"replicas": self.rng.randint(0, URGENT[name][2])}})
+
+    def scale_gang(self):
+        self.scene.patch(
+            "Deployment", "gang", {"spec": {"replicas": self.rng.choice((0, GANG[2] - 1, GANG[2], GANG[2]))}}
+        )
 
     def fault(self):
         self.rng.choice(self.apis).inject(
@@ -135,31 +169,35 @@ class Chaos:
         self.undo.append((time.monotonic() + self.rng.uniform(1, min(25, SECONDS / 8)), end))
 
     def all_are_placed(self):
-        """The churn can use up a workload's tries by deleting its pods. The runbook then applies."""
         self.scene.nudge_the_scheduler()
-        if any(self.scene.metric('waiting_pods{reason="TriesExhausted"}', each) for each in self.replicas):
-            for record in self.scene.records():
-                status = record["status"]
-                failed = status["outcome"] in ("Failed", "Withdrawn") and status["evicted"]
-                if failed and datetime.fromisoformat(status["evictedAt"]).timestamp() < time.time() - WINDOW:
-                    self.scene.delete("Preemption", record["metadata"]["name"])
-                    self.forgiven += len(status["evicted"])
-        return all(len(self.scene.replicas(name)) == most * 2 // 3 for name, (*_, most) in URGENT.items())
+        return all(len(self.scene.replicas(name)) == count for name, count in AT_REST.items())
+
+    def await_placement(self):
+        """The churn deletes Pending pods, so a workload may have earned a pause."""
+
+        def paused():
+            return any(
+                self.scene.metric('waiting_pods{reason="TriesExhausted"}', each) for each in self.replicas
+            )
+
+        until(lambda: self.all_are_placed() or paused(), 120)
+        until(self.all_are_placed, FIRST_PAUSE + 120)
 
     def calm_down(self):
         for _, end in self.undo:
             end()
         for api in self.apis:
             api.faults.clear()
-        for name, (_, _, most) in URGENT.items():
-            self.scene.patch("Deployment", name, {"spec": {"replicas": most * 2 // 3}})
+        for name, count in AT_REST.items():
+            self.scene.patch("Deployment", name, {"spec": {"replicas": count}})
 
 
-@pytest.mark.timeout(SECONDS * 1.5 + 300)
+@pytest.mark.timeout(SECONDS * 1.5 + 720)
 def test_no_promise_is_broken_in_a_chaos_run(private, tmp_path):
     scene = private(audit=True, stop_seconds=0.3, scheduler_qps=500)
     with FaultyApi(scene.sandbox) as first, FaultyApi(scene.sandbox) as second:
         chaos = Chaos(scene, [first, second])
+        chaos.open_with_a_gang()
         survivor, started, warm = chaos.replicas[0], time.monotonic(), None
         tasks = scene.metric("tasks", survivor)
         while time.monotonic() < started + SECONDS:
@@ -170,7 +208,7 @@ def test_no_promise_is_broken_in_a_chaos_run(private, tmp_path):
         chaos.calm_down()
 
         try:
-            until(chaos.all_are_placed, 120)
+            chaos.await_placement()
         except AssertionError as error:
             error.add_note(scene.kubectl("get", "pods,preemptions,pdb", "-A", "-o", "wide").stdout)
             error.add_note(
@@ -185,7 +223,8 @@ def test_no_promise_is_broken_in_a_chaos_run(private, tmp_path):
                 )
             )
         )
-        recorded = scene.evicted()
+        scene.evicted()  # waits until all records are closed
+        recorded = sorted(uid for each in scene.records() for uid in each["status"]["evicted"])
         until(lambda: scene.metric("tasks", survivor) <= tasks + 25)  # a leader has a few more than a standby
         growth = (scene.metric("process_resident_memory_bytes", survivor) - warm) / 2**20
         assert growth < 20 + len(scene.list("Preemption")) * RECORD_MIB
@@ -194,14 +233,17 @@ def test_no_promise_is_broken_in_a_chaos_run(private, tmp_path):
     entries = audit.read(scene.sandbox.audit_log)
     verdict = judge(entries)
     print(
-        f"{len(verdict.evictions)} evictions, {len(scene.records())} records; memory grew by {growth:.0f} MiB"
+        f"{len(verdict.evictions)} evictions ({verdict.for_gangs} for gangs), {len(scene.records())} records; "
+        f"memory grew by {growth:.0f} MiB"
     )
+    assert verdict.record_count <= RETENTION_COUNT  # or some would rightly be gone
+    if recorded != sorted(verdict.accepted):
+        differences = verdict.accepted.symmetric_difference(recorded) or "some twice"
+        verdict.violations.append(f"the records and the audit log differ in evictions: {differences}")
     if verdict.violations:
         kept = shutil.copy(scene.sandbox.audit_log, tmp_path)
         pytest.fail("\n".join([*verdict.violations, f"The audit log is {kept}"]))
     assert len(verdict.evictions) >= 10
-    if verdict.record_count <= RETENTION_COUNT:  # or some are rightly gone
-        assert len(recorded) + chaos.forgiven >= len(verdict.evictions)
     for forge, complaint in FORGERIES.items():
         forged = [each for entry in entries[:5000] if (each := forge(copy.deepcopy(entry)))]
         assert any(complaint in each for each in judge(forged).violations), complaint
@@ -230,8 +272,17 @@ def _urgent_cpu(amount):
     )
 
 
+def _one_more_member(entry):
+    """The gang was to have a member that never came."""
+    metadata = entry.get("responseObject", {}).get("metadata", {})
+    if entry["verb"] == "create" and metadata.get("labels", {}).get(GROUP_LABEL) == "gang":
+        metadata["annotations"][GROUP_SIZE] = str(GANG[2] + 1)
+    return entry
+
+
 # The checker must object to each of these rewritings of history.
 FORGERIES = {
+    _one_more_member: "could not start whole",
     _without("preemptions", "create"): "without a record",
     _without("leases", "update"): "without the Lease",
     _without("pods", "patch"): "not held",

@@ -7,7 +7,7 @@ import msgspec
 import pytest
 
 from priority_operator.planner import fit
-from priority_operator.planner.decision import decide
+from priority_operator.planner.decision import decide_for
 from priority_operator.planner.draft import Draft
 from priority_operator.planner.plan import Plan
 from priority_operator.planner.rules import node
@@ -71,7 +71,10 @@ def test_the_planner_and_the_scheduler_agree(batch, monkeypatch):
 
         unplaced = [case for case in cases if not as_things_are[case.name]]
         decisions = [
-            decide(Draft(cluster, time.time()), cluster.pods[f"{case.name}/preemptor"]) for case in unplaced
+            decide_for(
+                Draft(cluster, time.time()), cluster.pods[f"{case.name}/preemptor"], as_if_adopted=True
+            )
+            for case in unplaced
         ]
         plans = [
             (case, each if isinstance(each, Plan) else None)
@@ -96,9 +99,9 @@ def test_the_planner_and_the_scheduler_agree(batch, monkeypatch):
 
 
 def unnoticed_breakages(stored, cases, verdicts, monkeypatch):
-    """Takes away each rule, and then each field, in turn. Readiness is our own rule, not the scheduler's."""
+    """Takes away each rule, and then each field, in turn. No server here declares features."""
     unnoticed, cluster, rules = [], load(stored), fit.RULES
-    for rule in set(rules) - {node.ready}:
+    for rule in set(rules) - {node.declared_features}:
         monkeypatch.setattr(fit, "RULES", [each for each in rules if each is not rule])
         if not any(disagreements(cluster, cases, verdicts)):
             unnoticed.append(rule.__name__)

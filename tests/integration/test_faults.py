@@ -15,7 +15,7 @@ from priority_operator.sandbox.install import DEPLOY, Replica
 from tests.support.kube import Kube, until
 from tests.support.proxy import Fault, FaultyApi, spare_address
 
-HOLD = ["example.com/hold"]
+HOLD = [objects.HOLD]
 OUTAGE_SECONDS = float(os.environ.get("OUTAGE_SECONDS", 12))  # longer than a Lease is trusted
 EVICTION, RECORD, NOMINATION = ("POST", "/eviction"), ("POST", "/preemptions"), ("PATCH", "/pods/", "/status")
 

@@ -21,6 +21,8 @@ class Life:
     cpu: int
     shielded: bool
     created: float
+    gang: str
+    gang_size: int
     node: str = ""
     bound: float = inf
     deleted: float = inf
@@ -48,7 +50,8 @@ class Audit:
         self.node_cpu, self.budget, self.window = node_cpu, budget, window
         self.pods, self.named, self.records, self.renewals = {}, {}, defaultdict(list), []
         self.evictions, self.violations, self.moments = [], [], []
-        self.record_count = 0
+        self.record_count = self.for_gangs = 0
+        self.accepted, self.plans = set(), defaultdict(list)
         for entry in entries:
             reference = entry["objectRef"]
             action = (entry["verb"], reference["resource"], reference.get("subresource", ""))
@@ -75,9 +78,10 @@ class Audit:
             cpu = spec["containers"][0]["resources"]["requests"]["cpu"]
             owners = [owner["kind"] for owner in meta.get("ownerReferences", ())]
             shielded = "DaemonSet" in owners or "protected" in meta.get("labels", {})
-            life = Life(
-                spec["priority"], int(cpu[:-1]) if cpu.endswith("m") else 1000 * int(cpu), shielded, now
-            )
+            gang = meta.get("labels", {}).get("priorityoperator.dev/group", "")
+            size = int(meta.get("annotations", {}).get("priorityoperator.dev/group-size", 0))
+            millis = int(cpu[:-1]) if cpu.endswith("m") else 1000 * int(cpu)
+            life = Life(spec["priority"], millis, shielded, now, gang, size)
             self.pods[meta["uid"]] = self.named[meta["namespace"], meta["name"]] = life
         elif action == ("create", "pods", "binding") and pod:
             pod.node, pod.bound = entry["requestObject"]["target"]["name"], now
@@ -89,6 +93,8 @@ class Audit:
                 pod.gone = min(pod.gone, now)
         elif action == ("create", "pods", "eviction") and pod:
             uid = entry["requestObject"].get("deleteOptions", {}).get("preconditions", {}).get("uid")
+            if ours:
+                self.accepted.add(uid)
             if ours and pod.deleted == inf:
                 self.evictions.append(
                     {"uid": uid, "now": _seconds(entry["requestReceivedTimestamp"]), "replica": replica}
@@ -96,6 +102,7 @@ class Audit:
             pod.deleted = min(pod.deleted, now)
         elif action == ("create", "preemptions", ""):
             self.record_count += 1
+            self.plans[reply["spec"].get("plan")].append((now, reply["spec"]))
             for victim in reply["spec"]["victims"]:
                 self.records[victim["uid"]].append((now, reply["spec"]))
         elif action == ("update", "leases", "") and reference["name"] == "priority-operator":
@@ -128,7 +135,16 @@ class Audit:
             for moment in recent
             if preemptor.pending(moment) and preemptor.nominated(moment) == victim.node
         ]
-        planned = [self.pods[each["uid"]] for each in record["victims"]]
+        parts = (
+            [spec for at, spec in self.plans[record["plan"]] if at <= now] if record.get("plan") else [record]
+        )
+        planned = [self.pods[each["uid"]] for spec in parts for each in spec["victims"]]
+        if preemptor.gang:
+            self.for_gangs += 1
+            if len(parts) < record["members"]:
+                yield "evicted without a record for each member"
+            if not any(self._starts_whole(preemptor, parts, planned, each) for each in recent):
+                yield "the gang could not start whole"
         if not held:
             yield "the room was not held for a Pending pod"
         elif not any(self._room(victim.node, each, preemptor, planned, others="ahead") >= 0 for each in held):
@@ -139,6 +155,29 @@ class Audit:
             for each in recent
         ):
             yield "the victim could have been spared"
+
+    def _starts_whole(self, member, parts, victims, moment):
+        """All its members exist, each Pending one is nominated, and those of this plan fit together."""
+        members = [
+            pod for pod in self._around if pod.gang == member.gang and pod.created <= moment < pod.deleted
+        ]
+        pending = [pod for pod in members if pod.pending(moment)]
+        # Members that have run for a while show that the others have finished, or were scaled away.
+        under_way = any(pod.bound < moment - 30 for pod in members)
+        if (len(members) < member.gang_size and not under_way) or not all(
+            pod.nominated(moment) for pod in pending
+        ):
+            return False
+        ours = [pod for spec in parts if (pod := self.pods[spec["preemptor"]["uid"]]).pending(moment)]
+        return all(
+            self._room(pod.nominated(moment), moment, pod, victims, "ahead")
+            >= sum(
+                each.cpu
+                for each in ours
+                if each is not pod and each.nominated(moment) == pod.nominated(moment)
+            )
+            for pod in ours
+        )
 
     def _room(self, node, moment, preemptor, victims, others):
         """CPU left once these victims and all terminating pods are gone, and the preemptor has its share.

@@ -4,12 +4,13 @@ from datetime import UTC, datetime
 
 import msgspec
 
-from priority_operator.planner.decision import decide
+from priority_operator.planner.decision import decide_for
 from priority_operator.planner.draft import Draft
 from priority_operator.policy.cluster import Cluster
 from priority_operator.sandbox import objects
 
 NOW = 1_800_000_000
+REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 OWNER = {"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "web", "uid": "web", "controller": True}
 
 
@@ -17,11 +18,14 @@ def ago(seconds):
     return datetime.fromtimestamp(NOW - seconds, UTC).isoformat().replace("+00:00", "Z")
 
 
-def running(name, priority, cpu, on, age=60, owner="ReplicaSet", ready=True, **options):
+def running(name, priority, cpu, on, age=60, owner="StatefulSet", ready=True, **options):
     manifest = objects.pod(
         name, f"p{priority}", cpu, on, priority=priority, **{"namespace": "default", **options}
     )
-    manifest["metadata"]["ownerReferences"] = [OWNER | {"kind": owner}] if owner else []
+    kind, _, owner_name = (owner or "").partition("/")
+    manifest["metadata"]["ownerReferences"] = (
+        [OWNER | {"kind": kind, "name": owner_name or "web"}] if kind else []
+    )
     conditions = [{"type": "Ready", "status": str(ready)}]
     return manifest | {"status": {"phase": "Running", "startTime": ago(age), "conditions": conditions}}
 
@@ -33,6 +37,15 @@ def pending(name, priority, cpu, message="0/1 nodes are available: 1 Insufficien
     return manifest | {
         "status": {"phase": "Pending", "conditions": [condition | {"lastTransitionTime": ago(10)}]}
     }
+
+
+def towards(kind, app, key="kubernetes.io/hostname"):
+    return {kind: {REQUIRED: [{"topologyKey": key, "labelSelector": {"matchLabels": {"app": app}}}]}}
+
+
+def terminating(manifest, deadline_ago=-30):
+    manifest["metadata"]["deletionTimestamp"] = ago(deadline_ago)
+    return manifest
 
 
 def pdb(name, labels, allowed, generation=1, **status):
@@ -64,7 +77,7 @@ def cluster_of(*manifests):
 
 
 def decision(cluster, name="urgent", draft=None):
-    return decide(draft or Draft(cluster, NOW), cluster.pods[f"default/{name}"])
+    return decide_for(draft or Draft(cluster, NOW), cluster.pods[f"default/{name}"], as_if_adopted=True)
 
 
 def victims(plan):

@@ -1,4 +1,5 @@
 import msgspec
+import pytest
 
 from priority_operator.planner.reasons import Reason
 from priority_operator.policy import ledger
@@ -8,6 +9,7 @@ from priority_operator.sandbox.objects import eviction_policy, node
 from tests.support.offline import NOW, OWNER, ago, cluster_of, decision, pending, put, running
 
 DAY = 86_400
+NO_BUDGET = [eviction_policy("roomy", clusterBudget={"maxEvictions": 999})]
 
 
 def record(age, outcome, owner="ReplicaSet/web", evicted=("v",), **spec):
@@ -33,15 +35,19 @@ def replica_after(*records):
     return decision(cluster_of(node("a"), running("low", 1, 4, "a"), urgent, *records))
 
 
-def test_three_evictions_in_vain_stop_a_whole_workload_for_a_day():
-    refusal = replica_after(*(record(age, "Failed") for age in (100, 200, 300)))
-    assert (refusal.reason, refusal.until) == (Reason.TriesExhausted, NOW - 300 + DAY)
+@pytest.mark.parametrize(
+    ("tries", "pause"), [(3, 300), (4, 600), (5, 1200), (11, 76_800), (12, DAY), (99, DAY)]
+)
+def test_tries_in_vain_pause_a_whole_workload_for_ever_longer(tries, pause):
+    refusal = replica_after(*(record(100 * age, "Failed") for age in range(1, tries + 1)), *NO_BUDGET)
+    assert (refusal.reason, refusal.until) == (Reason.TriesExhausted, NOW - 100 + pause)
 
 
 def test_tries_come_back_with_a_success_or_with_time_and_need_an_eviction():
     two = [record(age, "Failed") for age in (100, 200)]
     assert replica_after(*two, record(300, "Failed"), record(50, "Bound")).victims
-    assert replica_after(*two, record(DAY + 1, "Failed")).victims
+    assert replica_after(*(record(age, "Failed") for age in (301, 400, 500))).victims
+    assert replica_after(*two, record(300, "Failed"), running("sibling", 6, 1, "b", 50, "ReplicaSet")).victims
     assert replica_after(*two, record(300, "Withdrawn", evicted=())).victims
     assert replica_after(*two, record(300, "Failed", owner="ReplicaSet/other")).victims
 
@@ -53,10 +59,33 @@ def test_plans_that_fail_together_are_one_try():
     assert replica_after(*together).victims
 
 
-def test_a_try_is_forgiven_when_a_sibling_got_the_room():
+def test_a_try_is_forgiven_when_the_room_served_an_equal_or_higher_pod():
     failures = [record(age, "Withdrawn", node="b") for age in (100, 200, 300)]
-    assert replica_after(*failures, running("sibling", 6, 1, "b", age=250)).victims
-    assert replica_after(*failures, running("sibling", 6, 1, "b", age=999)).reason is Reason.TriesExhausted
+    assert replica_after(*failures, running("equal", 6, 1, "b", age=250)).victims
+    assert replica_after(*failures, running("higher", 9, 1, "b", age=250)).victims
+    assert replica_after(*failures, running("lower", 5, 1, "b", age=250)).reason is Reason.TriesExhausted
+    assert replica_after(*failures, running("older", 6, 1, "b", age=999)).reason is Reason.TriesExhausted
+    failures[0]["status"]["roomUsed"] = True
+    assert replica_after(*failures).victims
+
+
+def test_the_default_budget_counts_only_evictions_in_flight_and_in_vain():
+    def after(outcome, age=10):
+        return replica_after(
+            *(record(age + n / 100, outcome, owner=f"Job/{n}", evicted=("v", "w")) for n in range(25))
+        )
+
+    assert after("Bound").victims
+    assert after("Failed").reason is Reason.Budget
+    assert after("Failed", age=301).victims
+    assert after("InProgress", age=9999).reason is Reason.Budget
+
+
+def test_the_default_budget_does_not_shrink_with_the_cluster():
+    cluster = cluster_of(*(running(f"pod-{index}", 1, 1, "a") for index in range(400)))
+    for key in list(cluster.pods)[100:]:
+        cluster.pods.drop(key)
+    assert Budgets(cluster, NOW).limits[0].max_evictions == 100
 
 
 def test_budgets_count_what_may_have_been_evicted_within_the_window():

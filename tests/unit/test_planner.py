@@ -7,21 +7,21 @@ from priority_operator.planner import search
 from priority_operator.planner.draft import Draft
 from priority_operator.planner.eligibility import left_alone
 from priority_operator.planner.reasons import Reason
-from priority_operator.planner.review import COUNTS_ON_ANOTHER, ROOM_TAKEN, flaw
+from priority_operator.planner.review import flaw
 from priority_operator.sandbox.objects import eviction_policy, node, priority_class, priority_policy
 from tests.support import storage
-from tests.support.offline import NOW, ago, cluster_of, decision, pdb, pending, put, running, victims
-
-REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
-
-
-def towards(kind, app, key="kubernetes.io/hostname"):
-    return {kind: {REQUIRED: [{"topologyKey": key, "labelSelector": {"matchLabels": {"app": app}}}]}}
-
-
-def terminating(manifest, deadline_ago=-30):
-    manifest["metadata"]["deletionTimestamp"] = ago(deadline_ago)
-    return manifest
+from tests.support.offline import (
+    NOW,
+    cluster_of,
+    decision,
+    pdb,
+    pending,
+    put,
+    running,
+    terminating,
+    towards,
+    victims,
+)
 
 
 def two_nodes(first, second, *more):
@@ -104,16 +104,55 @@ def test_a_classless_victim_is_ranked_by_its_namespaces_default_class():
     assert decision(cluster).reason is Reason.WouldReturnHigher
 
 
-def test_a_node_that_is_not_ready_is_never_picked():
-    cluster = cluster_of(
-        node("a") | {"status": {"allocatable": {"cpu": "4", "pods": "9"}}}, pending("urgent", 6, 4)
-    )
-    assert decision(cluster).reason is Reason.NotReady
+def test_readiness_counts_through_taints_alone():
+    unready = node("a", taints=[{"key": "node.kubernetes.io/not-ready", "effect": "NoSchedule"}])
+    unready["status"]["conditions"] = [{"type": "Ready", "status": "False"}]
+    cluster = cluster_of(unready, running("low", 1, 4, "a"), pending("urgent", 6, 4))
+    assert decision(cluster).reason is Reason.Taint
+    assert victims(decision(put(cluster, pending("urgent", 6, 4, tolerations=[{"operator": "Exists"}])))) == [
+        "low"
+    ]
+
+
+@pytest.mark.parametrize(
+    ("feature", "spec", "container"),
+    [
+        ("UserNamespacesHostNetworkSupport", {"hostNetwork": True, "hostUsers": False}, {}),
+        (
+            "RestartAllContainersOnContainerExits",
+            {},
+            {"restartPolicyRules": [{"action": "RestartAllContainers"}]},
+        ),
+        ("VolumeBindMountOptions", {}, {"volumeMounts": [{"name": "x", "bindMountOptions": ["noexec"]}]}),
+    ],
+)
+def test_room_is_made_only_on_nodes_that_declare_what_the_pod_uses(feature, spec, container):
+    def declaring(name, *features):
+        manifest = node(name)
+        manifest["status"]["declaredFeatures"] = features
+        return manifest
+
+    urgent = pending("urgent", 6, 4)
+    urgent["spec"] |= spec
+    urgent["spec"]["containers"][0] |= container
+    cluster = put(two_nodes(running("cheap", 1, 4, "a"), running("dear", 2, 4, "b")), urgent)
+    assert victims(decision(cluster)) == ["cheap"]  # no node declares anything, as before 1.35
+    assert victims(decision(put(cluster, declaring("b", "Other", feature)))) == ["dear"]
+    assert decision(put(cluster, declaring("b", "Other"))).reason is Reason.MissingFeature
+    assert victims(decision(put(cluster, pending("urgent", 6, 4)))) == ["cheap"]
+
+
+@pytest.mark.parametrize(("whole", "part"), [("100Pi", "25Pi"), ("4Ei", "1Ei"), (4 * (2**55 + 1), 2**55 + 1)])
+def test_huge_amounts_are_exact(whole, part):
+    storage = {"ephemeral-storage": str(part)}
+    pods = [running(f"low-{index}", 1, "100m", "a", requests=storage) for index in range(4)]
+    cluster = cluster_of(node("a", resources={"ephemeral-storage": str(whole)}), *pods)
+    assert len(decision(put(cluster, pending("urgent", 6, "100m", requests=storage))).victims) == 1
 
 
 def test_nothing_is_evicted_while_enough_room_is_being_freed():
     plan = decision(two_nodes(terminating(running("leaving", 9, 4, "a")), running("low", 1, 4, "b")))
-    assert (plan.node, plan.victims, plan.fits_now) == ("a", (), False)
+    assert (plan.node, plan.victims, plan.fits_now) == ("a", [], False)
 
 
 def test_a_pod_stuck_past_its_grace_period_frees_nothing():
@@ -202,7 +241,7 @@ def test_a_refusal_says_what_is_in_the_way_on_each_node():
     assert "default/db" not in refusal.describe()
 
 
-def test_the_default_budget_stops_at_fifty_in_a_small_cluster():
+def test_the_default_budget_stops_at_fifty_in_flight_in_a_small_cluster():
     names = [f"n{index}" for index in range(60)]
     cluster = cluster_of(
         *(
@@ -249,14 +288,17 @@ def test_the_search_on_250_small_pods_is_bounded_and_spares_all_it_can(monkeypat
 @pytest.mark.parametrize(
     ("change", "why"),
     [
-        ((), ""),
-        ((running("thief", 9, 1, "a"),), ROOM_TAKEN),
-        ((node("joined"),), "there is now room without an eviction"),
-        ((node("a", cpu=6),), "a victim can now be spared"),
-        ((node("a", unschedulable=True),), "cordoned"),
-        ((priority_class("p1", 7),), Reason.WouldReturnHigher.value),
-        ((eviction_policy("keep", asVictim={"protected": True}),), Reason.Protected.value),
-        ((eviction_policy("pause", mode="Observe"),), "the pod is under an Observe policy"),
+        ((), None),
+        ((running("thief", 9, 1, "a"),), Reason.RoomTaken),
+        ((node("joined"),), Reason.RoomAppeared),
+        ((node("a", cpu=6),), Reason.VictimNotNeeded),
+        ((node("a", unschedulable=True),), Reason.Cordoned),
+        ((priority_class("p1", 7),), Reason.WouldReturnHigher),
+        ((eviction_policy("keep", asVictim={"protected": True}),), Reason.Protected),
+        ((eviction_policy("pause", mode="Observe"),), Reason.OnlyObserved),
+        ((eviction_policy("stop", clusterBudget={"maxEvictions": 0}),), Reason.Budget),
+        ((eviction_policy("one", budget={"maxEvictions": 1}),), Reason.PolicyChanged),
+        ((pending("urgent", 6, 4, labels={"new": "label"}),), None),
     ],
 )
 def test_a_plan_is_reviewed_against_each_new_state(change, why):
@@ -289,7 +331,7 @@ def test_a_plan_does_not_count_on_room_that_another_plan_has_yet_to_make():
     first, later = decision(cluster, draft=draft), decision(cluster, "later", draft)
     assert (victims(first), victims(later)) == (["small"], ["large"])
     put(cluster, running("thief", 9, 1, "a"))
-    assert flaw(Draft(cluster, NOW, [first, later]), first) == COUNTS_ON_ANOTHER
+    assert flaw(Draft(cluster, NOW, [first, later]), first) is Reason.CountsOnAnother
 
 
 def test_a_plan_does_not_count_on_an_eviction_elsewhere_in_its_zone_that_has_yet_to_happen():
@@ -306,9 +348,9 @@ def test_a_plan_does_not_count_on_an_eviction_elsewhere_in_its_zone_that_has_yet
     draft = Draft(cluster, NOW)
     plans = [decision(cluster, "first", draft), decision(cluster, draft=draft)]
     assert list(map(victims, plans)) == [["repelled"], ["other"]]
-    assert flaw(Draft(cluster, NOW, plans), plans[0]) == ""
-    assert flaw(Draft(cluster, NOW, plans), plans[1]) == COUNTS_ON_ANOTHER
-    assert flaw(Draft(put(cluster, terminating(repelled)), NOW, plans), plans[1]) == ""
+    assert flaw(Draft(cluster, NOW, plans), plans[0]) is None
+    assert flaw(Draft(cluster, NOW, plans), plans[1]) is Reason.CountsOnAnother
+    assert flaw(Draft(put(cluster, terminating(repelled)), NOW, plans), plans[1]) is None
 
 
 def test_a_message_without_a_preemption_clause_proves_nothing_once_the_scheduler_has_preempted():
@@ -319,8 +361,8 @@ def test_a_message_without_a_preemption_clause_proves_nothing_once_the_scheduler
     assert left_alone(cluster, cluster.pods["default/urgent"]) is Reason.SchedulerPreempts
 
 
-def test_a_shortage_inside_the_preemption_clause_is_no_trigger():
+def test_a_managed_pod_is_ours_whatever_the_scheduler_says_is_wrong():
     cluster = cluster_of(
-        pending("urgent", 6, 4, "1 node(s) had untolerated taint. preemption: 1 Insufficient cpu.")
+        pending("urgent", 6, 4, "0/1 nodes are available: 1 node(s) didn't have free ports.")
     )
-    assert left_alone(cluster, cluster.pods["default/urgent"]) is Reason.NoShortage
+    assert left_alone(cluster, cluster.pods["default/urgent"]) is None

@@ -60,7 +60,7 @@ def test_audit_finds_each_kind_of_problem(snapshot, dump):
         ("pdb-exposed", "PodDisruptionBudget/data"),
         ("pdb-exposed", "PodDisruptionBudget/db"),
         ("pdb-never-allows", "PodDisruptionBudget/db"),
-        ("pdb-overlap", "ReplicaSet/web"),
+        ("pdb-overlap", "StatefulSet/web"),
         ("policy-breach", "Pod/system"),
         ("priority-drift", "Job/web"),
         ("system-class", "Pod/system"),

@@ -3,14 +3,14 @@
 import msgspec
 
 from priority_operator.model.pods import Pod
-from priority_operator.planner.damage import lost_work
-from priority_operator.planner.decision import decide, queue_order
-from priority_operator.planner.disruptions import spends_disruption
+from priority_operator.planner.decision import decide_for, queue_order
 from priority_operator.planner.draft import Draft
 from priority_operator.planner.eligibility import left_alone
-from priority_operator.planner.plan import Plan
-from priority_operator.planner.reasons import Obstacle, Reason, counted, timestamp
-from priority_operator.planner.victim_info import victim_info
+from priority_operator.planner.loss import losses
+from priority_operator.planner.plan import Plan, Victim
+from priority_operator.planner.reasons import Obstacle, counted, timestamp
+from priority_operator.planner.shields import shields_over
+from priority_operator.planner.victim_info import victim_infos
 from priority_operator.policy.cluster import Cluster
 from priority_operator.policy.record import Preemption
 from priority_operator.policy.terms import terms_of
@@ -24,6 +24,8 @@ class PlannedVictim(msgspec.Struct, rename="camel"):
     priority: int
     lost_work: float
     moves_to: str
+    job: str = ""
+    fails_job: bool = False
 
 
 class Blocker(msgspec.Struct, omit_defaults=True):
@@ -94,49 +96,63 @@ def _pending(cluster: Cluster, pod: Pod, now: float) -> Explanation:
         (queue_order(cluster.node_table, each), each) for each in queue if not left_alone(cluster, each)
     )
     for order, other in ahead[:_PLANNED_AHEAD]:
-        if order < place:
-            decide(draft, other)
-    decision = decide(draft, pod)
+        if order < place and not draft.is_planned(other) and not _same_gang(other, pod):
+            decide_for(draft, other)
+    decision = decide_for(draft, pod, as_if_adopted=True)
     if not isinstance(decision, Plan):
         answer.summary.append(f"{decision.verdict}.")
         answer.obstacles = list(map(_blocker, decision.obstacles))
         return answer
-    answer.node = decision.node
+    answer.node = next(each.node for each in decision.assignments if each.pod.uid == pod.uid)
     answer.victims = [
         PlannedVictim(
-            each.pod.key, each.pod.workload, each.pod.priority, round(each.lost_work, 6), each.moves_to
+            each.pod.key,
+            each.pod.workload,
+            each.pod.priority,
+            round(each.lost_work, 6),
+            each.moves_to,
+            each.job,
+            each.fails_job,
         )
         for each in decision.victims
     ]
     if decision.victims:
         cost = f"{counted(len(decision.victims), 'pod')} and {decision.lost_work:.2f} node-hours of work"
-        answer.summary.append(f"Room on node {decision.node} costs {cost}. {decision.why}")
+        where = "for its group" if decision.assignments[1:] else f"on node {answer.node}"
+        answer.summary.append(f"Room {where} costs {cost}. {decision.why}")
+        answer.summary += [
+            _fate_of_job(each)
+            for each in {each.job: each for each in reversed(decision.victims) if each.job}.values()
+        ]
     else:
-        answer.summary.append(f"Node {decision.node} needs no eviction. {decision.why}")
+        answer.summary.append(f"Node {answer.node} needs no eviction. {decision.why}")
     return answer
 
 
+def _same_gang(one: Pod, other: Pod) -> bool:
+    gangs = one.template.lifecycle.gang, other.template.lifecycle.gang
+    return bool(gangs[0] and gangs[1] and gangs[0].key == gangs[1].key)
+
+
+def _fate_of_job(victim: Victim) -> str:
+    return f"{victim.pod.namespace}/{victim.job} would {'fail' if victim.fails_job else 'stop whole'}."
+
+
 def _running(cluster: Cluster, pod: Pod, now: float) -> Explanation:
-    info = victim_info(cluster, pod.template)
-    work = lost_work(cluster.node_table, pod, now)
-    summary = [_introduction(pod), f"Evicting it would lose {work:.2f} node-hours of work."]
+    draft, row = Draft(cluster, now), cluster.running.rows[pod.uid]
+    info, (victim,) = victim_infos(draft).at(row), losses(draft).victims([row])
+    summary = [_introduction(pod), f"Evicting it would lose {victim.lost_work:.2f} node-hours of work."]
+    if victim.job:
+        summary.append(_fate_of_job(victim))
     if info.rank != pod.priority:
         summary.append(f"The operator ranks it at {info.rank}, which its replacement would get.")
     if pod.deadline:
         summary.append(f"It is being deleted; its grace period ends at {timestamp(pod.deadline)}.")
 
-    shields = [Obstacle(info.shield, names=info.shielded_by)] if info.shield else []
-    if (matures := pod.started + info.terms.min_run_time) > now and info.terms.min_run_time:
-        shields.append(Obstacle(Reason.MinRunTime, names=info.terms.policies, until=matures))
-    pdbs = [cluster.pdbs[key] for key in info.pdbs]
-    if len(pdbs) > 1:
-        shields.append(Obstacle(Reason.OverlappingPDBs, names=info.pdbs))
-    elif pdbs and spends_disruption(pod, pdbs[0]) and not pdbs[0].allowed:
-        shields.append(Obstacle(Reason.PDB, names=info.pdbs))
-    elif pdbs:
-        summary.append(
-            f"PodDisruptionBudget {pdbs[0].name} allows {counted(pdbs[0].allowed, 'disruption')} now."
-        )
+    shields = shields_over(draft, row)
+    if len(info.pdbs) == 1 and not any(each.names == info.pdbs for each in shields):
+        allowed = counted(draft.pdbs.left(info.pdbs[0]), "disruption")
+        summary.append(f"PodDisruptionBudget {cluster.pdbs[info.pdbs[0]].name} allows {allowed} now.")
 
     displacers = []
     for each in sorted(cluster.classes.values(), key=lambda each: -each.value):

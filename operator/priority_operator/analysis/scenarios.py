@@ -14,6 +14,7 @@ from priority_operator.model.placement import PodTerm
 from priority_operator.model.pods import Pod, read_pod
 from priority_operator.model.selectors import NodeSelector, NodeTerm, Requirement
 from priority_operator.model.wire import Labels
+from priority_operator.planner.draft import Draft
 from priority_operator.planner.rules.node import suitable
 from priority_operator.policy.cluster import Cluster
 
@@ -154,9 +155,8 @@ def start_cascade(simulation: Simulation) -> str:
     return largest.key if largest else ""
 
 
-def if_node_were_lost(cluster: Cluster, now: float, name: str) -> list[Fate]:
-    simulation = Simulation(cluster, now)
-    simulation.lose_nodes([name])
-    fates = simulation.settle()
-    simulation.undo()
-    return fates
+def if_node_were_lost(draft: Draft, name: str) -> list[Fate]:
+    with draft.trial():
+        simulation = Simulation(draft)
+        simulation.lose_nodes([name])
+        return simulation.settle()

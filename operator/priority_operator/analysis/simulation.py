@@ -1,4 +1,4 @@
-"""Plays events forward on the view, following every replacement to its end. All of it can be undone."""
+"""Plays events forward on a draft, following every replacement to its end."""
 
 import heapq
 import itertools
@@ -8,19 +8,16 @@ import msgspec
 from msgspec.structs import replace
 
 from priority_operator.analysis.stock import emptiest, stock_victims
+from priority_operator.model.disruptions import PdbCount
 from priority_operator.model.pods import Pod, Template, Waiting
 from priority_operator.model.store import Store
-from priority_operator.planner.choice import choose
-from priority_operator.planner.damage import lost_work
-from priority_operator.planner.disruptions import spends_disruption
+from priority_operator.planner.decision import decide_for
 from priority_operator.planner.draft import Draft
-from priority_operator.planner.eligibility import is_managed, objection
 from priority_operator.planner.fit import Fit
-from priority_operator.planner.plan import Plan, Refusal, refuse
-from priority_operator.planner.reasons import Reason
+from priority_operator.planner.loss import losses
+from priority_operator.planner.plan import Refusal
 from priority_operator.policy.cluster import Cluster
 from priority_operator.policy.priority import allowance, breaches, class_on_admission, enforced
-from priority_operator.policy.terms import terms_of
 
 
 class Fate(msgspec.Struct, rename="camel", omit_defaults=True):
@@ -39,24 +36,21 @@ class Fate(msgspec.Struct, rename="camel", omit_defaults=True):
 
 
 class Simulation:
-    def __init__(self, cluster: Cluster, now: float) -> None:
-        self.cluster, self._now = cluster, now
+    def __init__(self, draft: Draft) -> None:
+        draft.detach()
+        self._draft, self._now = draft, draft.now
         self.fates: dict[str, Fate] = {}
         self._queue: list[tuple[int, int, str]] = []
         self._order = itertools.count()
-        self._originals: list[tuple[Store[Any], str, Any]] = []
         self._readmitted: dict[Template, Template | str] = {}
         self._missed_by_pdbs: set[str] = set()
-        self._draft: Draft | None = None
+
+    @property
+    def cluster(self) -> Cluster:
+        return self._draft.cluster
 
     def change(self, store: Store[Any], key: str, value: Any) -> None:
-        self._originals.append((store, key, store.get(key)))
-        store.replace(key, value)
-        self._draft = None
-
-    def undo(self) -> None:
-        for store, key, value in reversed(self._originals):
-            store.replace(key, value)
+        self._draft.put(store.kind.name, key, value)
 
     def lose_nodes(self, names: list[str]) -> None:
         for name in names:
@@ -116,9 +110,10 @@ class Simulation:
         return sorted(self.fates.values(), key=lambda fate: (-fate.priority, fate.pod))
 
     def _place(self, pod: Pod) -> bool:
-        draft = self._draft = self._draft or Draft(self.cluster, self._now)
-        draft.release(pod)
-        answer = draft.memo(("simulated", pod.template), lambda: self._decide(draft, pod))
+        draft = self._draft
+        with draft.trial():
+            draft.release(pod)
+            answer = draft.memo(("simulated", pod.template), lambda: self._decide(draft, pod))
         fate = self.fates[pod.key]
         if isinstance(answer, str):
             fate.why = answer
@@ -148,25 +143,20 @@ class Simulation:
                 if victims
                 else "No lower-priority pods would make room."
             )
-        decision = self._operators_decision(draft, pod)
+        decision = decide_for(draft, pod)
         if isinstance(decision, Refusal):
             return decision.describe(with_names=True)
-        return decision.node, [victim.pod for victim in decision.victims], "Operator"
-
-    def _operators_decision(self, draft: Draft, pod: Pod) -> Plan | Refusal:
-        terms = terms_of(self.cluster, pod.template)
-        if not is_managed(self.cluster, pod.template):
-            return refuse(Reason.NotManaged)
-        if terms.observed:
-            return refuse(Reason.OnlyObserved, names=terms.observed)
-        return objection(self.cluster, pod, terms, self._now) or choose(draft, pod, terms)
+        own = next(each for each in decision.assignments if each.pod.uid == pod.uid)
+        return own.node, [victim.pod for victim in own.victims], "Operator"
 
     def _displace(self, pod: Pod, by: str = "", preemptor: str = "") -> None:
         fate = self.fates.setdefault(pod.key, Fate(pod.key, pod.priority, "Lost", origin=pod.node))
         fate.outcome, fate.node, fate.evicted_by, fate.evicted_for = "Lost", "", by, preemptor
-        fate.lost_work += round(lost_work(self.cluster.node_table, pod, self._now), 6)
-        pdbs = self.cluster.pdb_index.over(pod.template)
-        fate.broke_pdb |= bool(by) and any(spends_disruption(pod, each) and not each.allowed for each in pdbs)
+        fate.lost_work += round(
+            losses(self._draft).victims([self.cluster.running.rows[pod.uid]])[0].lost_work, 6
+        )
+        pdbs = [each.key for each in self.cluster.pdb_index.over(pod.template)]
+        fate.broke_pdb |= bool(by and PdbCount(self.cluster.pdbs).take(pod, pdbs))
         self.change(self.cluster.pods, pod.key, None)
         if pod.ready:
             self._missed_by_pdbs.add(pod.key)

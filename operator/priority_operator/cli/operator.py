@@ -39,6 +39,13 @@ def run(
         int, typer.Option(min=1, max=65535, help="Serves /readyz, /healthz and /metrics.")
     ] = 8080,
     namespace: Namespace = "priority-operator",
+    scheduler_name: Annotated[
+        list[str] | None,
+        typer.Option(
+            help="Make room for pods of this profile of the stock scheduler. Repeat it for several. "
+            "Without it: default-scheduler and gke.io/optimize-utilization-scheduler."
+        ),
+    ] = None,
     verbose: Annotated[bool, typer.Option(help="Also log why each plan is given up.")] = False,
 ) -> None:
     """Run the operator."""
@@ -47,6 +54,7 @@ def run(
 
     from priority_operator.client.credentials import Credentials, CredentialsError
     from priority_operator.controller.run import run as run_replica
+    from priority_operator.model.view import SCHEDULER_NAMES
 
     kopf.configure(log_format=kopf.LogFormat.JSON)
     logging.getLogger().setLevel(logging.WARNING)
@@ -54,7 +62,8 @@ def run(
     logging.getLogger("priority_operator").setLevel(logging.DEBUG if verbose else logging.INFO)
     try:
         # Not `uvloop.run`, which would wait for any task of Kopf's that is slow to end.
-        replica = run_replica(Credentials(kubeconfig), namespace, listen, webhook_port, http_port)
+        names = tuple(scheduler_name or SCHEDULER_NAMES)
+        replica = run_replica(Credentials(kubeconfig), namespace, listen, webhook_port, http_port, names)
         uvloop.new_event_loop().run_until_complete(replica)
     except* (CredentialsError, OSError) as errors:
         _fail(errors.exceptions[0])

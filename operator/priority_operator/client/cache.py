@@ -16,6 +16,7 @@ from priority_operator.model.store import Store
 from priority_operator.model.view import View
 
 PROOF_LASTS = 1.0
+_BROKEN_AFTER = 10.0
 
 
 class Cache:
@@ -29,8 +30,7 @@ class Cache:
         }
         self.fresh = asyncio.Event()
         self.listed = asyncio.Event()  # fresh at least once
-        # When we began the latest write of ours that has come back through the pod watch.
-        self.pods_current_at = -inf
+        self._fresh_until = -inf
         self._proofs: dict[Hashable, asyncio.Future[bool]] = {}
 
     async def run(self) -> None:
@@ -41,13 +41,20 @@ class Cache:
             self.fresh.set()
             self.listed.set()
             self._error_log.clear()
-        else:
+        elif self.fresh.is_set():
             self.fresh.clear()
+            self._fresh_until = time.monotonic()
 
     @property
     def age(self) -> float:
         """Seconds since the quietest watch last showed life."""
         return time.monotonic() - min(reflector.heard_at for reflector in self.reflectors.values())
+
+    @property
+    def broken(self) -> bool:
+        """Whether a watch has failed for some time, or opens again and again to bring nothing."""
+        failing = not self.fresh.is_set() and time.monotonic() - self._fresh_until > _BROKEN_AFTER
+        return failing or any(reflector.silences > 1 for reflector in self.reflectors.values())
 
     # A watch can stall without any sign. These read the server itself and compare.
 

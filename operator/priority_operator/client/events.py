@@ -1,12 +1,12 @@
 """Kubernetes Events. The same news about the same object always gets the same name, so it is told once."""
 
-import hashlib
 from datetime import UTC, datetime
 from typing import NamedTuple
 
 from priority_operator.client.api import Api, ApiError
 from priority_operator.model.pods import FIELD_MANAGER
 from priority_operator.model.store import Kind
+from priority_operator.model.wire import derived_name
 
 EVENTS = Kind("v1", "Event", "events")
 REMIND_AFTER = 1800  # Events expire after an hour
@@ -18,10 +18,6 @@ class Subject(NamedTuple):
     namespace: str
     name: str
     uid: str
-
-
-def derived_name(base: str, *parts: object) -> str:
-    return f"{base[:40].rstrip('.-')}-{hashlib.sha256(repr(parts).encode()).hexdigest()[:10]}"
 
 
 async def post_event(

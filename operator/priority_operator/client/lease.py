@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
@@ -46,6 +47,7 @@ class Leadership:
     def __init__(self, api: Api, namespace: str, name: str, identity: str) -> None:
         self._api, self._path, self.identity = api, LEASES.path(namespace, name), identity
         self._lease: dict[str, Any] = {}
+        self.annotations: dict[str, str] = {}  # what the leader publishes on the Lease
         self._unchanged_since = 0.0
         self._renewed_at = (-float(DURATION), 0.0)
         self._error_log = ErrorLog("Cannot take or renew the Lease")
@@ -60,13 +62,13 @@ class Leadership:
     def has_read_lease(self) -> bool:
         return bool(self._lease)
 
-    async def acquire(self) -> None:
-        while not await self._try():
+    async def acquire(self, while_fit: Callable[[], bool]) -> None:
+        while not (while_fit() and await self._try()):
             await asyncio.sleep(POLL_EVERY)
 
-    async def keep(self) -> None:
+    async def keep(self, while_fit: Callable[[], bool]) -> None:
         """Returns when leadership is lost. A lapse ends the term, even if nobody else took over."""
-        while self.held:
+        while self.held and while_fit():
             await asyncio.sleep(RENEW_EVERY)
             if self.held:
                 await self._try()
@@ -125,14 +127,8 @@ class Leadership:
 
     async def _write(self, spec: dict[str, Any]) -> None:
         changed = self._lease | {"spec": self._lease.get("spec", {}) | spec}
+        metadata = changed["metadata"]
+        changed["metadata"] = metadata | {"annotations": metadata.get("annotations", {}) | self.annotations}
         self._lease = msgspec.json.decode(
             await self._api.send_once("PUT", self._path, changed, timeout=_TIMEOUT)
         )
-
-
-async def is_anyone_leading(api: Api, name: str) -> bool:
-    specs = [
-        msgspec.json.decode(each)["spec"] for each in await api.items(LEASES.path(), f"metadata.name={name}")
-    ]
-    renewals = (datetime.fromisoformat(spec["renewTime"]) for spec in specs if spec.get("holderIdentity"))
-    return any(time.time() - each.timestamp() < 2 * DURATION for each in renewals)

@@ -1,21 +1,33 @@
-"""The only two writes that the operator makes to a pod."""
+"""All that the operator does to a pod."""
 
-from priority_operator.client.api import Api
-from priority_operator.model.pods import Pod
+from contextlib import aclosing
+from datetime import UTC, datetime
+
+import msgspec
+
+from priority_operator.client.api import Api, ApiError
+from priority_operator.client.reflector import version_of, watch_events
+from priority_operator.model.pods import BY_EVICTION, BY_OVERRIDE, Pod, read_pod
 from priority_operator.model.view import PODS
 
 _NOMINATION = "/status/nominatedNodeName"
+# The server gives up first, so that no eviction takes effect after we have stopped waiting for it. Both
+# outlast an admission webhook's default timeout, whose error names the cause.
+_SERVER_TIMEOUT, _CLIENT_TIMEOUT = {"timeout": "12s"}, 14
+_OUR_REASONS = (BY_EVICTION, BY_OVERRIDE)
+_HISTORY_SECONDS = 2
+_HISTORY_TRIES = 4  # each API server remembers for a time of its own
 
 
-async def nominate(api: Api, pod: Pod, node: str) -> None:
-    """Sets or clears the nomination. It fails with 422 if the pod is bound or not as we last saw it."""
+async def nominate(api: Api, pod: Pod, node: str) -> int:
+    """Sets or clears it, and returns the new version. Fails with 422 if the pod is not as we last saw it."""
     patch = [
         {"op": "test", "path": "/metadata/uid", "value": pod.uid},
         {"op": "test", "path": "/spec/nodeName", "value": None},
         {"op": "test", "path": _NOMINATION, "value": pod.nominated or None},
         {"op": "add", "path": _NOMINATION, "value": node} if node else {"op": "remove", "path": _NOMINATION},
     ]
-    await api.patch(PODS.path(pod.namespace, pod.name) + "/status", patch)
+    return int(version_of(await api.patch(_path(pod) + "/status", patch)))
 
 
 async def evict(api: Api, pod: Pod, dry_run: bool = False) -> None:
@@ -26,5 +38,67 @@ async def evict(api: Api, pod: Pod, dry_run: bool = False) -> None:
         "metadata": {"name": pod.name, "namespace": pod.namespace},
         "deleteOptions": {"preconditions": {"uid": pod.uid}},
     }
-    path = PODS.path(pod.namespace, pod.name) + "/eviction"
-    await api.send_once("POST", path, eviction, params={"dryRun": "All"} if dry_run else None)
+    params = _SERVER_TIMEOUT | ({"dryRun": "All"} if dry_run else {})
+    await api.send_once("POST", _path(pod) + "/eviction", eviction, params=params, timeout=_CLIENT_TIMEOUT)
+
+
+async def delete_past_pdb(api: Api, pod: Pod) -> None:
+    """Gracefully, and with the condition by which a Job tells a disruption from a failure."""
+    condition = {
+        "type": "DisruptionTarget",
+        "status": "True",
+        "reason": BY_OVERRIDE,
+        "message": "priority-operator: preempted past its PodDisruptionBudget",
+        "lastTransitionTime": datetime.now(UTC).replace(microsecond=0),
+    }
+    patch = {"metadata": {"uid": pod.uid}, "status": {"conditions": [condition]}}
+    await api.send_once(
+        "PATCH", _path(pod) + "/status", patch, content_type="application/strategic-merge-patch+json"
+    )
+    options = {"preconditions": {"uid": pod.uid}}
+    await api.send_once("DELETE", _path(pod), options, params=_SERVER_TIMEOUT, timeout=_CLIENT_TIMEOUT)
+
+
+async def may_delete_pods(api: Api) -> bool:
+    review = {"spec": {"resourceAttributes": {"verb": "delete", "resource": "pods"}}}
+    reply = await api.send("POST", "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews", review)
+    return bool(msgspec.json.decode(reply)["status"]["allowed"])
+
+
+async def was_evicted(api: Api, pod: Pod, since_version: str) -> bool | None:
+    """By its DisruptionTarget condition. Of a pod that is gone, the server keeps the history for a while."""
+    try:
+        current = read_pod(await api.send("GET", _path(pod)))
+        if current.uid == pod.uid:
+            return bool(current.deadline) and current.disruption in _OUR_REASONS
+    except ApiError as error:
+        if error.status != 404:
+            raise
+    for _ in range(_HISTORY_TRIES):
+        try:
+            return await _went_by_eviction(api, pod, since_version)
+        except ApiError as error:
+            if error.status != 410:
+                raise
+    return None
+
+
+async def _went_by_eviction(api: Api, pod: Pod, since_version: str) -> bool:
+    params = {
+        "watch": "true",
+        "fieldSelector": f"metadata.name={pod.name}",
+        "resourceVersion": since_version,
+        "timeoutSeconds": str(_HISTORY_SECONDS),
+    }
+    async with aclosing(api.lines(PODS.path(pod.namespace), params, 2 * _HISTORY_SECONDS)) as stream:
+        async for lines in stream:
+            for event in watch_events(lines):
+                state, last = read_pod(event.object), event.type == "DELETED"
+                evicted = bool(state.deadline or last) and state.disruption in _OUR_REASONS
+                if state.uid == pod.uid and (evicted or last):
+                    return evicted
+    return False
+
+
+def _path(pod: Pod) -> str:
+    return PODS.path(pod.namespace, pod.name)

@@ -20,10 +20,16 @@ async def create_record(api: Api, record: Preemption) -> None:
             raise
 
 
-async def save_outcome(api: Api, record: Preemption) -> None:
-    await api.patch(
-        PREEMPTIONS.path(name=record.name) + "/status", {"status": msgspec.to_builtins(record.status)}
-    )
+async def save_status(api: Api, record: Preemption, only_if_open: bool = False) -> None:
+    """Evictions alone leave the outcome as it is, so that they cannot reopen a record by arriving late."""
+    path, status = PREEMPTIONS.path(name=record.name) + "/status", msgspec.to_builtins(record.status)
+    if only_if_open:
+        stored = await api.items(PREEMPTIONS.path(), f"metadata.name={record.name}")
+        if any(msgspec.json.decode(each, type=Preemption).finished for each in stored):
+            return
+    if not record.finished:
+        status = {name: status[name] for name in ("evicted", "unconfirmed", "evictedAt")}
+    await api.patch(path, {"status": status})
 
 
 async def delete_record(api: Api, name: str) -> None:

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import random
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import aclosing
 from typing import Any
 
@@ -36,13 +36,25 @@ class _Identified(Wire, frozen=True):
     metadata: _Identity = _Identity()
 
 
-class _Event(Wire, frozen=True):
+class WatchEvent(Wire, frozen=True):
     type: str
     object: msgspec.Raw
 
 
 _identify = msgspec.json.Decoder(_Identified).decode
-_events = msgspec.json.Decoder(_Event).decode_lines
+_events = msgspec.json.Decoder(WatchEvent).decode_lines
+
+
+def watch_events(lines: bytes) -> Iterator[WatchEvent]:
+    for event in _events(lines):
+        if event.type == "ERROR":
+            failure = msgspec.json.decode(event.object, type=Failure)
+            raise ApiError(failure.code, failure.message)
+        yield event
+
+
+def version_of(json: Json) -> str:
+    return _identify(json).metadata.resource_version
 
 
 class Reflector:
@@ -56,6 +68,7 @@ class Reflector:
         self.store = store
         self.live = False  # listed, and the watch is open
         self.heard_at = time.monotonic()
+        self.silences = 0  # watches in a row that opened, and then neither brought news nor ended
         self.version = ""
         self._api, self._on_state = api, on_state
         self._error_log = ErrorLog("A watch failed") if error_log is None else error_log
@@ -69,9 +82,11 @@ class Reflector:
                     await self.list()
                 opened = time.monotonic()
                 await self._watch()
+                self.silences = 0
                 await asyncio.sleep(opened + _SHORTEST_WATCH - time.monotonic())
                 delay = 0
             except (ApiError, msgspec.DecodeError) as error:
+                self.silences += self.live and time.monotonic() - self.heard_at > WATCH_SECONDS
                 self._set_live(False)
                 status = error.status if isinstance(error, ApiError) else 0
                 # 504 is how a restored or lagging server says that it has not reached our version.
@@ -111,17 +126,15 @@ class Reflector:
                 await asyncio.sleep(0)
 
     def absorb(self, lines: bytes) -> None:
-        events = _events(lines)
-        for event in events:
-            if event.type == "ERROR":
-                failure = msgspec.json.decode(event.object, type=Failure)
-                raise ApiError(failure.code, failure.message)
+        event = None
+        for event in watch_events(lines):
             if event.type == "DELETED":
                 self.store.drop(_key(event.object))
             elif event.type != "BOOKMARK":
                 self._put(event.object)
-        if events:
-            self.version = _identify(events[-1].object).metadata.resource_version
+        if event:
+            self.version = version_of(event.object)
+            self.silences = 0
 
     def _put(self, json: Json) -> str:
         try:

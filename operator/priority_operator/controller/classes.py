@@ -16,8 +16,8 @@ log = logging.getLogger(__name__)
 
 
 async def keep_classes(context: Context) -> None:
-    cluster, changed = context.cluster, context.class_event
-    with observing(lambda old, new: changed.set(), cluster.classes):
+    cluster, changed = context.cluster, asyncio.Event()
+    with observing(lambda old, new: changed.set(), context.notices.rules):
         while True:
             await context.cache.fresh.wait()
             for each in cluster.classes.values():

@@ -1,6 +1,5 @@
 """What the parts of one running replica share."""
 
-import asyncio
 import secrets
 import socket
 
@@ -9,16 +8,17 @@ from priority_operator.client.cache import Cache
 from priority_operator.client.lease import Leadership
 from priority_operator.controller.admission.guards import EvictionGuards
 from priority_operator.controller.metrics import Metrics
+from priority_operator.controller.notices import Notices
 from priority_operator.controller.time_slices import TimeSlices
 from priority_operator.controller.write_queue import WriteQueue
 from priority_operator.policy.admission import Admission
-from priority_operator.policy.cluster import NAME, Cluster
+from priority_operator.policy.cluster import NAME, SCHEDULER_NAMES_ANNOTATION, Cluster
 
 
 class Context:
-    def __init__(self, api: Api, namespace: str) -> None:
+    def __init__(self, api: Api, namespace: str, scheduler_names: tuple[str, ...]) -> None:
         self.api = api
-        self.cluster = Cluster(namespace)
+        self.cluster = Cluster(namespace, scheduler_names)
         self.admission = Admission()
         self.eviction_guards = EvictionGuards(self.cluster, self.admission)
         self.cache = Cache(api, self.cluster, *self.admission.stores)
@@ -26,5 +26,5 @@ class Context:
         self.write_queue = WriteQueue(api)
         self.metrics = Metrics()
         self.time_slices = TimeSlices()
-        self.wake = asyncio.Event()  # of the preemption loop
-        self.class_event = asyncio.Event()
+        self.notices = Notices(self.cluster, self.cache)
+        self.leadership.annotations[SCHEDULER_NAMES_ANNOTATION] = ",".join(scheduler_names)

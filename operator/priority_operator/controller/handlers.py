@@ -1,4 +1,5 @@
-"""Runs Kopf: its event handlers wake our loops, and its admission handler guards the global default.
+"""Runs Kopf: its event handlers bring Pending pods, classes and policies to the operator's attention, and
+its admission handler guards the global default.
 
 Kopf keeps no cache for us and writes nothing to users' objects. It gives up on some API errors, so it is
 started again whenever it does.
@@ -19,7 +20,8 @@ from priority_operator.controller.admission.default_claim import DefaultClaim
 from priority_operator.controller.admission.global_default import register_class_webhook
 from priority_operator.controller.admission.server import WebhookServer
 from priority_operator.controller.context import Context
-from priority_operator.policy.fields import GROUP
+from priority_operator.model.wire import object_key
+from priority_operator.policy.fields import API_VERSION, GROUP
 
 log = logging.getLogger(__name__)
 
@@ -40,7 +42,7 @@ class _NoHistory(kopf.DiffBaseStorage):
 def _registry(context: Context) -> kopf.OperatorRegistry:
     registry, claim = kopf.OperatorRegistry(), DefaultClaim(context.api, context.cluster.home)
     register_class_webhook(registry, context, claim)
-    logins = itertools.count()
+    logins, notices, cluster = itertools.count(), context.notices, context.cluster
 
     @kopf.on.login(registry=registry)
     async def login(**_: Any) -> kopf.AiohttpSession:
@@ -52,14 +54,26 @@ def _registry(context: Context) -> kopf.OperatorRegistry:
 
     @kopf.on.event("scheduling.k8s.io/v1", "priorityclasses", registry=registry)
     async def class_changed(body: kopf.Body, **_: Any) -> None:
-        context.class_event.set()
+        notices.rule_changed(cluster.classes)
         if body.get("globalDefault"):
             with suppress(ApiError):  # the claim then lapses by itself
                 await claim.settle(body["metadata"]["uid"], body["metadata"]["resourceVersion"])
 
+    @kopf.on.event(API_VERSION, "prioritypolicies", registry=registry)
+    async def priority_policy_changed(**_: Any) -> None:
+        notices.rule_changed(cluster.priority_policies)
+
+    @kopf.on.event(API_VERSION, "evictionpolicies", registry=registry)
+    async def eviction_policy_changed(**_: Any) -> None:
+        notices.rule_changed(cluster.eviction_policies)
+
     @kopf.on.event("v1", "pods", registry=registry)
-    async def unplaced_pod_changed(**_: Any) -> None:
-        context.wake.set()
+    async def pending_pod_changed(event: kopf.RawEvent, **_: Any) -> None:
+        metadata = event["object"]["metadata"]
+        if event["type"] == "DELETED":  # or it no longer matches the field selector
+            notices.pod_is_not_pending(metadata["uid"])
+        else:
+            notices.pod_is_pending(metadata["uid"], object_key(metadata["namespace"], metadata["name"]))
 
     return registry
 
@@ -83,6 +97,11 @@ def _settings(webhooks: WebhookServer) -> kopf.OperatorSettings:
 
 
 async def run_kopf(context: Context, webhooks: WebhookServer, reclaim_signals: Callable[[], None]) -> None:
+    # Kopf looks for our kinds only as it starts, and their CRDs may be a moment behind the Deployment.
+    policies = (context.cache.reflectors[kind] for kind in ("PriorityPolicy", "EvictionPolicy"))
+    for reflector in policies:
+        while not reflector.version:
+            await asyncio.sleep(0.02)
     while True:
         # `kopf.operator` would cancel our own tasks when it ends, so its tasks are managed here.
         tasks = await kopf.spawn_tasks(

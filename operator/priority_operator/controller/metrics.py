@@ -20,7 +20,9 @@ class Metrics:
             "evictions", "Pods evicted by the operator, or deleted by the scheduler.", "by"
         )
         self.lost_work = counter("lost_work_node_hours", "Work lost with those pods.", "by")
-        self.in_vain = counter("evictions_in_vain", "Evictions after which the preemptor was not bound.")
+        self.in_vain = counter(
+            "evictions_in_vain", "Evictions whose room went to no pod of equal or higher priority."
+        )
         self.plans = counter("plans", "Recorded plans, by how they ended.", "outcome")
         self.denied = counter("forbidden_requests", "Steps of a plan that failed for want of a permission.")
         self.time_to_bind = Histogram(
@@ -29,8 +31,17 @@ class Metrics:
             buckets=(0.05, 0.25, 1, 2.5, 10, 30, 60, 120, 300, 900),
             registry=self.registry,
         )
-        self.managed_pending = gauge("managed_pending_pods", "Managed pods that report a shortage.")
-        self.waiting = gauge("waiting_pods", "Pods for which nothing is evicted. Leader only.", "reason")
+        self.managed_pending = gauge(
+            "managed_pending_pods", "Managed pods that the scheduler has found no node for."
+        )
+        self.waiting = gauge(
+            "waiting_pods", "Pending pods that are the operator's business. Leader only.", "reason"
+        )
+        self.held_back = gauge(
+            "held_back_seconds",
+            "The longest wait for something that stock preemption ignores. Leader only.",
+            "reason",
+        )
         self.in_flight = gauge("plans_in_flight", "Plans whose pod is not yet bound. Leader only.")
         self.budget_used = gauge(
             "budget_used_ratio", "The share of a budget that is spent.", "policy", "scope"

@@ -10,6 +10,7 @@ import msgspec
 from priority_operator.client.api import ApiError
 from priority_operator.client.error_log import ErrorLog
 from priority_operator.client.events import Subject
+from priority_operator.client.pods import may_delete_pods
 from priority_operator.controller.context import Context
 from priority_operator.controller.waking import observing, woken
 from priority_operator.model.store import Kind, Store
@@ -32,7 +33,7 @@ class PolicyReporter:
 
     async def run(self) -> None:
         cluster, error_log = self._cluster, ErrorLog("Cannot write the policies' status")
-        stores = (cluster.priority_policies, cluster.eviction_policies, cluster.classes, cluster.namespaces)
+        stores = (self._context.notices.rules, cluster.namespaces)
         try:
             with observing(lambda old, new: self._changed.set(), *stores, *self._context.admission.stores):
                 while True:
@@ -50,6 +51,7 @@ class PolicyReporter:
 
     async def _reconcile(self) -> float:
         """Returns when to look again."""
+        await self._check_right_to_delete()
         cluster, now = self._cluster, time.monotonic()
         gaps = enforcement_gaps(cluster, self._context.admission)
         settled = self._settled(gaps, now)
@@ -64,6 +66,16 @@ class PolicyReporter:
         if policies:
             await self._report(cluster.priority_policies, policies, health)
         return min((each for each in self._settles_at.values() if each > now), default=now + _RECHECK_EVERY)
+
+    async def _check_right_to_delete(self) -> None:
+        cluster = self._cluster
+        needed = any(
+            each.spec.as_preemptor.override_pdbs_after for each in cluster.eviction_policies.values()
+        )
+        granted = needed and await may_delete_pods(self._api)
+        if granted != cluster.may_delete_pods:
+            cluster.may_delete_pods = granted
+            self._context.notices.rules.publish(None)
 
     def _settled(self, gaps: dict[str, Gap], now: float) -> set[str]:
         policies, before, self._settles_at = self._cluster.priority_policies, self._settles_at, {}

@@ -54,7 +54,7 @@ def _measure(context: Context) -> None:
     metrics.unreadable.set(sum(map(bool, problems)))
     managed = (pods for template, pods in cluster.pending.items() if is_managed(cluster, template))
     metrics.managed_pending.set(
-        sum(pod.waiting.shortage for pods in managed for pod in pods.values() if pod.waiting)
+        sum(pod.waiting.since > 0 for pods in managed for pod in pods.values() if pod.waiting)
     )
     budgets = Budgets(cluster, time.time())
     metrics.budget_used.clear()

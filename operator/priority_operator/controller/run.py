@@ -18,10 +18,11 @@ from priority_operator.controller.classes import keep_classes
 from priority_operator.controller.context import Context
 from priority_operator.controller.handlers import run_kopf
 from priority_operator.controller.policies import PolicyReporter
-from priority_operator.controller.preemption.journal import Journal
+from priority_operator.controller.preemption.annotations import report_malformed_annotations
 from priority_operator.controller.preemption.loop import PreemptionLoop
+from priority_operator.controller.preemption.recorder import Recorder
 from priority_operator.controller.preemption.retention import prune_records
-from priority_operator.controller.preemption.witness import Witness
+from priority_operator.controller.preemption.scheduler_watch import SchedulerWatch
 from priority_operator.controller.probes import probes_app
 from priority_operator.controller.waking import within
 
@@ -37,7 +38,12 @@ class _Ended(Exception):
 
 
 async def run(
-    credentials: Credentials, namespace: str, listen: str, webhook_port: int, http_port: int
+    credentials: Credentials,
+    namespace: str,
+    listen: str,
+    webhook_port: int,
+    http_port: int,
+    scheduler_names: tuple[str, ...],
 ) -> None:
     stop = asyncio.Event()
 
@@ -47,7 +53,7 @@ async def run(
 
     claim_signals()
     async with Api(credentials) as api, AsyncExitStack() as servers:
-        context, certificate = Context(api, namespace), ServingCertificate(api, namespace)
+        context, certificate = Context(api, namespace, scheduler_names), ServingCertificate(api, namespace)
         webhooks = WebhookServer(context)
         serving = asyncio.Event()
 
@@ -68,6 +74,7 @@ async def run(
         await serve(probes_app(context, serving.is_set), http_port)
         try:
             async with asyncio.TaskGroup() as tasks:
+                tasks.create_task(context.notices.run())
                 tasks.create_task(context.cache.run())
                 tasks.create_task(context.write_queue.run())
                 tasks.create_task(certificate.run())
@@ -98,22 +105,28 @@ async def _collect_garbage(once: asyncio.Event) -> None:
 async def _lead(context: Context) -> None:
     while True:
         await context.cache.fresh.wait()
-        await context.leadership.acquire()
+        await context.leadership.acquire(
+            while_fit=lambda: context.cache.fresh.is_set() and not context.cache.broken
+        )
         log.info("Leading", extra={"identity": context.leadership.identity})
         try:
             async with asyncio.TaskGroup() as term:
                 term.create_task(_act(context, term))
-                await context.leadership.keep()
+                await context.leadership.keep(while_fit=lambda: not context.cache.broken)
                 raise _Ended
         except* _Ended:
             log.warning("Lost the Lease")
+        if context.leadership.held:
+            log.warning("Giving up the Lease, for a replica whose view is fresh")
+            await context.leadership.release()
 
 
 async def _act(context: Context, term: asyncio.TaskGroup) -> None:
     await _catch_up_on_records(context)
-    journal = Journal(context)
-    term.create_task(PreemptionLoop(context, journal, term).run())
-    term.create_task(Witness(context, journal).run())
+    recorder = Recorder(context)
+    term.create_task(PreemptionLoop(context, recorder, term).run())
+    term.create_task(SchedulerWatch(context, recorder).run())
+    term.create_task(report_malformed_annotations(context.cluster, recorder.events))
     term.create_task(PolicyReporter(context).run())
     term.create_task(keep_classes(context))
     term.create_task(prune_records(context))

@@ -3,9 +3,13 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
+from typing import Any, Protocol
 
-from priority_operator.model.store import Store
+Observer = Callable[[Any, Any], None]
+
+
+class Observable(Protocol):
+    observers: list[Any]
 
 
 async def within(timeout: float, awaited: Awaitable[object]) -> bool:
@@ -23,7 +27,7 @@ async def woken(event: asyncio.Event, timeout: float) -> None:
 
 
 @contextmanager
-def observing(observer: Callable[[Any, Any], None], *stores: Store[Any]) -> Iterator[None]:
+def observing(observer: Observer, *stores: Observable) -> Iterator[None]:
     for store in stores:
         store.observers.append(observer)
     try:

@@ -18,4 +18,8 @@ def grown(array: NDArray[Any], size: int) -> NDArray[Any]:
 
 def totals(groups: Ints, amounts: NDArray[Any] | None, size: int) -> Ints:
     """The sum of the amounts, or the count, in each group."""
-    return np.bincount(groups, amounts, size).astype(np.int64)
+    if amounts is None:
+        return np.bincount(groups, minlength=size)
+    sums = np.zeros(size, np.int64)  # bincount would add in floats, which lose bytes above 8Pi
+    np.add.at(sums, groups, amounts.astype(np.int64, copy=False))
+    return sums

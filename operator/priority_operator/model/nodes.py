@@ -27,6 +27,7 @@ class Node(msgspec.Struct, frozen=True):
     cordoned: bool
     ready: bool
     allocatable: Amounts
+    features: tuple[str, ...] = ()
 
     @property
     def key(self) -> str:
@@ -46,6 +47,7 @@ class _Condition(Wire, frozen=True):
 class _Status(Wire, frozen=True):
     allocatable: dict[str, Quantity] = {}
     conditions: tuple[_Condition, ...] = ()
+    declared_features: tuple[str, ...] = ()
 
 
 class _Node(Named, frozen=True):
@@ -62,6 +64,7 @@ def read_node(json: bytes | msgspec.Raw) -> Node:
         wire.spec.unschedulable,
         _Condition("Ready", "True") in wire.status.conditions and not wire.metadata.deletion_timestamp,
         scheduler_units(all_millis(wire.status.allocatable)),
+        tuple(map(intern, wire.status.declared_features)),
     )
 
 
@@ -190,14 +193,14 @@ class NodeTable:
 
     @property
     def average(self) -> dict[str, float]:
-        """The allocatable of an average node."""
+        """For each resource, the allocatable of an average node that has any."""
 
         def compute() -> dict[str, float]:
-            nodes, total = list(filter(None, self.at)), defaultdict[str, int](int)
-            for node in nodes:
+            amounts = defaultdict[str, list[int]](list)
+            for node in filter(None, self.at):
                 for resource, amount in node.allocatable.items():
-                    total[resource] += amount
-            return {resource: amount / len(nodes) for resource, amount in total.items()}
+                    amounts[resource].append(amount)
+            return {resource: sum(each) / len(each) for resource, each in amounts.items()}
 
         return self.memo("average", compute)
 

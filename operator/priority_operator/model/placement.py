@@ -66,6 +66,7 @@ class Placement(msgspec.Struct, frozen=True, cache_hash=True):
     anti_affinity: tuple[PodTerm, ...]
     spread: tuple[Spread, ...]
     ports: tuple[HostPort, ...]
+    features: tuple[str, ...]  # that its node must declare; known only for a Pending pod
 
 
 class _NodeAffinity(Wire, frozen=True):
@@ -84,7 +85,12 @@ class _Affinity(Wire, frozen=True):
 
 @lru_cache(maxsize=4096)
 def read_placement(
-    node_selector: bytes, affinity: bytes, tolerations: bytes, spread: bytes, ports: tuple[HostPort, ...]
+    node_selector: bytes,
+    affinity: bytes,
+    tolerations: bytes,
+    spread: bytes,
+    ports: tuple[HostPort, ...],
+    features: tuple[str, ...],
 ) -> Placement:
     """Takes undecoded JSON, so that a workload's replicas are decoded once and share the result."""
     affinities = msgspec.json.decode(affinity, type=_Affinity)
@@ -97,4 +103,5 @@ def read_placement(
         affinities.pod_anti_affinity.required,
         tuple(each for each in constraints if each.when_unsatisfiable == "DoNotSchedule"),
         ports,
+        features,
     )

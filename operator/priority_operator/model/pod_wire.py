@@ -1,13 +1,17 @@
 """The parts of a Pod's JSON that we decode."""
 
 from datetime import datetime
+from typing import TYPE_CHECKING
 
-from msgspec import Raw, field
+from msgspec import Raw, defstruct, field
+from msgspec.structs import astuple
 
+from priority_operator.model.groups import ANNOTATIONS
 from priority_operator.model.placement import HostPort
 from priority_operator.model.quantity import Quantity
 from priority_operator.model.wire import Wire
 
+CHECKPOINTED_AT = "priorityoperator.dev/checkpointed-at"
 _NO_FIELDS = Raw(b"{}")
 _NO_ITEMS = Raw(b"[]")
 _ABSENT = Raw(b"")
@@ -19,6 +23,7 @@ class Resources(Wire, frozen=True):
 
 class Container(Wire, frozen=True):
     name: str = ""
+    image: Raw = _ABSENT
     resources: Resources = Resources()
     ports: tuple[HostPort, ...] = ()
     restart_policy: str = ""
@@ -61,6 +66,10 @@ class Volume(Disks, frozen=True):
     projected: Raw = _ABSENT
 
 
+class SchedulingGroup(Wire, frozen=True):
+    pod_group_name: str = ""
+
+
 class Spec(Wire, frozen=True):
     containers: tuple[Container, ...] = ()
     init_containers: tuple[Container, ...] = ()
@@ -72,6 +81,8 @@ class Spec(Wire, frozen=True):
     preemption_policy: str = "PreemptLowerPriority"
     scheduler_name: str = "default-scheduler"
     scheduling_gates: tuple[Raw, ...] = ()
+    scheduling_group: SchedulingGroup = SchedulingGroup()
+    termination_grace_period_seconds: int = 30
     node_selector: Raw = _NO_FIELDS
     affinity: Raw = _NO_FIELDS
     tolerations: Raw = _NO_ITEMS
@@ -110,11 +121,28 @@ class Owner(Wire, frozen=True):
     controller: bool = False
 
 
-class Annotations(Wire, frozen=True):
+class _FixedAnnotations(Wire, frozen=True):
     mirror: str | None = field(name="kubernetes.io/config.mirror", default=None)
     safe_to_evict: str = field(name="cluster-autoscaler.kubernetes.io/safe-to-evict", default="")
     do_not_disrupt: str = field(name="karpenter.sh/do-not-disrupt", default="")
     do_not_evict: str = field(name="karpenter.sh/do-not-evict", default="")
+    checkpointed_at: str = field(name=CHECKPOINTED_AT, default="")
+    index_failures: str = field(name="batch.kubernetes.io/job-index-failure-count", default="")
+
+    @property
+    def of_groups(self) -> tuple[str, ...]:
+        return astuple(self)[-len(ANNOTATIONS) :]
+
+
+if TYPE_CHECKING:
+    Annotations = _FixedAnnotations
+else:
+    Annotations = defstruct(
+        "Annotations",
+        [(f"group{index}", str, field(name=name, default="")) for index, name in enumerate(ANNOTATIONS)],
+        bases=(_FixedAnnotations,),
+        frozen=True,
+    )
 
 
 class _OwnedFields(Wire, frozen=True):
@@ -138,6 +166,7 @@ class PodMeta(Wire, frozen=True):
     name: str = ""
     namespace: str = "default"
     uid: str = ""
+    resource_version: str = ""
     labels: Raw = _NO_FIELDS
     annotations: Annotations = Annotations()
     owner_references: tuple[Owner, ...] = ()

@@ -7,15 +7,25 @@ from weakref import WeakValueDictionary
 
 import msgspec
 
+from priority_operator.model.features import needed_features
 from priority_operator.model.gates import ungated_by
+from priority_operator.model.lifecycle import (
+    Lifecycle,
+    Marks,
+    marks_of,
+    read_checkpoint,
+    read_lifecycle,
+    shared,
+)
 from priority_operator.model.placement import Placement, read_placement
 from priority_operator.model.pod_wire import PodMeta, PodWire
-from priority_operator.model.quantity import LARGEST
 from priority_operator.model.requests import Amounts, pod_requests
 from priority_operator.model.unmodelled import unmodelled
 from priority_operator.model.wire import Labels, Named
 
 FIELD_MANAGER = "priority-operator"
+# The reasons of a DisruptionTarget condition.
+BY_SCHEDULER, BY_EVICTION, BY_OVERRIDE = "PreemptionByScheduler", "EvictionByEvictionAPI", "PreemptionPastPDB"
 _SHORTAGE = re.compile(r"Insufficient \S|Too many pods")
 
 
@@ -32,12 +42,15 @@ class Template(msgspec.Struct, frozen=True, eq=False, weakref=True):
     placement: Placement
     claims: tuple[str, ...]
     disks: tuple[tuple[str, str], ...]
+    lifecycle: Lifecycle
 
 
 class Waiting(msgspec.Struct, frozen=True, gc=False):
     """What only a pod without a node has."""
 
-    queued: bool = True  # ungated, and the default scheduler's to place
+    gated: bool = False
+    scheduler: str = "default-scheduler"
+    version: int = 0  # its resourceVersion
     since: float = 0.0  # when the scheduler first found no node; 0 until then
     ungated_by: float = 0.0
     shortage: bool = False
@@ -57,8 +70,10 @@ class Pod(msgspec.Struct, frozen=True, gc=False):
     phase: str = "Running"
     ready: bool = True
     deadline: float = 0.0  # when its grace period ends, once it is being deleted
-    preempted_by_scheduler: bool = False
+    disruption: str = ""  # the reason of its DisruptionTarget condition
     waiting: Waiting | None = None
+    start_up: int = 0  # seconds from its start to Ready
+    checkpointed: float = 0.0
 
     @property
     def key(self) -> str:
@@ -77,16 +92,22 @@ class Pod(msgspec.Struct, frozen=True, gc=False):
         return self.phase in ("Succeeded", "Failed")
 
     @property
+    def queued(self) -> bool:
+        """Whether it is some scheduler's to place now."""
+        return bool(self.waiting and not self.waiting.gated and not self.deadline and not self.finished)
+
+    @property
+    def runs(self) -> bool:
+        return bool(self.node and not self.deadline and not self.finished)
+
+    @property
     def nominated(self) -> str:
         return self.waiting.nominated if self.waiting else ""
 
     @property
     def workload(self) -> str:
-        """Its controller, or itself. A Deployment stays one workload across its ReplicaSets."""
-        suffix = "-" + self.template.labels.get("pod-template-hash", "")
-        if self.template.owner_kind == "ReplicaSet" and self.owner.endswith(suffix):
-            return "Deployment" + self.owner.removeprefix("ReplicaSet").removesuffix(suffix)
-        return self.owner or f"Pod/{self.name}"
+        """Its controller as "Kind/name", or itself."""
+        return self.template.lifecycle.workload.partition("/")[2] or f"Pod/{self.name}"
 
 
 _decode = msgspec.json.Decoder(PodWire).decode
@@ -106,31 +127,36 @@ def _pod(wire: PodWire, json: bytes | msgspec.Raw) -> Pod:
     for reference in meta.owner_references:
         if reference.controller:
             owner_kind, owner = reference.kind, intern(f"{reference.kind}/{reference.name}")
-    ready = preempted = False
+    ready, ready_at, disruption = False, None, ""
     started = status.start_time or meta.creation_timestamp
     for condition in status.conditions:
         if condition.type == "Ready":
-            ready = condition.status == "True"
+            ready, ready_at = condition.status == "True", condition.last_transition_time
         elif not status.start_time and (condition.type, condition.status) == ("PodScheduled", "True"):
             started = condition.last_transition_time or started
-        elif condition.reason == "PreemptionByScheduler":
-            preempted = condition.status == "True"
+        elif (condition.type, condition.status) == ("DisruptionTarget", "True"):
+            disruption = intern(condition.reason)
+    checkpoint = read_checkpoint(meta.annotations.checkpointed_at)
+    marks = marks_of(wire, owner, checkpoint)
+    features = () if wire.spec.node_name else needed_features(json)
     return Pod(
         meta.uid or f"{meta.namespace}/{meta.name}",
         meta.name,
-        _template(wire, "Node" if meta.annotations.mirror is not None else owner_kind),
+        _template(wire, "Node" if meta.annotations.mirror is not None else owner_kind, marks, features),
         owner,
         intern(wire.spec.node_name),
         _seconds(started),
         intern(status.phase),
         ready,
         _seconds(meta.deletion_timestamp),
-        preempted,
+        disruption,
         None if wire.spec.node_name else _waiting(wire, json),
+        int((ready_at - started).total_seconds()) if ready_at and started else 0,
+        checkpoint or 0.0,
     )
 
 
-def _template(wire: PodWire, owner_kind: str) -> Template:
+def _template(wire: PodWire, owner_kind: str, marks: Marks, features: tuple[str, ...] = ()) -> Template:
     meta, spec = wire.metadata, wire.spec
     notes = meta.annotations
     running = spec.containers + tuple(
@@ -142,6 +168,7 @@ def _template(wire: PodWire, owner_kind: str) -> Template:
         bytes(spec.tolerations),
         bytes(spec.topology_spread_constraints),
         tuple([port for container in running for port in container.ports if port.host_port]),
+        features,
     )
     claims: tuple[str, ...] = ()
     disks: tuple[tuple[str, str], ...] = ()
@@ -169,6 +196,7 @@ def _template(wire: PodWire, owner_kind: str) -> Template:
         placement,
         claims,
         disks,
+        shared(marks),
         *traits,
         *requests,
         *requests.values(),
@@ -177,7 +205,10 @@ def _template(wire: PodWire, owner_kind: str) -> Template:
     if template is None:
         labels = msgspec.json.decode(meta.labels, type=Labels | None) or {}
         labels = {intern(name): intern(value) for name, value in labels.items()}
-        template = Template(intern(meta.namespace), labels, *traits, requests, placement, claims, disks)
+        lifecycle = read_lifecycle(meta.namespace, labels, marks)
+        template = Template(
+            intern(meta.namespace), labels, *traits, requests, placement, claims, disks, lifecycle
+        )
         _templates[key] = template
     return template
 
@@ -192,7 +223,9 @@ def _waiting(wire: PodWire, json: bytes | msgspec.Raw) -> Waiting:
             )
     verdict, clause, _ = message.partition("preemption:")
     return Waiting(
-        queued=wire.spec.scheduler_name == "default-scheduler" and not wire.spec.scheduling_gates,
+        gated=bool(wire.spec.scheduling_gates),
+        scheduler=intern(wire.spec.scheduler_name),
+        version=int(wire.metadata.resource_version or 0),
         since=since,
         ungated_by=ungated_by(wire.metadata.managed_fields) if since else 0,
         shortage=bool(_SHORTAGE.search(verdict)),
@@ -210,8 +243,9 @@ def _unreadable(json: bytes | msgspec.Raw, error: ValueError) -> Pod:
     """Stands in for a pod we cannot read: it fills its node, so that no plan counts on room there."""
     meta = msgspec.json.decode(json, type=Named).metadata
     node = msgspec.json.decode(json).get("spec", {}).get("nodeName", "")
-    blank = _template(PodWire(PodMeta(namespace=meta.namespace)), owner_kind="Node")
-    template = msgspec.structs.replace(blank, requests={"pods": LARGEST})
+    empty = PodWire(PodMeta(namespace=meta.namespace))
+    blank = _template(empty, "Node", marks_of(empty, "", 0))
+    template = msgspec.structs.replace(blank, requests={"pods": 2**40})
     waiting = None if node else Waiting(unmodelled=(f"a field that cannot be read ({error})",))
     return Pod(meta.uid or meta.key, meta.name, template, "", node, 0.0, waiting=waiting)
 

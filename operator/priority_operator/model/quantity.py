@@ -8,8 +8,8 @@ from functools import lru_cache
 
 Quantity = str | int | float
 
-# Sums of a thousand such amounts still fit an int64, and no machine comes near it.
-LARGEST = 2**53
+# 4Ei. Kubernetes counts in an int64, and this leaves room in one for the difference of two amounts.
+LARGEST = 2**62
 
 _SPELLING = re.compile(r"([+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+))(?:[eE]([+-]?[0-9]+)|([KMGTPE]i|[numkMGTPE]))?")
 _SCALES: dict[str | None, Fraction] = {

@@ -9,6 +9,8 @@ from priority_operator.model.nodes import NodeTable
 from priority_operator.model.pods import Pod
 from priority_operator.model.templates import TemplateTable
 
+_LONGEST_START_UP = 3600  # Ready also shows the time of a later flap
+
 
 class RunningTable:
     def __init__(self, nodes: NodeTable) -> None:
@@ -22,6 +24,9 @@ class RunningTable:
         self.node: Ints = np.zeros(8, np.int64)
         self.template: Ints = np.zeros(8, np.int64)
         self.started: Floats = np.zeros(8)
+        # An eviction loses the work since this moment, but no more seconds of it than `work_limit`.
+        self.work_since: Floats = np.zeros(8)
+        self.work_limit: Floats = np.zeros(8)
         self.ready: Mask = np.zeros(8, bool)
         self.starting: Mask = np.zeros(8, bool)
         self._unused: list[int] = []
@@ -50,6 +55,8 @@ class RunningTable:
             self.on_node[pod.node].append(row)
         self.at[row] = pod
         self.started[row] = pod.started
+        self.work_since[row] = max(pod.started, pod.checkpointed)
+        self.work_limit[row] = _work_limit(pod)
         self.ready[row] = pod.ready
         self.starting[row] = pod.phase == "Pending"
         if pod.deadline:
@@ -74,7 +81,23 @@ class RunningTable:
 
     def _new_row(self) -> int:
         if len(self.at) == len(self.used):
-            for name in ("used", "node", "template", "started", "ready", "starting"):
+            for name in (
+                "used",
+                "node",
+                "template",
+                "started",
+                "work_since",
+                "work_limit",
+                "ready",
+                "starting",
+            ):
                 setattr(self, name, grown(getattr(self, name), len(self.at) * 5 // 4 + 8))
         self.at.append(None)
         return len(self.at) - 1
+
+
+def _work_limit(pod: Pod) -> float:
+    """A ReplicaSet's pod keeps no work of its own, so it loses only the time that it takes to start."""
+    if pod.template.owner_kind != "ReplicaSet":
+        return np.inf
+    return min(max(0, pod.start_up), _LONGEST_START_UP) if pod.ready else _LONGEST_START_UP

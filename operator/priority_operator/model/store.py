@@ -1,7 +1,6 @@
 """A kind of API object, and the objects of that kind that the view holds."""
 
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Generic, Protocol, TypeVar
 from urllib.parse import quote
@@ -57,17 +56,3 @@ class Store(dict[str, T], Generic[T]):
             indexer(old, new)
         for observer in self.observers:
             observer(old, new)
-
-    @contextmanager
-    def pretending(self, objects: Mapping[str, T | None]) -> Iterator[None]:
-        """Holds other objects, or none, under these keys for a while. Observers hear nothing of it."""
-        real = {key: self.get(key) for key in objects}
-        observers, self.observers = self.observers, []
-        try:
-            for key, pretended in objects.items():
-                self.replace(key, pretended)
-            yield
-        finally:
-            for key, actual in real.items():
-                self.replace(key, actual)
-            self.observers = observers

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from priority_operator.model.arrays import Ints, grown
+from priority_operator.model.arrays import Ints, Mask, grown
 from priority_operator.model.placement import PodTerm
 from priority_operator.model.pods import Template
+from priority_operator.model.units import UnitTable
 
 _CELL_LIMIT = 4_000_000  # bounds the memory of all remembered columns together
 
@@ -21,6 +22,7 @@ class TemplateTable:
         self.by_namespace: defaultdict[str, set[int]] = defaultdict(set)
         # Who repels other pods: the term, the namespace it is relative to, and the templates that carry it.
         self.repellers: defaultdict[tuple[PodTerm, str], set[int]] = defaultdict(set)
+        self.units = UnitTable()
         self._users: list[int] = []
         self._unused: list[int] = []
         self._clock = 1
@@ -47,6 +49,8 @@ class TemplateTable:
             self.by_namespace[template.namespace].add(slot)
             for term in template.placement.anti_affinity:
                 self.repellers[term, template.namespace].add(slot)
+            for key in template.lifecycle.units:
+                self.units.acquire(key)
             self._clock += 1
             self._added_at[slot] = self._changed_at[slot] = self._clock
         self._users[slot] += 1
@@ -61,6 +65,8 @@ class TemplateTable:
             _forget(self.by_namespace, template.namespace, slot)
             for term in set(template.placement.anti_affinity):
                 _forget(self.repellers, (term, template.namespace), slot)
+            for key in template.lifecycle.units:
+                self.units.release(key)
 
     def touch(self, namespace: str | None = None) -> None:
         """Has the columns that are not intrinsic computed again, for one namespace or all."""
@@ -99,6 +105,21 @@ class TemplateTable:
         if len(self._columns) > max(32, min(2048, _CELL_LIMIT // len(self))):
             self._columns.popitem(last=False)
         return values
+
+    @property
+    def groups(self) -> Ints:
+        """Each template's group, by its number in `units`."""
+        return self._numbered("groups", lambda each: each.lifecycle.group.key if each.lifecycle.group else "")
+
+    @property
+    def jobs(self) -> Ints:
+        return self._numbered("jobs", lambda each: each.lifecycle.job)
+
+    def _numbered(self, name: str, key: Callable[[Template], str]) -> Ints:
+        return self.column(name, lambda each: self.units.numbers.get(key(each), 0), np.int64, intrinsic=True)
+
+    def in_namespace(self, namespace: str) -> Mask:
+        return self.column(("namespace", namespace), bool, namespaces=(namespace,), intrinsic=True)
 
     def requests(self, resource: str) -> Ints:
         return self.column(

@@ -6,6 +6,7 @@ from typing import Any, Protocol, TypeVar
 import msgspec
 
 from priority_operator.model import storage
+from priority_operator.model.jobs import read_job
 from priority_operator.model.nodes import NodeTable, read_node
 from priority_operator.model.objects import DisruptionBudget, PriorityClass
 from priority_operator.model.pdb_index import PdbIndex
@@ -21,6 +22,9 @@ NODES = Kind("v1", "Node", "nodes")
 NAMESPACES = Kind("v1", "Namespace", "namespaces")
 CLASSES = Kind("scheduling.k8s.io/v1", "PriorityClass", "priorityclasses")
 PDBS = Kind("policy/v1", "PodDisruptionBudget", "poddisruptionbudgets")
+JOBS = Kind("batch/v1", "Job", "jobs")
+# Both name a profile of the stock scheduler.
+SCHEDULER_NAMES = ("default-scheduler", "gke.io/optimize-utilization-scheduler")
 _STORAGE = "storage.k8s.io/v1"
 
 
@@ -34,13 +38,15 @@ def reader(type: type[T]) -> Callable[[Json], T]:
 
 
 class View:
-    def __init__(self) -> None:
+    def __init__(self, scheduler_names: tuple[str, ...] = SCHEDULER_NAMES) -> None:
+        self.scheduler_names = scheduler_names
         self.stores: dict[str, Store[Any]] = {}
         self.namespaces = self._store(NAMESPACES, reader(Named))
         self.classes = self._store(CLASSES, reader(PriorityClass))
         self.nodes = self._store(NODES, read_node)
         self.pods = self._store(PODS, read_pod)
         self.pdbs = self._store(PDBS, reader(DisruptionBudget))
+        self.jobs = self._store(JOBS, read_job)
         self.claims = self._store(
             Kind("v1", "PersistentVolumeClaim", "persistentvolumeclaims"), reader(storage.Claim)
         )
@@ -59,14 +65,18 @@ class View:
 
         self.node_table = NodeTable()
         self.running = RunningTable(self.node_table)
+        # The pods in our schedulers' queues, by UID.
         self.pending: dict[Template, dict[str, Pod]] = {}
+        self.pending_gangs: dict[str, dict[str, Pod]] = {}
         self.nominated: dict[str, Pod] = {}
+        self.most_running = 0
         self.pdb_index = PdbIndex()
         self.exhausted_pdbs: set[str] = set()
 
         self.nodes.indexers.append(self.node_table.replace)
         self.pods.indexers.append(self._index_pod)
         self.pdbs.indexers += [self.pdb_index.replace, self._index_pdb]
+        self.jobs.indexers.append(self.running.templates.units.job_changed)
         self.namespaces.indexers.append(self._namespace_changed)
         self.classes.indexers.append(self._rules_changed)
 
@@ -87,15 +97,18 @@ class View:
         runs = new is not None and bool(new.node) and not new.finished
         if old and old.waiting:
             self.nominated.pop(old.uid, None)
-            group = self.pending.get(old.template, {})
-            if group.pop(old.uid, None) and not group:
-                del self.pending[old.template]
+            _unfile(self.pending, old.template, old)
+            if gang := old.template.lifecycle.gang:
+                _unfile(self.pending_gangs, gang.key, old)
         elif old and not (new and runs and new.uid == old.uid):
             self.running.drop(old.uid)
         if new and runs:
             self.running.put(new)
-        elif new and new.waiting and new.waiting.queued and not new.finished and not new.deadline:
+            self.most_running = max(self.most_running, len(self.running.rows))
+        elif new and new.waiting and new.queued and new.waiting.scheduler in self.scheduler_names:
             self.pending.setdefault(new.template, {})[new.uid] = new
+            if gang := new.template.lifecycle.gang:
+                self.pending_gangs.setdefault(gang.key, {})[new.uid] = new
             if new.waiting.nominated:
                 self.nominated[new.uid] = new
 
@@ -114,3 +127,9 @@ class View:
 
     def _rules_changed(self, old: object, new: object) -> None:
         self.running.templates.touch()
+
+
+def _unfile(index: dict[Any, dict[str, Pod]], key: object, pod: Pod) -> None:
+    pods = index.get(key, {})
+    if pods.pop(pod.uid, None) and not pods:
+        del index[key]

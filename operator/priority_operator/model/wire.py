@@ -1,5 +1,6 @@
 """What all API objects share. Structs name only the fields we read; msgspec skips the rest."""
 
+import hashlib
 from datetime import datetime
 
 import msgspec
@@ -34,6 +35,10 @@ class Named(Wire, frozen=True):
     @property
     def name(self) -> str:
         return self.metadata.name
+
+
+def derived_name(base: str, *parts: object) -> str:
+    return f"{base[:40].rstrip('.-')}-{hashlib.sha256(repr(parts).encode()).hexdigest()[:10]}"
 
 
 def object_key(namespace: str, name: str) -> str:

@@ -13,9 +13,18 @@ _ROUNDING = 1e-9
 
 
 def promising_nodes(
-    draft: Draft, fit: Fit, nodes: Mask, rows: Ints, costs: Floats, ceiling: Callable[[], float]
+    draft: Draft,
+    fit: Fit,
+    nodes: Mask,
+    rows: Ints,
+    costs: Floats,
+    alone: Floats,
+    ceiling: Callable[[], float],
 ) -> Iterator[int]:
-    """The nodes that might beat the best cost so far: in batches by a rough bound, then by a tight one."""
+    """The nodes that might beat the best cost so far: in batches by a rough bound, then by a tight one.
+
+    A set of victims costs at least the sum of their `costs`, and at least each one's cost `alone`.
+    """
     on, size = draft.running.node[rows], len(nodes)
     # For each check, each pod's relief as a part of what its node lacks; 1 where the node lacks nothing.
     parts = []
@@ -24,6 +33,8 @@ def promising_nodes(
         lacking = check.excess[on]
         parts.append(np.where(lacking > 0, np.minimum(1, check.relief(rows) / np.maximum(lacking, 1)), 1))
     rough = np.maximum.reduce([_least(on, _price(costs, part), size) for part in parts])
+    if alone is not costs:
+        rough = np.maximum(rough, _least(on, alone, size))
 
     names, slots = draft.nodes.name_order, np.flatnonzero(nodes)
     slots = slots[np.lexsort((names[slots], rough[slots]))]
@@ -33,22 +44,22 @@ def promising_nodes(
         start, length = start + length, length * 8
         inside = np.zeros(size, bool)
         inside[batch[rough[batch] < ceiling()]] = True
-        picked = np.flatnonzero(inside[on] & (costs < ceiling()))
-        tight = _tight(on[picked], costs[picked], [part[picked] for part in parts], size)
+        picked = np.flatnonzero(inside[on] & (alone < ceiling()))
+        tight = _tight(on[picked], costs[picked], alone[picked], [part[picked] for part in parts], size)
         for slot in batch[np.lexsort((names[batch], tight[batch]))].tolist():
             if tight[slot] >= ceiling() < np.inf:
                 break
             yield slot
 
 
-def _tight(on: Ints, costs: Floats, parts: list[Floats], size: int) -> Floats:
-    """No victim can be spared, so a plan is one pod that suffices alone, or several of which none does."""
-    alone = np.minimum.reduce(parts) >= 1
-    single = _least(on[alone], costs[alone], size)
-    on, costs = on[~alone], costs[~alone]
-    several = 2 * _least(on, costs, size)
+def _tight(on: Ints, costs: Floats, alone: Floats, parts: list[Floats], size: int) -> Floats:
+    """No victim can be spared, so a plan is one pod that suffices, or several of which none does."""
+    suffices = np.minimum.reduce(parts) >= 1
+    single = _least(on[suffices], alone[suffices], size)
+    on, costs = on[~suffices], costs[~suffices]
+    several = np.maximum(2 * _least(on, costs, size), _least(on, alone[~suffices], size))
     for part in parts:
-        several = np.maximum(several, _fractional(on, costs, part[~alone], size))
+        several = np.maximum(several, _fractional(on, costs, part[~suffices], size))
     return np.minimum(single, several)
 
 

@@ -1,22 +1,24 @@
-"""The cluster as it will be once every plan so far has played out.
+"""The one way to ask "what if": the cluster as it will be once some plans have played out.
 
-A draft lies over the view without changing it, and is good only until the view next changes.
+A draft never changes the view under it, and is good only until that view next changes. Each of its own
+changes can be rolled back to a checkpoint.
 """
 
-from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
+import itertools
+from collections import defaultdict
+from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from functools import cached_property
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from priority_operator.model.arrays import Ints, Mask, totals
+from priority_operator.model.disruptions import PdbCount
 from priority_operator.model.placement import PodTerm
 from priority_operator.model.pods import Pod, Template
-from priority_operator.planner.plan import Plan
-from priority_operator.policy.budgets import Budgets
+from priority_operator.planner.plan import SOON, Assignment, Plan, Victim
 from priority_operator.policy.cluster import Cluster
 
 T = TypeVar("T")
@@ -35,6 +37,14 @@ class Hold(NamedTuple):
     ours: bool
 
 
+class Lessons(NamedTuple):
+    """What the running operator has learnt that the view does not show."""
+
+    evicted: Container[str] = ()  # UIDs of victims whose eviction is confirmed
+    denied: Mapping[str, float] = {}  # until when admission is taken to refuse, by UID or by "namespace/"
+    pdb_blocked_since: Callable[[Pod], float] = lambda pod: 0
+
+
 class Draft:
     def __init__(
         self,
@@ -43,112 +53,198 @@ class Draft:
         plans: Iterable[Plan] = (),
         *,
         observing: bool = False,
-        denied: Collection[str] = (),
+        lessons: Lessons = Lessons(),  # noqa: B008
         terminating_stay: bool = False,
     ) -> None:
-        self.cluster, self.now, self.observing, self.denied = cluster, now, observing, denied
-        self.nodes, self.running = cluster.node_table, cluster.running
+        self.cluster, self.now, self.observing, self.lessons = cluster, now, observing, lessons
+        self._terminating_stay = terminating_stay
+        self._forked = False
+        self._undo: list[Callable[[], object]] | None = None  # nothing is logged before a checkpoint
+        self._versions = itertools.count()
+        self._lay_over()
+        for plan in plans:
+            self.add(plan)
+
+    def _lay_over(self) -> None:
+        self.nodes, self.running = self.cluster.node_table, self.cluster.running
         self.templates = self.running.templates
+        self.version = next(self._versions)  # equal versions are equal states
         self.plans: list[Plan] = []
+        self.unfinished: list[Assignment] = []  # of the plan that is being made
         self.holds: dict[Template, dict[str, Hold]] = {}
         self.repelling_holds: defaultdict[tuple[PodTerm, str], dict[str, Hold]] = defaultdict(dict)
-        self.pdb_spent: Counter[str] = Counter()
+        self.pdbs = PdbCount(self.cluster.pdbs)
+        self.patience = SOON
         self.staying: Mask = self.running.used.copy()
-        self.leaving: list[int] = []
+        self.leaving: dict[int, float] = {}  # rows whose room counts as free, and when each is due
+        self.late: dict[int, float] = {}  # rows that leave too, but not within `patience`
+        self.victims: dict[int, Victim] = {}  # by row: planned, and not yet terminating
         self.terminating = [self.running.rows[uid] for uid in self.running.terminating]
+        self._hold_of: dict[str, Hold] = {}
         self._free: dict[str, Ints] = {}
         self._held: dict[str, defaultdict[int, Ints]] = {}
         self._memo: dict[Hashable, Any] = {}
 
-        for row in self.terminating:
-            if not terminating_stay and not stuck(self.running.pod(row), now):
-                self.vacate(row)
-        for pod in cluster.nominated.values():
+        undo, self._undo = self._undo, None
+        for row in () if self._terminating_stay else self.terminating:
+            if not stuck(pod := self.running.pod(row), self.now):
+                self._set_due(row, pod.deadline)
+        for pod in self.cluster.nominated.values():
             self.hold(pod, pod.nominated, ours=False)
-        for plan in plans:
-            self.add(plan)
+        self._undo = undo
+
+    # Checkpoints
+
+    def checkpoint(self) -> tuple[int, int]:
+        self._undo = self._undo or []
+        return len(self._undo), self.version
+
+    def rollback(self, checkpoint: tuple[int, int]) -> None:
+        undo, self._undo = self._undo or [], None
+        while len(undo) > checkpoint[0]:
+            undo.pop()()
+        self._undo, self.version = undo, checkpoint[1]
+
+    @contextmanager
+    def trial(self) -> Iterator[None]:
+        checkpoint = self.checkpoint()
+        try:
+            yield
+        finally:
+            self.rollback(checkpoint)
+
+    def _changed(self, undo: Callable[..., object], *arguments: object) -> None:
+        self.version = next(self._versions)
+        if self._undo is not None:
+            self._undo.append(partial(undo, *arguments))
+
+    # Changes
+
+    def detach(self) -> None:
+        """Makes `cluster` a copy of the view, for `put` to change."""
+        if not self._forked:
+            self.cluster, self._forked = self.cluster.fork(), True
+            self._lay_over()
+
+    def put(self, kind: str, key: str, value: Any) -> None:
+        """Supposes another object, or none. It starts afresh, so plans must have been rolled back."""
+        self.detach()
+        store = self.cluster.stores[kind]
+        self._changed(self.put, kind, key, store.get(key))
+        store.replace(key, value)
+        self._lay_over()
 
     def add(self, plan: Plan) -> None:
         self.plans.append(plan)
-        self.hold(plan.pod, plan.node)
-        for victim in plan.victims:
-            row = self.running.rows.get(victim.pod.uid)
-            if row is not None and self.staying[row] and not self.running.pod(row).deadline:
-                self.vacate(row)
-                pdb = self.cluster.pdbs.get(victim.pdb)
-                if pdb and victim.pod.name not in pdb.status.disrupted_pods:
-                    self.pdb_spent[victim.pdb] += 1
-        if "budgets" in self.__dict__:
-            self._charge(self.budgets, plan)
+        self._changed(self.plans.pop)
+        for assignment in plan.assignments:
+            self._apply(assignment)
 
-    @cached_property
-    def budgets(self) -> Budgets:
-        budgets = Budgets(self.cluster, self.now, self.observing)
-        for plan in self.plans:
-            self._charge(budgets, plan)
-        return budgets
+    def assign(self, assignment: Assignment) -> None:
+        """Adds a part of a plan that is not whole yet."""
+        self.unfinished.append(assignment)
+        self._changed(self.unfinished.pop)
+        self._apply(assignment)
 
-    def _charge(self, budgets: Budgets, plan: Plan) -> None:
-        if plan.victims and plan.record not in self.cluster.ledger.records:
-            budgets.spend(plan.pod.priority, [victim.policies for victim in plan.victims])
+    def _apply(self, assignment: Assignment) -> None:
+        # The pod may have new labels by now, and once it is bound its room would count twice.
+        if (pod := self.cluster.current(assignment.pod)) and pod.queued:
+            self.hold(pod, assignment.node)
+        for victim in assignment.victims:
+            self.evict(victim)
 
-    def vacate(self, row: int, gone: bool = True) -> None:
-        self.staying[row] = not gone
-        (self.leaving.append if gone else self.leaving.remove)(row)
-        for resource, free in self._free.items():
-            amount = self.running.pod(row).template.requests.get(resource, 0)
-            free[self.running.node[row]] += amount if gone else -amount
+    def evict(self, victim: Victim) -> None:
+        row = self.running.rows.get(victim.pod.uid)
+        if row is not None and row not in self.victims and not (pod := self.running.pod(row)).deadline:
+            self.victims[row] = victim
+            self._changed(self.victims.pop, row)
+            self._spend(pod, victim.pdb, 1)
+            self._set_due(row, self.now + pod.template.lifecycle.grace)
 
-    @contextmanager
-    def without(self, plan: Plan) -> Iterator[list[int]]:
-        """As `sparing`, and lifts the plan's hold too."""
-        self.release(plan.pod)
-        with self.sparing(plan) as rows:
-            yield rows
-        self.hold(plan.pod, plan.node)
+    def spare(self, row: int) -> None:
+        victim = self.victims.pop(row)
+        self._changed(self.victims.__setitem__, row, victim)
+        self._spend(self.running.pod(row), victim.pdb, -1)
+        self._set_due(row, None)
 
-    @contextmanager
-    def sparing(self, plan: Plan) -> Iterator[list[int]]:
-        """For a while, puts back a plan's victims that still run. Yields their rows."""
-        rows = self.still_running(plan)
-        for row in rows:
-            self.vacate(row, gone=False)
-        yield rows
-        for row in rows:
-            self.vacate(row)
+    def _spend(self, pod: Pod, pdb: str, count: int) -> None:
+        if pdb:
+            self.pdbs.take(pod, (pdb,), count)
+            self._changed(self.pdbs.take, pod, (pdb,), -count)
 
-    def still_running(self, plan: Plan) -> list[int]:
-        rows = (self.running.rows.get(victim.pod.uid) for victim in plan.victims if not victim.evicted)
-        return [row for row in rows if row is not None and not self.running.pod(row).deadline]
+    def wait(self, seconds: float) -> bool:
+        """Counts as free the room of all that leave within this time. Returns whether that adds any."""
+        if seconds <= self.patience:
+            return False
+        self._changed(setattr, self, "patience", self.patience)
+        self.patience = seconds
+        due = [(row, at) for row, at in self.late.items() if at <= self.now + seconds]
+        for row, at in due:
+            self._set_due(row, at)
+        return bool(due)
+
+    def _set_due(self, row: int, due: float | None, soon: bool | None = None) -> None:
+        was_soon = row in self.leaving
+        self._changed(self._set_due, row, (self.leaving if was_soon else self.late).pop(row, None), was_soon)
+        if soon is None:
+            soon = due is not None and due <= self.now + self.patience
+        if due is not None:
+            (self.leaving if soon else self.late)[row] = due
+        if soon != was_soon:
+            self.staying[row] = not soon
+            for resource, free in self._free.items():
+                amount = self.running.pod(row).template.requests.get(resource, 0)
+                free[self.running.node[row]] += amount if soon else -amount
 
     def hold(self, pod: Pod, node: str, ours: bool = True) -> None:
-        if pod.template in self.holds:
-            self.release(pod)
-        if node in self.cluster.nodes:
-            hold = self.holds.setdefault(pod.template, {})[pod.uid] = Hold(pod, self.nodes.slots[node], ours)
-            self._count(hold, 1)
-            for term in pod.template.placement.anti_affinity:
-                self.repelling_holds[term, pod.namespace][pod.uid] = hold
+        known = node in self.cluster.nodes
+        self._set_hold(pod.uid, Hold(pod, self.nodes.slots[node], ours) if known else None)
 
-    def release(self, pod: Pod) -> Hold | None:
-        hold = self.holds.get(pod.template, {}).pop(pod.uid, None)
-        if hold:
-            self._count(hold, -1)
-            for term in pod.template.placement.anti_affinity:
-                self.repelling_holds[term, pod.namespace].pop(pod.uid, None)
-            if not self.holds[pod.template]:
-                del self.holds[pod.template]
-        return hold
+    def release(self, pod: Pod) -> None:
+        if pod.uid in self._hold_of:
+            self._set_hold(pod.uid, None)
+
+    def is_planned(self, pod: Pod) -> bool:
+        return pod.uid in self._hold_of and self._hold_of[pod.uid].ours
+
+    def _set_hold(self, uid: str, new: Hold | None) -> None:
+        old = self._hold_of.pop(uid, None)
+        self._changed(self._set_hold, uid, old)
+        if old:
+            template = old.pod.template
+            del self.holds[template][uid]
+            if not self.holds[template]:
+                del self.holds[template]
+            for term in template.placement.anti_affinity:
+                self.repelling_holds[term, template.namespace].pop(uid, None)
+            self._count(old, -1)
+        if new:
+            template = new.pod.template
+            self._hold_of[uid] = self.holds.setdefault(template, {})[uid] = new
+            for term in template.placement.anti_affinity:
+                self.repelling_holds[term, template.namespace][uid] = new
+            self._count(new, 1)
 
     def _count(self, hold: Hold, sign: int) -> None:
         template = hold.pod.template
         for resource, held in self._held.items():
             held[template.priority][hold.slot] += sign * template.requests.get(resource, 0)
 
+    # Questions
+
+    def still_running(self, victims: Iterable[Victim]) -> list[int]:
+        """The rows of those planned victims whose eviction is yet to come."""
+        rows = (
+            self.running.rows.get(each.pod.uid)
+            for each in victims
+            if each.pod.uid not in self.lessons.evicted
+        )
+        return [row for row in rows if row is not None and row in self.victims]
+
     def free(self, resource: str, priority: float) -> Ints:
         """What a pod of this priority may use: the scheduler ignores the nominations of lower ones."""
         if resource not in self._free:
-            rows = np.array(self.leaving, np.int64)
+            rows = np.fromiter(self.leaving, np.int64)
             freed = self.per_node(rows, self.templates.requests(resource)[self.running.template[rows]])
             self._free[resource] = freed + self.nodes.free.get(resource, 0)
             self._held[resource] = defaultdict(self.nodes.zeros)
@@ -176,7 +272,7 @@ class Draft:
         return totals(self.running.node[rows], amounts, len(self.nodes))
 
     def memo(self, key: Hashable, compute: Callable[[], T]) -> T:
-        """Remembers something that further plans do not change."""
+        """Remembers something that plans do not change, or whose key has the `version`."""
         if key not in self._memo:
             self._memo[key] = compute()
         value: T = self._memo[key]

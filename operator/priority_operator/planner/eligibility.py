@@ -1,17 +1,26 @@
-"""For whom the operator makes room, and when."""
+"""The one judgement of whether the operator acts for a Pending pod, and for which others with it."""
 
+from collections.abc import Iterable
+
+import numpy as np
+
+from priority_operator.model.groups import SIZE_LIMIT, Group
 from priority_operator.model.pods import Pod, Template
-from priority_operator.planner.plan import Refusal, refuse
+from priority_operator.planner.draft import Draft
+from priority_operator.planner.plan import Demand, Refusal, refuse
 from priority_operator.planner.reasons import Reason
 from priority_operator.policy.classes import flaws
 from priority_operator.policy.cluster import Cluster
 from priority_operator.policy.priority import enforced, pod_breaches
-from priority_operator.policy.record import Preemption
-from priority_operator.policy.terms import Terms
+from priority_operator.policy.terms import terms_of
+from priority_operator.policy.tries import paused_until
 
 # A message lacks its `preemption:` clause also when the scheduler did preempt, so it proves the plugin
 # off only if nothing has shown it on for this long before.
 _PLUGIN_EVIDENCE_LASTS = 600.0
+_QUIET = 2.0  # without a new member, after which a group of unknown size is taken to be whole
+_LONG_QUIET = 30.0
+_ROUNDING = 1.0  # timestamps are rounded down to the second
 
 
 def is_managed(cluster: Cluster, template: Template) -> bool:
@@ -19,29 +28,31 @@ def is_managed(cluster: Cluster, template: Template) -> bool:
     return template.never_preempts and priority_class is not None and priority_class.annotated
 
 
-def left_alone(cluster: Cluster, pod: Pod, behind_shortage: bool = False) -> Reason | None:
-    """Why a Pending pod is none of our business, if it is not."""
+def left_alone(cluster: Cluster, pod: Pod) -> Reason | None:
+    """Why a Pending pod is none of our business, if it is not. `NotTried` is the last reason to apply."""
     waiting = pod.waiting
-    if not waiting or not waiting.queued or pod.deadline or pod.finished:
+    if not waiting or not pod.queued:
         return Reason.NotQueued
+    if pod.template.never_preempts and not is_managed(cluster, pod.template):
+        return Reason.NotManaged
+    if waiting.scheduler not in cluster.scheduler_names:
+        return Reason.OtherScheduler
     if waiting.nominated and not waiting.nominated_by_us:
         return Reason.NominatedElsewhere
     if not pod.template.never_preempts:
         plugin_seen = cluster.scheduler_preempted_at > waiting.since - _PLUGIN_EVIDENCE_LASTS
-        if waiting.scheduler_preempts or plugin_seen:
-            return Reason.SchedulerPreempts
-    elif not is_managed(cluster, pod.template):
-        return Reason.NotManaged
-    elif behind_shortage and not waiting.since:
-        return None
-    return None if waiting.shortage else Reason.NoShortage
+        plugin_off = waiting.shortage and not waiting.scheduler_preempts and not plugin_seen
+        return None if plugin_off else Reason.SchedulerPreempts
+    return None if waiting.since else Reason.NotTried
 
 
-def objection(cluster: Cluster, pod: Pod, terms: Terms, now: float) -> Refusal | None:
-    """Why nothing may be evicted for a pod that is our business."""
-    template, waiting = pod.template, pod.waiting
-    assert waiting
-    stored = cluster.classes.get(template.class_name)
+def objection(draft: Draft, pod: Pod, *, as_if_adopted: bool = False) -> Refusal | None:
+    """Why nothing may be evicted for a pod. One that the scheduler has yet to try can be planned for."""
+    cluster, template = draft.cluster, pod.template
+    if not as_if_adopted and (reason := left_alone(cluster, pod)) and reason is not Reason.NotTried:
+        return refuse(reason)
+    assert pod.waiting
+    stored, terms = cluster.classes.get(template.class_name), terms_of(cluster, template)
     if found := flaws(template.class_name, template.priority) or (
         stored and flaws(stored.name, stored.value)
     ):
@@ -50,21 +61,68 @@ def objection(cluster: Cluster, pod: Pod, terms: Terms, now: float) -> Refusal |
         return refuse(Reason.BreaksPolicy, names=tuple(policy.name for policy in broken))
     if terms.unreadable:
         return refuse(Reason.UnreadablePolicy, names=terms.unreadable)
-    if waiting.unmodelled:
-        return refuse(Reason.NotModelled, ", ".join(waiting.unmodelled))
-    # Timestamps are rounded down to the second.
-    since = max((waiting.since or now) + 1, cluster.ungated_at.get(pod.uid, 0))
-    if terms.wait_for and now < (end := since + terms.wait_for):
-        return refuse(Reason.WaitFor, names=terms.policies, until=end)
-
-    def served_after_all(record: Preemption) -> bool:
-        """Its pod was bound later, or a sibling got the room."""
-        current, since = cluster.current(record.spec.preemptor), record.spec.planned_at.timestamp() - 1
-        return bool(current and current.node) or any(
-            (each.namespace, each.workload) == (pod.namespace, pod.workload) and each.started > since
-            for each in cluster.running.pods_on(record.spec.node)
-        )
-
-    if until := cluster.ledger.tries_return_at(pod, now, served_after_all):
+    if pod.waiting.unmodelled:
+        return refuse(Reason.NotModelled, ", ".join(pod.waiting.unmodelled))
+    if terms.observed and not draft.observing:
+        return refuse(Reason.OnlyObserved, names=terms.observed)
+    if cluster.ledger.failures and draft.now < (until := paused_until(cluster, pod)):
         return refuse(Reason.TriesExhausted, until=until)
     return None
+
+
+def autoscalers_turn(draft: Draft, pods: Iterable[Pod]) -> Refusal | None:
+    """While a `waitFor` lasts, only placeholders may go."""
+    for pod in pods:
+        terms = terms_of(draft.cluster, pod.template)
+        if terms.wait_for and pod.waiting:
+            since = max(
+                (pod.waiting.since or draft.now) + _ROUNDING, draft.cluster.ungated_at.get(pod.uid, 0)
+            )
+            if draft.now < since + terms.wait_for:
+                return refuse(Reason.WaitFor, names=terms.policies, until=since + terms.wait_for)
+    return None
+
+
+def unplanned_members(draft: Draft, pod: Pod) -> list[Pod]:
+    """The others of its gang that wait for room from us, and have no plan."""
+    gang, cluster = pod.template.lifecycle.gang, draft.cluster
+    return [
+        each
+        for each in (cluster.pending_gangs.get(gang.key, {}).values() if gang else ())
+        if each.uid != pod.uid
+        and not draft.is_planned(each)
+        and left_alone(cluster, each) in (None, Reason.NotTried)
+    ]
+
+
+def demand_of(draft: Draft, pod: Pod, *, as_if_adopted: bool = False) -> Demand | Refusal:
+    if refusal := objection(draft, pod, as_if_adopted=as_if_adopted):
+        return refusal
+    gang = pod.template.lifecycle.gang
+    if gang and (refusal := _incomplete(draft, pod, gang)):
+        return refusal
+    others = unplanned_members(draft, pod)
+    return next(filter(None, (objection(draft, each) for each in others)), None) or Demand((pod, *others))
+
+
+def _incomplete(draft: Draft, pod: Pod, gang: Group) -> Refusal | None:
+    cluster, running = draft.cluster, draft.running
+    pending = cluster.pending_gangs.get(gang.key) or {pod.uid: pod}
+    if max(len(pending), gang.size) > SIZE_LIMIT:
+        return refuse(Reason.GroupTooLarge, f"the limit is {SIZE_LIMIT:,} pods")
+    number = draft.templates.units.numbers.get(gang.key, -1)
+    started = running.started[draft.rows_of(draft.templates.groups == number)]
+    if 0 < gang.size <= len(pending) + len(started):
+        return None
+    arrivals = [
+        max(each.started + _ROUNDING, cluster.ungated_at.get(uid, 0)) for uid, each in pending.items()
+    ]
+    if not gang.size:
+        until = max(arrivals) + _QUIET
+        return refuse(Reason.GroupIncomplete, until=until) if draft.now < until else None
+    # Its size may never be seen: members that have succeeded are gone, and workers may wait for their leader.
+    under_way = np.any(started < min(arrivals) - _LONG_QUIET)
+    until = max(arrivals) + _LONG_QUIET if under_way or (gang.goes_first and len(pending) == 1) else 0
+    if 0 < until <= draft.now:
+        return None
+    return refuse(Reason.GroupIncomplete, f"it is to have {gang.size:,} pods", until=until)

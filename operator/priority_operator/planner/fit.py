@@ -4,9 +4,10 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
-from priority_operator.model.arrays import Mask
+from priority_operator.model.arrays import Mask, totals
 from priority_operator.model.pods import Template
 from priority_operator.planner.draft import Draft
+from priority_operator.planner.reasons import Reason
 from priority_operator.planner.rules import (
     affinity,
     attach,
@@ -22,10 +23,10 @@ from priority_operator.planner.rules.check import Check, Keep
 Rule = Callable[[Draft, Template], Iterable[Check | Keep]]
 
 RULES: list[Rule] = [
-    node.ready,
     node.cordons,
     node.taints,
     node.node_affinity,
+    node.declared_features,
     volumes.usable_claims,
     volumes.bound_volumes,
     provisioning.unbound_claims,
@@ -40,13 +41,29 @@ RULES: list[Rule] = [
 ]
 
 
+def minds_other_pods(template: Template) -> bool:
+    """Whether more than the amounts that other pods request decides where it fits."""
+    placement = template.placement
+    return any(
+        (placement.affinity, placement.anti_affinity, placement.spread, placement.ports, template.claims)
+    )
+
+
+def looks_beyond_node(draft: Draft, template: Template) -> bool:
+    """Whether an eviction on another node can decide if it fits."""
+    placement = template.placement
+    return bool(placement.anti_affinity or placement.spread or template.claims or draft.templates.repellers)
+
+
 class Fit:
-    def __init__(self, draft: Draft, template: Template) -> None:
+    def __init__(self, draft: Draft, template: Template, within: Mask | None = None) -> None:
         self._draft = draft
         answers = [answer for rule in RULES for answer in rule(draft, template)]
         self.keeps = [each for each in answers if isinstance(each, Keep)]
         checks = [each for each in answers if isinstance(each, Check)]
         self.fixed = [check for check in checks if not check.relief]
+        if within is not None:
+            self.fixed.append(Check(Reason.PodAffinity, ~within))
         self.possible: Mask = draft.nodes.present.copy()  # nothing is wrong that eviction cannot mend
         for check in self.fixed:
             self.possible &= check.excess <= 0
@@ -73,7 +90,7 @@ class Fit:
         """For each relievable check, the nodes that pass it once all these pods are gone."""
         nodes = self._draft.running.node[rows]
         return [
-            np.bincount(nodes, check.relief(rows), len(self.possible)) >= check.excess
+            totals(nodes, check.relief(rows), len(self.possible)) >= check.excess
             for check in self.relievable
             if check.relief
         ]

@@ -15,7 +15,7 @@ from priority_operator.planner.shields import Shield
 _NAMED_PODS = 200
 
 
-class Blocker(NamedTuple):
+class DeadEnd(NamedTuple):
     """Why the search failed on a node that had enough unshielded pods."""
 
     reason: Reason
@@ -24,10 +24,10 @@ class Blocker(NamedTuple):
 
 
 def explain(
-    draft: Draft, fit: Fit, lower: Mask, shields: list[Shield], blockers: dict[int, Blocker]
+    draft: Draft, fit: Fit, lower: Mask, shields: list[Shield], dead_ends: dict[int, DeadEnd]
 ) -> Refusal:
     unexplained = draft.nodes.present.copy()
-    unexplained[list(blockers)] = False
+    unexplained[list(dead_ends)] = False
     rules = []
     for check in fit.fixed:
         if (failing := unexplained & (check.excess > 0)).any():
@@ -39,7 +39,7 @@ def explain(
             rules.append(Obstacle(check.reason, check.detail, _names(draft, failing)))
             unexplained &= ~failing
     rules.sort(key=lambda each: -len(each.nodes))
-    return Refusal((*_grouped(draft, blockers), *_shielded(draft, fit, lower, shields, unexplained), *rules))
+    return Refusal((*_grouped(draft, dead_ends), *_shielded(draft, fit, lower, shields, unexplained), *rules))
 
 
 def _shielded(
@@ -63,16 +63,16 @@ def _shielded(
     return obstacles
 
 
-def _grouped(draft: Draft, blockers: dict[int, Blocker]) -> list[Obstacle]:
+def _grouped(draft: Draft, dead_ends: dict[int, DeadEnd]) -> list[Obstacle]:
     slots: defaultdict[Reason, list[int]] = defaultdict(list)
-    for slot, blocker in blockers.items():
-        slots[blocker.reason].append(slot)
+    for slot, dead_end in dead_ends.items():
+        slots[dead_end.reason].append(slot)
     return [
         Obstacle(
             reason,
             nodes=tuple(sorted(map(draft.nodes.name, group))),
-            names=tuple(sorted({name for slot in group for name in blockers[slot].names})),
-            until=min(blockers[slot].until for slot in group),
+            names=tuple(sorted({name for slot in group for name in dead_ends[slot].names})),
+            until=min(dead_ends[slot].until for slot in group),
             shield=True,
         )
         for reason, group in slots.items()

@@ -1,28 +1,63 @@
-"""What the planner answers: a plan, or a refusal."""
+"""What the planner is asked and answers: a demand, and a plan or a refusal."""
 
 import msgspec
 
 from priority_operator.model.pods import Pod
 from priority_operator.planner.reasons import Obstacle, Reason
 
+SOON = 60.0  # a terminating pod that is due within this many seconds always counts as gone
+
+
+class Demand(msgspec.Struct, frozen=True):
+    """Pods that get room together or not at all. A lone pod is a group of one."""
+
+    pods: tuple[Pod, ...]
+
 
 class Victim(msgspec.Struct, frozen=True):
     pod: Pod
-    lost_work: float
+    lost_work: float = 0
     moves_to: str = ""  # another node on which its replacement fits at once
     pdb: str = ""
     policies: tuple[str, ...] = ()
     broke_pdb: bool = False
-    evicted: bool = False  # the view may not show it yet
+    placeholder: bool = False
+    job: str = ""  # "Kind/name" of the group or Job that stops with it
+    fails_job: bool = False
 
 
-class Plan(msgspec.Struct, frozen=True):
+class Assignment(msgspec.Struct, frozen=True):
+    """One preemptor's node, and the pods there that go for it."""
+
     pod: Pod
     node: str
     victims: tuple[Victim, ...] = ()
-    fits_now: bool = False  # nothing has to leave first, so there is nothing to hold the room against
+
+
+class Plan(msgspec.Struct, frozen=True):
+    assignments: tuple[Assignment, ...]
     why: str = ""
-    record: str = ""  # the name of its Preemption, once it has one
+    fits_now: bool = False  # nothing has to leave first, so there is nothing to hold the room against
+    patience: float = SOON  # it counts on the pods that leave within this many seconds
+    instead_of: Reason | None = None  # what keeps it from evicting, if it waits long for terminating pods
+    serves_rivals: bool = False  # higher pods that never preempt may take its room, as there is more
+    record: str = ""  # the name of its first Preemption, once it has one
+
+    @property
+    def pod(self) -> Pod:
+        return self.assignments[0].pod
+
+    @property
+    def node(self) -> str:
+        return self.assignments[0].node
+
+    @property
+    def priority(self) -> int:
+        return min(each.pod.priority for each in self.assignments)
+
+    @property
+    def victims(self) -> list[Victim]:
+        return [victim for each in self.assignments for victim in each.victims]
 
     @property
     def lost_work(self) -> float:
@@ -31,10 +66,14 @@ class Plan(msgspec.Struct, frozen=True):
 
 class Refusal(msgspec.Struct, frozen=True):
     obstacles: tuple[Obstacle, ...]  # the one most likely to pass comes first
+    pdbs_alone: bool = False  # a policy lets the pod past PDBs in time, and nothing else is in the way
 
     @property
     def reason(self) -> Reason:
-        return self.obstacles[0].reason if self.obstacles else Reason.NotReady
+        return self.obstacles[0].reason if self.obstacles else Reason.NoNodes
+
+    def names(self, *reasons: Reason) -> bool:
+        return any(each.reason in reasons for each in self.obstacles)
 
     @property
     def until(self) -> float:
@@ -47,7 +86,7 @@ class Refusal(msgspec.Struct, frozen=True):
         return "No eviction could help" if hopeless else "Nothing is evicted"
 
     def describe(self, with_names: bool = False) -> str:
-        details = "; ".join(each.describe(with_names) for each in self.obstacles) or "there are no nodes"
+        details = "; ".join(each.describe(with_names) for each in self.obstacles) or Reason.NoNodes.value
         return f"{self.verdict}: {details}."
 
 

@@ -10,11 +10,12 @@ class Reason(Enum):
     """The name is the stable code; the value reads on its own or after "3 nodes:"."""
 
     # About the pod
-    NotQueued = "it is gated, being deleted or meant for another scheduler"
+    NotQueued = "it is gated or being deleted"
+    OtherScheduler = "it names a scheduler that the operator does not serve"
     NominatedElsewhere = "someone else has nominated a node for it"
     NotManaged = "its preemptionPolicy is Never and its class is not managed, so it waits"
     SchedulerPreempts = "its preemptionPolicy leaves preemption to kube-scheduler"
-    NoShortage = "the scheduler has not reported a shortage of resources for it"
+    NotTried = "the scheduler has not tried it yet"
     FlaggedClass = "its class is flagged"
     BreaksPolicy = "its class breaks a PriorityPolicy"
     NotModelled = "it uses something that is not modelled"
@@ -22,9 +23,14 @@ class Reason(Enum):
     TriesExhausted = "evictions for its workload have repeatedly led to no binding"
     OnlyObserved = "the pod is under an Observe policy"
     AlreadyFits = "it fits by every modelled rule, so an eviction would not help"
+    GroupIncomplete = "not all of its group's pods have arrived"
+    GroupTooLarge = "its group is too large"
+    GroupDoesNotFit = "there is no room for all of its group"
+    Terminating = "it waits for pods that are terminating"
 
     # Scheduling rules
-    NotReady = "not Ready"
+    NoNodes = "there are no nodes"
+    MissingFeature = "a feature that it uses is not declared"
     Cordoned = "cordoned"
     Taint = "a taint that it does not tolerate"
     NodeAffinity = "not matched by its node selector or affinity"
@@ -42,6 +48,7 @@ class Reason(Enum):
     Rival = "a Pending pod of higher priority would take the room"
     NeededByPlan = "a victim is needed by a pod that is being placed"
     Budget = "an eviction budget is used up"
+    BudgetTooSmall = "it needs more victims than an eviction budget ever allows"
     PDB = "a PodDisruptionBudget blocks the eviction"
     MinRunTime = "a victim has not had its minimum run time"
     EvictionDenied = "an admission rule denied the eviction"
@@ -54,6 +61,37 @@ class Reason(Enum):
     ClassGone = "a victim's class is gone, so it could not come back"
     WouldReturnHigher = "a victim's replacement would not have a lower priority"
     SystemPod = "a victim is a static, DaemonSet or system pod"
+
+    # How else a plan ends
+    Bound = "the pod was bound"
+    PodGone = "the pod, or another of its group, is gone"
+    NodeGone = "the node is gone"
+    GroupChanged = "its group has a new member"
+    PolicyChanged = "the policies over a victim have changed"
+    RoomTaken = "the room was taken"
+    RoomAppeared = "there is now room without an eviction"
+    VictimNotNeeded = "a victim can now be spared"
+    VictimStuck = "a victim is still terminating long after its grace period"
+    CountsOnAnother = "it counts on evictions that another plan has yet to make"
+    NotBound = "the scheduler did not bind the pod although its room was free"
+    NominationCleared = "its nomination is cleared as fast as it is set"
+    Reconsidered = "after a long wait it is planned afresh"
+    Superseded = "an earlier leader left the plan unfinished, or made a newer one"
+    StaleView = "the view was behind the API server"
+    ApiFailure = "the API server failed or could not be reached"
+    LacksPermission = "the operator lacks a permission; its log says which"
+    InternalError = "an internal error occurred; the operator's log has more"
+
+
+# A pod that waits for one of these would wait under stock preemption too.
+STOCK_WAITS_TOO = frozenset(
+    Reason[name]
+    for name in (
+        *("NotTried", "NominatedElsewhere", "AlreadyFits", "Terminating", "NeededByAffinity", "NoNodes"),
+        *("MissingFeature", "Cordoned", "Taint", "NodeAffinity", "HostPort", "Insufficient", "PodAffinity"),
+        *("AntiAffinity", "TopologySpread", "ClaimNotUsable", "VolumeTopology", "ClaimInUse", "AttachLimit"),
+    )
+)
 
 
 class Obstacle(msgspec.Struct, frozen=True):

@@ -1,77 +1,183 @@
-"""Checks a plan in flight against the cluster as it is now."""
+"""The one judgement of whether a plan still stands, on the cluster as it is now."""
 
-from contextlib import ExitStack
+from collections.abc import Collection, Iterable
+
+import numpy as np
 
 from priority_operator.model.pods import Pod
+from priority_operator.planner.allowance import budget_left, budgets, counts_against
+from priority_operator.planner.decision import override_after
 from priority_operator.planner.draft import Draft, stuck
-from priority_operator.planner.eligibility import left_alone, objection
-from priority_operator.planner.fit import Fit
-from priority_operator.planner.plan import Plan
+from priority_operator.planner.eligibility import autoscalers_turn, left_alone, objection, unplanned_members
+from priority_operator.planner.fit import Fit, looks_beyond_node, minds_other_pods
+from priority_operator.planner.gangs import needless_victim
+from priority_operator.planner.plan import Assignment, Plan, Victim
 from priority_operator.planner.reasons import Reason
 from priority_operator.planner.rivals import Rivals
+from priority_operator.planner.rules.node import suitable
+from priority_operator.planner.scope import PDB_REASONS
 from priority_operator.planner.shields import own_shields
+from priority_operator.planner.victim_info import victim_infos
 from priority_operator.policy.terms import terms_of
 
-STUCK = "a victim is still terminating long after its grace period"
-ROOM_TAKEN = "the room was taken"
-COUNTS_ON_ANOTHER = "it counts on evictions that another plan has yet to make"
+
+def flaw(
+    draft: Draft, plan: Plan, remaining: Collection[str] | None = None, closely: Iterable[Assignment] = ()
+) -> Reason | None:
+    """Why a plan of the draft no longer stands, if it does not. The draft is left as it was.
+
+    `remaining` has the UIDs of the victims that are yet to be evicted: all, if it is not given. Of a large
+    gang, only the members in `closely` are held to every rule; the others to resources and node rules.
+    """
+    victims = [each for each in plan.victims if remaining is None or each.pod.uid in remaining]
+    with draft.trial():
+        own = (draft.late.get(draft.running.rows.get(each.pod.uid, -1), 0) for each in plan.victims)
+        draft.wait(max(plan.patience, max(own, default=0) - draft.now + 0.001))
+        review = _Review(draft, plan, victims)
+        if reason := review.of_the_whole():
+            return reason
+        return next(filter(None, map(review.of_member, closely or plan.assignments)), None)
 
 
-def flaw(draft: Draft, plan: Plan) -> str:
-    """Why a plan of the draft no longer stands, in words that its pod's owner may read; empty if it does."""
-    cluster = draft.cluster
-    pod = cluster.current(plan.pod)
-    if pod is None:
-        return "the pod is gone"
-    reason = left_alone(cluster, pod, behind_shortage=True)
-    # Once victims are gone the scheduler's message may change, and the room should stay held.
-    if reason and (reason is not Reason.NoShortage or not all(victim.evicted for victim in plan.victims)):
-        return reason.value
-    if plan.node not in cluster.nodes:
-        return "the node is gone"
-    with draft.without(plan) as rows:
-        fit, slot = Fit(draft, pod.template), draft.nodes.slots[plan.node]
-        check = fit.failure(slot, rows)
-        if check is None:
-            return _reason_to_spare(draft, pod, fit, slot, rows) if rows else ""
-    if any(stuck(each, draft.now) for victim in plan.victims if (each := cluster.current(victim.pod))):
-        return STUCK
-    return ROOM_TAKEN if check.reason is Reason.Insufficient else check.reason.value
+class _Review:
+    def __init__(self, draft: Draft, plan: Plan, victims: list[Victim]) -> None:
+        self._draft, self._plan, self._cluster = draft, plan, draft.cluster
+        self._rows = draft.still_running(victims)
+        self._pending: dict[str, list[Pod]] = {}  # by node
+        self._checked_for_spares: set[str] = set()
 
+    def of_the_whole(self) -> Reason | None:
+        draft, plan = self._draft, self._plan
+        for each in plan.assignments:
+            pod = self._cluster.current(each.pod)
+            if pod is None or pod.deadline:
+                return Reason.PodGone
+            if not pod.node:
+                if each.node not in self._cluster.nodes:
+                    return Reason.NodeGone
+                self._pending.setdefault(each.node, []).append(pod)
+        if any(draft.running.pod(row).node not in self._pending for row in self._rows):
+            return Reason.VictimNotNeeded
+        if self._rows and unplanned_members(draft, plan.pod):
+            return Reason.GroupChanged
+        return (self._overdrawn() if self._rows else None) or (
+            self._crowded() if plan.assignments[1:] else None
+        )
 
-def _reason_to_spare(draft: Draft, pod: Pod, fit: Fit, slot: int, rows: list[int]) -> str:
-    """Victims that still run must all be evictable, and each of them needed."""
-    terms = terms_of(draft.cluster, pod.template)
-    if refusal := objection(draft.cluster, pod, terms, draft.now):
-        return refusal.reason.value
-    if terms.observed:
-        return Reason.OnlyObserved.value
-    if not fit.keeps_enough(slot, rows):
-        return Reason.NeededByAffinity.value
-    for shield in own_shields(draft, pod.template, terms, fit):
-        if shield.rows[rows].any():
-            return shield.reason.value
-    if fit.as_is.any():
-        return "there is now room without an eviction"
-    if not _fits_by_itself(draft, pod, slot, rows):
-        return COUNTS_ON_ANOTHER
-    if any(fit.failure(slot, [row for row in rows if row != spared]) is None for spared in rows):
-        return "a victim can now be spared"
-    return Reason.Rival.value if Rivals(draft, pod.template).taker(slot, rows) else ""
+    def _overdrawn(self) -> Reason | None:
+        draft = self._draft
+        for limit in budgets(draft).limits:
+            if limit.hard and budget_left(draft, limit, self._plan.priority) < 0:
+                infos = victim_infos(draft)
+                if any(counts_against(limit, infos.at(row)) for row in self._rows):
+                    return Reason.Budget
+        return None
 
+    def _crowded(self) -> Reason | None:
+        draft, free = self._draft, {}
+        for node, pods in self._pending.items():
+            slot = draft.nodes.slots[node]
+            for pod in pods:
+                if not suitable(draft.nodes, pod.template.placement)[slot]:
+                    return self.of_member(Assignment(pod, node))
+                for resource in pod.template.requests:
+                    if (resource, pod.priority) not in free:
+                        free[resource, pod.priority] = draft.free(resource, pod.priority)
+                    if free[resource, pod.priority][slot] < 0:
+                        return self.of_member(Assignment(pod, node))
+        return None
 
-def _fits_by_itself(draft: Draft, pod: Pod, slot: int, rows: list[int]) -> bool:
-    """Any plan whose victims still run may yet be withdrawn, and the pod must fit then too."""
-    node, placement = draft.nodes.name(slot), pod.template.placement
-    looks_further = (
-        placement.anti_affinity or placement.spread or pod.template.claims or draft.templates.repellers
-    )
-    unsettled = [
-        each
-        for each in draft.plans
-        if (looks_further or each.node == node) and each.pod.uid != pod.uid and draft.still_running(each)
-    ]
-    with ExitStack() as lifted:
-        for each in unsettled:
-            lifted.enter_context(draft.without(each) if each.node == node else draft.sparing(each))
-        return not unsettled or Fit(draft, pod.template).failure(slot, rows) is None
+    def of_member(self, assignment: Assignment) -> Reason | None:
+        draft, node = self._draft, assignment.node
+        pod = self._cluster.current(assignment.pod)
+        assert pod
+        if pod.node:
+            return None
+        if self._rows:
+            if refusal := objection(draft, pod):
+                return refusal.reason
+        elif (reason := left_alone(self._cluster, pod)) not in (None, Reason.NotTried):
+            return reason
+        slot = draft.nodes.slots[node]
+        rows = [row for row in self._rows if draft.running.node[row] == slot]
+        victims = [draft.victims[row] for row in rows]
+        if rows and len(self._pending[node]) > 1 and node not in self._checked_for_spares:
+            self._checked_for_spares.add(node)
+            if needless_victim(draft, self._pending[node], slot, rows) is not None:
+                return Reason.VictimNotNeeded
+        with draft.trial():
+            draft.release(pod)
+            for row in rows:
+                draft.spare(row)
+            fit = Fit(draft, pod.template)
+            check = fit.failure(slot, rows)
+            if check is None:
+                return self._reason_to_spare(pod, fit, slot, rows, victims) if rows else None
+        gone = (self._cluster.current(victim.pod) for victim in self._plan.victims if victim.pod.node == node)
+        if any(each and stuck(each, draft.now) for each in gone):
+            return Reason.VictimStuck
+        return Reason.RoomTaken if check.reason is Reason.Insufficient else check.reason
+
+    def _reason_to_spare(
+        self, pod: Pod, fit: Fit, slot: int, rows: list[int], victims: list[Victim]
+    ) -> Reason | None:
+        """Victims that still run must all be evictable, and each of them needed."""
+        draft, terms = self._draft, terms_of(self._cluster, pod.template)
+        if autoscalers_turn(draft, (pod,)) and not all(
+            victim_infos(draft).at(row).placeholder for row in rows
+        ):
+            return Reason.WaitFor
+        if any(each.broke_pdb for each in victims) and override_after(draft, (pod,)) is None:
+            return Reason.PDB
+        if not fit.keeps_enough(slot, rows):
+            return Reason.NeededByAffinity
+        within_pdbs = [row for row, each in zip(rows, victims, strict=True) if not each.broke_pdb]
+        for shield in own_shields(draft, pod.template, terms, fit):
+            if shield.rows[within_pdbs if shield.reason in PDB_REASONS else rows].any():
+                return shield.reason
+        infos = map(victim_infos(draft).at, rows)
+        # Its record would charge the wrong budgets.
+        if [(each.terms.policies, each.placeholder) for each in infos] != [
+            (each.policies, each.placeholder) for each in victims
+        ]:
+            return Reason.PolicyChanged
+        if self._room_appeared(pod, fit):
+            return Reason.RoomAppeared
+        if not self._fits_by_itself(pod, slot, rows):
+            return Reason.CountsOnAnother
+        alone_here = len(self._pending[draft.nodes.name(slot)]) == 1
+        if alone_here and any(
+            fit.failure(slot, [row for row in rows if row != each]) is None for each in rows
+        ):
+            return Reason.VictimNotNeeded
+        return (
+            Reason.Rival if Rivals(draft, pod.template, self._plan.serves_rivals).taker(slot, rows) else None
+        )
+
+    def _room_appeared(self, pod: Pod, fit: Fit) -> bool:
+        if len(self._plan.assignments) == 1:
+            return bool(fit.as_is.any())
+        # What the gang's own victims leave over is no news, and where members mind each other, order decides.
+        elsewhere = fit.as_is & ~self._draft.nodes.named(tuple(each.node for each in self._plan.assignments))
+        return (
+            bool(np.any(elsewhere))
+            and not minds_other_pods(pod.template)
+            and not self._draft.templates.repellers
+        )
+
+    def _fits_by_itself(self, pod: Pod, slot: int, rows: list[int]) -> bool:
+        """Any plan whose victims still run may yet be withdrawn, and the pod must fit then too."""
+        draft = self._draft
+        node, further = draft.nodes.name(slot), looks_beyond_node(draft, pod.template)
+        with draft.trial():
+            lifted = False
+            for other in draft.plans:
+                near = [each for each in other.assignments if further or each.node == node]
+                if near and other.pod.uid != self._plan.pod.uid and draft.still_running(other.victims):
+                    lifted = True
+                    for each in near:
+                        for row in draft.still_running(each.victims):
+                            draft.spare(row)
+                        if each.node == node:
+                            draft.release(each.pod)
+            return not lifted or Fit(draft, pod.template).failure(slot, rows) is None

@@ -1,26 +1,40 @@
 """Pending pods of higher priority ignore our nomination, so room that suits them is lost to them."""
 
-from priority_operator.model.pods import Template
+from priority_operator.model.arrays import Ints, Mask
+from priority_operator.model.pods import Pod, Template
 from priority_operator.planner.draft import Draft
+from priority_operator.planner.eligibility import is_managed
 from priority_operator.planner.fit import Fit
 from priority_operator.planner.rules.node import suitable
 
 
 class Rivals:
-    def __init__(self, draft: Draft, template: Template) -> None:
+    def __init__(self, draft: Draft, template: Template, serve_patient: bool = False) -> None:
+        """A patient rival is one for which nobody will ever preempt. To serve it is to let it take room."""
         self._draft = draft
         self._fits: dict[Template, Fit] = {}
-        pending = draft.cluster.pending
+        cluster, gang = draft.cluster, template.lifecycle.gang
+
+        def may_run(rival: Template) -> bool:
+            """Of a pod that is not modelled, nothing shows that room is all it lacks."""
+            return any(pod.waiting and not pod.waiting.unmodelled for pod in cluster.pending[rival].values())
+
         higher = draft.memo(
             ("higher", template.priority),
-            lambda: [each for each in pending if each.priority > template.priority],
+            lambda: [each for each in cluster.pending if each.priority > template.priority and may_run(each)],
         )
-        self._unheld = [each for each in higher if len(pending[each]) > len(draft.holds.get(each, ()))]
+        self._unheld = [
+            each
+            for each in higher
+            if len(cluster.pending[each]) > len(draft.holds.get(each, ()))
+            and not (serve_patient and each.never_preempts and not is_managed(cluster, each))
+            and not (gang and each.lifecycle.gang == gang)
+        ]
 
-    def taker(self, slot: int, victims: list[int]) -> str:
+    def taker(self, slot: int, victims: list[int]) -> Pod | None:
         """The pod that would take the room these victims leave, if any."""
         draft = self._draft
-        freed = [draft.running.pod(row).template.requests for row in victims]
+        freed = [draft.running.pod(row).template.requests for row in victims] if self._unheld else []
         for rival in self._unheld:
             roomy = suitable(draft.nodes, rival.placement)[slot] and all(
                 resource in draft.nodes.average
@@ -31,8 +45,12 @@ class Rivals:
             if roomy:
                 if rival not in self._fits:
                     self._fits[rival] = Fit(draft, rival)
-                fit = self._fits[rival]
+                fit, held = self._fits[rival], draft.holds.get(rival, ())
                 # One that already fits somewhere is not waiting for room.
                 if not fit.as_is.any() and fit.failure(slot, victims) is None:
-                    return min(pod.key for pod in draft.cluster.pending[rival].values())
-        return ""
+                    return next(pod for uid, pod in draft.cluster.pending[rival].items() if uid not in held)
+        return None
+
+    def contested_by(self, rival: Pod, rows: Ints) -> Mask:
+        """The nodes that a taker would fit on, were all these pods gone."""
+        return self._fits[rival.template].fits_without(rows)

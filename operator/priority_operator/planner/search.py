@@ -6,7 +6,7 @@ even with every pod of the lower tiers gone.
 
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
 from itertools import accumulate, groupby
 from math import inf
 from operator import add, sub
@@ -24,12 +24,21 @@ class Option(NamedTuple):
     cost: float
     relief: Amounts  # for each check that fails on the node
     caps: Amounts = ()  # indexes of the PDBs and budgets that its eviction draws on
+    tag: Hashable = None  # options with equal tags add the same to the surcharge
+
+
+# What a set costs beyond the sum of its options. With it, a set never costs less than a part of it.
+Surcharge = Callable[[list[Option]], float]
 
 
 def cheapest(
-    options: Sequence[Option], need: Amounts, room: Amounts, ceiling: float = inf
-) -> list[Option] | None:
-    """Victims that relieve `need`, stay within each cap's `room` and cost less than `ceiling`."""
+    options: Sequence[Option],
+    need: Amounts,
+    room: Amounts,
+    ceiling: float = inf,
+    surcharge: Surcharge | None = None,
+) -> tuple[list[Option], float] | None:
+    """Victims that relieve `need` within each cap's `room`, and their cost, if that is below `ceiling`."""
     draws = Counter(cap for each in options for cap in each.caps)
     if draws:  # a cap that all options together would not exceed only slows the search
         binding = {cap: index for index, cap in enumerate(cap for cap in draws if draws[cap] > room[cap])}
@@ -37,14 +46,17 @@ def cheapest(
             each._replace(caps=tuple(binding[cap] for cap in each.caps if cap in binding)) for each in options
         ]
         room = tuple(room[cap] for cap in binding)
-    search = _Search(options, need, ceiling)
+    search = _Search(options, need, ceiling, surcharge)
     if search.coverable(0, need, room):
         search.extend(0, 0, need, room, 0.0, [])
-    return search.best
+    return (search.best, search.ceiling) if search.best else None
 
 
 class _Search:
-    def __init__(self, options: Sequence[Option], need: Amounts, ceiling: float) -> None:
+    def __init__(
+        self, options: Sequence[Option], need: Amounts, ceiling: float, surcharge: Surcharge | None
+    ) -> None:
+        self.surcharge = surcharge
         self.best: list[Option] | None = None
         self.ceiling = ceiling
         self.steps = 0
@@ -122,15 +134,18 @@ class _Search:
             if cost + self._least_cost(index, end, need[self.hardest]) >= self.ceiling:
                 return
             option = self.options[index]
-            kind = (option.relief, option.caps)
+            kind = (option.relief, option.caps, option.tag)
             helps = any(
                 relief > 0 and missing > 0 for relief, missing in zip(option.relief, need, strict=True)
             )
             if helps and kind not in tried and cost + option.cost < self.ceiling:
                 tried.add(kind)  # a later option of the same kind only costs more
+                more = [*chosen, option]
+                if self.surcharge and cost + option.cost + self.surcharge(more) >= self.ceiling:
+                    continue
                 if (left := _drawn(room, option)) is not None:
                     remaining = tuple(map(sub, need, option.relief))
-                    self.extend(tier, index + 1, remaining, left, cost + option.cost, [*chosen, option])
+                    self.extend(tier, index + 1, remaining, left, cost + option.cost, more)
 
     def _descend(self, tier: int, need: Amounts, room: Amounts, chosen: list[Option]) -> None:
         end, rank = self.tier_end[tier], self.options[tier].rank
@@ -142,8 +157,8 @@ class _Search:
         cost = sum(each.cost for each in chosen)
         if max(need) > 0:
             self.extend(end, end, need, room, cost, chosen)
-        elif cost < self.ceiling:
-            self.best, self.ceiling = chosen, cost
+        elif (total := cost + (self.surcharge(chosen) if self.surcharge else 0)) < self.ceiling:
+            self.best, self.ceiling = chosen, total
 
     def _least_cost(self, start: int, end: int, missing: int) -> float:
         """In the last tier the options are in order of price, so fractions of them give a tight bound."""

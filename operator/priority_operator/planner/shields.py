@@ -8,10 +8,10 @@ from numpy.typing import NDArray
 
 from priority_operator.model.arrays import Ints, Mask
 from priority_operator.model.pods import Template
-from priority_operator.planner.disruptions import charged_pdb, disruptions_left
+from priority_operator.planner.allowance import budget_left, budget_name, budgets, charged_pdb, counts_against
 from priority_operator.planner.draft import Draft
 from priority_operator.planner.fit import Fit
-from priority_operator.planner.reasons import Reason
+from priority_operator.planner.reasons import Obstacle, Reason
 from priority_operator.planner.rules.affinity import partners_of
 from priority_operator.planner.rules.spread import peers_of
 from priority_operator.planner.victim_info import LASTING_SHIELDS, SEVERAL_PDBS, victim_infos
@@ -34,14 +34,16 @@ def lower_priority(draft: Draft, template: Template) -> Mask:
         lower[draft.terminating] = False
         return lower
 
-    return draft.staying & draft.memo(("lower", template.priority), compute)
+    lower = draft.staying & draft.memo(("lower", template.priority), compute)
+    lower[list(draft.late)] = False
+    return lower
 
 
 def passing_shields(draft: Draft, template: Template) -> Iterator[Shield]:
     """Those that other plans and recent evictions raise."""
     yield from _marked(draft, Reason.NeededByPlan, _needed_by_plans(draft))
-    for limit in draft.budgets.limits:
-        if draft.budgets.left(limit, template.priority) <= 0:
+    for limit in budgets(draft).limits:
+        if budget_left(draft, limit, template.priority) <= 0:
             yield _budget(draft, limit, template.priority)
     yield from _pdbs(draft)
 
@@ -55,13 +57,21 @@ def own_shields(draft: Draft, template: Template, terms: Terms, fit: Fit) -> Ite
             Reason.NeededByAffinity, keep.templates[running.template] & (keep.spare <= 0)[running.node]
         )
     if terms.confined:
-        at_home = draft.templates.column(
-            ("namespace", template.namespace), bool, namespaces=(template.namespace,), intrinsic=True
-        )
-        yield from _marked(draft, Reason.OtherNamespace, ~at_home, lambda row: terms.confined)
+        abroad = ~draft.templates.in_namespace(template.namespace)
+        yield from _marked(draft, Reason.OtherNamespace, abroad, lambda row: terms.confined)
     yield from draft.memo(
         ("lasting shields", template.priority), lambda: list(_lasting(draft, template.priority))
     )
+
+
+def shields_over(draft: Draft, row: int) -> list[Obstacle]:
+    """What protects one running pod from any preemptor, the longest-lived first."""
+    shields = (*_pdbs(draft), *_brief(draft), *_lasting(draft, 2**31))
+    return [
+        Obstacle(each.reason, names=tuple(each.names(row)), until=each.until(np.array([row])))
+        for each in reversed(shields)
+        if each.rows[row]
+    ]
 
 
 def _marked(
@@ -91,20 +101,16 @@ def _needed_by_plans(draft: Draft) -> Mask:
 
 
 def _budget(draft: Draft, limit: Limit, priority: int) -> Shield:
-    def counted(template: Template) -> bool:
-        return limit.cluster_wide or limit.policy in victim_infos(draft).of(template).terms.policies
-
-    rows = draft.templates.column(("budget", limit[:2]), counted)[draft.running.template]
+    infos = victim_infos(draft)
+    counted = draft.templates.column(
+        ("budget", limit[:2]), lambda each: counts_against(limit, infos.of(each))
+    )
     return Shield(
         Reason.Budget,
-        rows,
+        counted[draft.running.template],
         lambda row: (budget_name(limit),),
-        lambda rows: draft.budgets.returns_at(limit, priority),
+        lambda rows: budgets(draft).returns_at(limit, priority),
     )
-
-
-def budget_name(limit: Limit) -> str:
-    return limit.policy or "the default cluster budget"
 
 
 def _pdbs(draft: Draft) -> Iterator[Shield]:
@@ -116,7 +122,7 @@ def _pdbs(draft: Draft) -> Iterator[Shield]:
             rows[row] = bool(charged_pdb(draft, row))
         return rows
 
-    spent = [key for key in draft.pdb_spent if disruptions_left(draft, key) <= 0]
+    spent = [key for key, count in draft.pdbs.spent.items() if count and draft.pdbs.left(key) <= 0]
     if spent or draft.cluster.exhausted_pdbs:
         rows = draft.memo("exhausted PDBs", lambda: blocked_by(draft.cluster.exhausted_pdbs))
         yield Shield(Reason.PDB, rows | blocked_by(spent) if spent else rows, lambda row: info.at(row).pdbs)
@@ -133,9 +139,20 @@ def _brief(draft: Draft) -> Iterator[Shield]:
             lambda row: info.at(row).terms.policies,
             lambda rows: float(matures[rows].min()),
         )
-    if denied := [running.rows[uid] for uid in draft.denied if uid in running.rows]:
-        rows = np.isin(np.arange(len(running.used)), denied)
-        yield Shield(Reason.EvictionDenied, rows, lambda row: (running.pod(row).key,))
+    denied = {key: until for key, until in draft.lessons.denied.items() if until > draft.now}
+    if denied:
+        rows = np.zeros(len(running.used), bool)
+        for key in denied:
+            if key.endswith("/"):
+                rows |= draft.templates.in_namespace(key[:-1])[running.template]
+            elif key in running.rows:
+                rows[running.rows[key]] = True
+        yield Shield(
+            Reason.EvictionDenied,
+            rows,
+            lambda row: (running.pod(row).key,),
+            lambda rows: min(denied.values()),
+        )
 
 
 def _lasting(draft: Draft, priority: int) -> Iterator[Shield]:

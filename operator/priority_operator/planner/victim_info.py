@@ -27,6 +27,7 @@ _PARTS = np.dtype(
         ("all", object),
         ("rank", np.int64),
         ("comes_back", bool),
+        ("placeholder", bool),
         ("shield", np.int8),
         ("min_run_time", float),
         ("pdb", np.int64),
@@ -38,6 +39,7 @@ _PARTS = np.dtype(
 class VictimInfo(NamedTuple):
     rank: int  # the higher of its priority and its replacement's
     comes_back: bool
+    placeholder: bool
     shield: Reason | None
     shielded_by: tuple[str, ...]
     pdbs: tuple[str, ...]
@@ -47,9 +49,15 @@ class VictimInfo(NamedTuple):
 def victim_info(cluster: Cluster, template: Template) -> VictimInfo:
     terms = terms_of(cluster, template)
     ours = template.namespace == cluster.home and template.labels.get(NAME_LABEL) == NAME
-    system = template.namespace == "kube-system" or template.class_name.startswith("system-")
+    placeholder = template.lifecycle.pause_only or terms.placeholder
+    system = (
+        template.class_name.startswith("system-")
+        or template.owner_kind == "Node"
+        or (template.owner_kind == "DaemonSet" and not placeholder)
+        or (template.namespace == "kube-system" and not template.lifecycle.pause_only)
+    )
     causes = (
-        (template.namespace,) if ours or system or template.owner_kind in ("Node", "DaemonSet") else (),
+        (template.namespace,) if ours or system else (),
         (template.class_name,) if template.class_name and template.class_name not in cluster.classes else (),
         terms.unreadable,
         terms.protected,
@@ -61,6 +69,7 @@ def victim_info(cluster: Cluster, template: Template) -> VictimInfo:
     return VictimInfo(
         rank=max(template.priority, replacement_priority(cluster, template)),
         comes_back=bool(template.owner_kind) and not enforced(pod_breaches(cluster, template)),
+        placeholder=placeholder,
         shield=shield,
         shielded_by=names,
         pdbs=tuple(pdb.key for pdb in cluster.pdb_index.over(template)),
@@ -85,7 +94,9 @@ class VictimInfos:
         )
         self.rank: Ints = parts["rank"]
         self.comes_back: Mask = parts["comes_back"]
+        self.placeholder: Mask = parts["placeholder"]
         self.shield: Ints = parts["shield"]
+        self.protected: Mask = self.shield == 1 + LASTING_SHIELDS.index(Reason.Protected)
         self.min_run_time: Floats = parts["min_run_time"]
         self.pdb: Ints = parts["pdb"]
 
@@ -105,4 +116,4 @@ def victim_infos(draft: Draft) -> VictimInfos:
 def _parts(info: VictimInfo) -> tuple[object, ...]:
     pdbs, shield = info.pdbs, (None, *LASTING_SHIELDS).index(info.shield)
     pdb = SEVERAL_PDBS if len(pdbs) > 1 else hash(pdbs[0]) if pdbs else 0
-    return info, info.rank, info.comes_back, shield, info.terms.min_run_time, pdb
+    return info, info.rank, info.comes_back, info.placeholder, shield, info.terms.min_run_time, pdb

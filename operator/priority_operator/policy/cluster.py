@@ -2,10 +2,11 @@
 
 from functools import partial
 
+from priority_operator.model.fork import copy_state
 from priority_operator.model.objects import PriorityClass
 from priority_operator.model.pods import Pod
 from priority_operator.model.store import Store
-from priority_operator.model.view import View, reader
+from priority_operator.model.view import SCHEDULER_NAMES, View, reader
 from priority_operator.policy.classes import defaults
 from priority_operator.policy.ledger import Ledger
 from priority_operator.policy.policies import EvictionPolicy, PriorityPolicy, read_policy
@@ -18,12 +19,14 @@ from priority_operator.policy.resources import (
 )
 
 NAME = "priority-operator"
+SCHEDULER_NAMES_ANNOTATION = "priorityoperator.dev/scheduler-names"  # on the Lease
 NAME_LABEL = "app.kubernetes.io/name"
 
 
 class Cluster(View):
-    def __init__(self, home: str = NAME) -> None:
-        super().__init__()
+    def __init__(self, home: str = NAME, scheduler_names: tuple[str, ...] = SCHEDULER_NAMES) -> None:
+        super().__init__(scheduler_names)
+        self.may_delete_pods = False  # the right that `overridePDBsAfter` needs
         self.home = home  # the operator's namespace
         self.priority_policies: Store[PriorityPolicy] = self._store(
             PRIORITY_POLICIES, partial(read_policy, PrioritySpec)
@@ -44,14 +47,20 @@ class Cluster(View):
         self.classes.indexers.append(self._find_default)
         self.pods.indexers += [self._note_scheduler_verdict, self._note_gates]
 
+    def fork(self) -> "Cluster":
+        """A copy that can be changed, or read in another thread. It has no observers."""
+        copy = Cluster()
+        copy_state(self, copy)
+        return copy
+
     def _find_default(self, old: PriorityClass | None, new: PriorityClass | None) -> None:
         if (old and old.global_default) or (new and new.global_default):
             self.global_default = next(iter(defaults(self.classes.values())), None)
 
     def _note_scheduler_verdict(self, old: Pod | None, new: Pod | None) -> None:
         if new and (waiting := new.waiting):
-            it_nominated = waiting.shortage and waiting.nominated and not waiting.nominated_by_us
-            if waiting.queued and (waiting.scheduler_preempts or it_nominated):
+            it_nominated = waiting.since and waiting.nominated and not waiting.nominated_by_us
+            if waiting.scheduler in self.scheduler_names and (waiting.scheduler_preempts or it_nominated):
                 self.scheduler_preempted_at = max(self.scheduler_preempted_at, waiting.since)
 
     def _note_gates(self, old: Pod | None, new: Pod | None) -> None:

@@ -34,6 +34,7 @@ def once_per_equivalence_class(cluster: Cluster, answer: Callable[[Template], T]
             template.class_was_defaulted,
             template.priority,
             template.owner_kind,
+            template.lifecycle.pause_only,
             *map(template.labels.get, telling_labels(template.namespace)),
         )
         if traits not in known:

@@ -15,6 +15,13 @@ from priority_operator.policy.policies import EvictionPolicy, PriorityPolicy
 from priority_operator.policy.priority import namespace_default, pod_breaches, policies_over
 from priority_operator.policy.terms import terms_of
 
+_NO_RIGHT = (
+    False,
+    "CannotOverridePDBs",
+    "overridePDBsAfter has no effect: the operator may not delete pods. Grant that with "
+    "`manifests --allow-pdb-override` or the Helm value allowPdbOverride. All else is in force.",
+)
+
 
 class Health(NamedTuple):
     ready: bool
@@ -44,7 +51,16 @@ def priority_health(cluster: Cluster, gaps: dict[str, Gap]) -> dict[str, Health]
 
 def eviction_health(cluster: Cluster) -> dict[str, Health]:
     pods = _running_pods_by(cluster, "policies", lambda each: terms_of(cluster, each).policies)
-    return {name: _health(policy, [], pods=pods[name]) for name, policy in cluster.eviction_policies.items()}
+    return {
+        name: _health(
+            policy,
+            [_NO_RIGHT]
+            if policy.spec.as_preemptor.override_pdbs_after and not cluster.may_delete_pods
+            else [],
+            pods=pods[name],
+        )
+        for name, policy in cluster.eviction_policies.items()
+    }
 
 
 def _running_pods_by(cluster: Cluster, key: str, names: Callable[[Template], Sequence[str]]) -> Counter[str]:

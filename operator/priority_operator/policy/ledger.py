@@ -1,33 +1,43 @@
 """What the operator has evicted, kept from its Preemption records so that it survives a restart."""
 
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable
+from collections import Counter
+from collections.abc import Iterable
 from math import inf
 from typing import NamedTuple
 
-from priority_operator.model.pods import Pod
+from priority_operator.policy.recent_losses import RecentLosses
 from priority_operator.policy.record import Preemption
 
-MAX_TRIES = 3
-TRIES_REMEMBERED = 24 * 3600.0
 RETENTION_AGE = 7 * 24 * 3600.0
 RETENTION_COUNT = 5000
+FAILURES_KEPT = 2 * 24 * 3600.0  # past the count limit too: longer than the longest pause
+
+Workload = tuple[str, str]
 
 
 class Spend(NamedTuple):
-    time: float
+    time: float  # infinite while its evictions are under way
     observed: bool
     priority: int
     evictions: int
     by_policy: Counter[str]
 
+    @staticmethod
+    def of(time: float, observed: bool, priority: int, policies: list[tuple[str, ...]]) -> "Spend":
+        """Takes the policies over each victim."""
+        return Spend(
+            time, observed, priority, len(policies), Counter(name for each in policies for name in each)
+        )
+
 
 class Ledger:
     def __init__(self) -> None:
         self.records: dict[str, Preemption] = {}
-        self.spends: dict[str, Spend] = {}
-        self.failures: defaultdict[tuple[str, str], dict[str, Preemption]] = defaultdict(dict)
-        self._successes: defaultdict[tuple[str, str], dict[str, float]] = defaultdict(dict)
+        self.spends: dict[str, Spend] = {}  # by record
+        self.recent_losses = RecentLosses()
+        self.unbound: set[str] = set()  # the records with a spend whose pod has not been bound
+        self.failures: dict[Workload, dict[str, Preemption]] = {}
+        self.successes: dict[Workload, dict[str, Preemption]] = {}
 
     def follow(self, old: Preemption | None, new: Preemption | None) -> None:
         if new:
@@ -37,52 +47,39 @@ class Ledger:
 
     def note(self, record: Preemption) -> None:
         known = self.records.get(record.name)
-        if known and known.finished and not record.finished:
+        if known and (known.finished, not known.evicting) > (record.finished, not record.evicting):
             return  # the watch is behind what we know
         self.forget(record.name)
         self.records[record.name] = record
-        if record.spec.by != "Operator":
+        self.recent_losses.add(record)
+        spec = record.spec
+        if spec.by != "Operator":
             return
-        casualties = record.casualties
-        if casualties:
-            by_policy = Counter(policy for victim in casualties for policy in victim.policies)
-            time = record.time if record.finished or record.observed else inf
-            priority = record.spec.preemptor.priority
-            self.spends[record.name] = Spend(time, record.observed, priority, len(casualties), by_policy)
-        if record.status.outcome in ("Bound", "BoundElsewhere"):
-            self._successes[_workload(record)][record.name] = _finished_at(record)
-        elif record.status.outcome in ("Failed", "Withdrawn") and casualties:
-            self.failures[_workload(record)][record.name] = record
+        # A cap must hold whatever became of a victim, so those that may have been evicted count too.
+        gone = {*record.status.evicted, *record.status.unconfirmed}
+        everyone = record.evicting or record.observed
+        policies = [
+            each.policies for each in spec.victims if (everyone or each.uid in gone) and not each.placeholder
+        ]
+        if policies:
+            time = inf if record.evicting else record.time
+            self.spends[record.name] = Spend.of(time, record.observed, spec.preemptor.priority, policies)
+            if not record.bound and not record.observed and not record.status.room_used:
+                self.unbound.add(record.name)
+        if record.bound:
+            self.successes.setdefault(_workload(record), {})[record.name] = record
+        elif record.finished and record.name in self.unbound and record.casualties:
+            self.failures.setdefault(_workload(record), {})[record.name] = record
 
     def forget(self, name: str) -> None:
         if record := self.records.pop(name, None):
+            self.recent_losses.remove(name)
             self.spends.pop(name, None)
-            for index in (self.failures, self._successes):
-                index[_workload(record)].pop(name, None)
-                if not index[_workload(record)]:
+            self.unbound.discard(name)
+            for index in (self.failures, self.successes):
+                records = index.get(_workload(record), {})
+                if records.pop(name, None) and not records:
                     del index[_workload(record)]
-
-    def tries_return_at(self, pod: Pod, now: float, served_after_all: Callable[[Preemption], bool]) -> float:
-        """When a pod whose workload has run out of tries gets another; 0 if it has one left.
-
-        Plans that were in flight together are one try, or a single scale-down would use them all up.
-        """
-        workload = (pod.namespace, pod.workload)
-        if len(self.failures.get(workload, ())) < MAX_TRIES:
-            return 0
-        last_success = max(self._successes.get(workload, {}).values(), default=0)
-        tries: list[float] = []
-        for record in sorted(self.failures[workload].values(), key=_finished_at):
-            counts = record.spec.preemptor.uid == pod.uid or record.time > last_success
-            follows = not tries or record.spec.planned_at.timestamp() >= tries[-1]
-            if (
-                counts
-                and follows
-                and _finished_at(record) > now - TRIES_REMEMBERED
-                and not served_after_all(record)
-            ):
-                tries.append(_finished_at(record))
-        return tries[-MAX_TRIES] + TRIES_REMEMBERED if len(tries) >= MAX_TRIES else 0
 
     def expired(self, now: float, budget_windows: Iterable[float]) -> list[str]:
         """Records past the age or count limit that no budget or try count still needs, oldest first."""
@@ -95,15 +92,11 @@ class Ledger:
             if age < RETENTION_AGE and len(names) >= surplus:
                 break
             spent = record.name in self.spends and age <= window
-            tried = _workload(record) in self.failures and age <= TRIES_REMEMBERED
+            tried = _workload(record) in self.failures and age <= FAILURES_KEPT
             if record.finished and not spent and not tried:
                 names.append(record.name)
         return names
 
 
-def _workload(record: Preemption) -> tuple[str, str]:
-    return record.spec.preemptor.namespace, record.spec.preemptor.owner
-
-
-def _finished_at(record: Preemption) -> float:
-    return (record.status.finished_at or record.spec.planned_at).timestamp()
+def _workload(record: Preemption) -> Workload:
+    return record.spec.preemptor.namespace, record.spec.group or record.spec.preemptor.owner

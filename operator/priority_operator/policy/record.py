@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 from msgspec import Meta
 
 from priority_operator.model.store import Kind
+from priority_operator.model.wire import Meta as ObjectMeta
 from priority_operator.model.wire import Named, Wire
 from priority_operator.policy.fields import API_VERSION, Status, doc
 
@@ -30,13 +31,15 @@ class PodRecord(Wire, frozen=True):
 
 class VictimRecord(PodRecord, frozen=True):
     lost_work: Annotated[
-        float, doc("Its largest share of an average node times its run time, in node-hours.")
+        float,
+        doc("The work lost with it, in node-hours. Of a job's victims, the first bears the job's loss."),
     ] = 0
     policies: Annotated[tuple[str, ...], doc("The EvictionPolicies that covered it.")] = ()
     pdb: Annotated[str, doc("The PodDisruptionBudget that covered it.")] = ""
-    broke_pdb: Annotated[
-        bool, doc("The scheduler deleted it although that budget allowed no disruption.")
-    ] = False
+    broke_pdb: Annotated[bool, doc("It was deleted although that budget allowed no disruption.")] = False
+    job: Annotated[str, doc("The group or Job that stops with it, as Kind/name.")] = ""
+    fails_job: Annotated[bool, doc("Its loss makes its Job fail.")] = False
+    placeholder: Annotated[bool, doc("It only held spare capacity, and counts against no budget.")] = False
 
 
 class PreemptionSpec(Wire, frozen=True):
@@ -55,17 +58,38 @@ class PreemptionSpec(Wire, frozen=True):
     ] = ()
     reason: Annotated[str, doc("Why this node and these victims.")] = ""
     shadow_of: Annotated[str, doc("For a shadow plan, the record of what the scheduler did instead.")] = ""
+    group: Annotated[str, doc("The preemptor's group, as Kind/name, if room was made for all of it.")] = ""
+    plan: Annotated[str, doc("The same in the records of all members of that group's plan.")] = ""
+    members: Annotated[int, doc("How many records the plan has: one for each preemptor.")] = 1
 
 
 class PreemptionStatus(Status, frozen=True):
     outcome: Annotated[Outcome, doc("How the plan ended.")] = "InProgress"
+    reason: Annotated[str, doc("Why the plan ended, as a code such as RoomTaken.")] = ""
     message: Annotated[str, doc("The outcome, for people.")] = ""
-    evicted: Annotated[tuple[str, ...], doc("The UIDs of the victims that were really evicted.")] = ()
+    evicted: Annotated[
+        tuple[str, ...], doc("The UIDs of the victims whose eviction the cluster confirmed.")
+    ] = ()
+    unconfirmed: Annotated[
+        tuple[str, ...], doc("The UIDs of victims that went unobserved, too long ago to learn by whose hand.")
+    ] = ()
+    room_used: Annotated[
+        bool, doc("The pod was not bound, but another of equal or higher priority got the room.")
+    ] = False
+    room_needed_until: Annotated[
+        Moment | None,
+        doc("When the pod, or the one it replaced in a rollout, went, if within 10 minutes of the binding."),
+    ] = None
     evicted_at: Annotated[Moment | None, doc("When the last victim was evicted.")] = None
     finished_at: Annotated[Moment | None, doc("When the outcome was known.")] = None
 
 
+class RecordMeta(ObjectMeta, frozen=True):
+    resource_version: str = ""
+
+
 class Preemption(Named, frozen=True, kw_only=True):
+    metadata: RecordMeta = RecordMeta()
     spec: PreemptionSpec
     status: PreemptionStatus = PreemptionStatus()
 
@@ -79,10 +103,23 @@ class Preemption(Named, frozen=True, kw_only=True):
 
     @property
     def casualties(self) -> tuple[VictimRecord, ...]:
-        """Until the outcome is written, any of the victims may have been evicted."""
-        if self.observed or not self.finished:
+        """The victims that were evicted, or that would have been under Observe."""
+        if self.observed:
             return self.spec.victims
         return tuple(victim for victim in self.spec.victims if victim.uid in self.status.evicted)
+
+    @property
+    def evicting(self) -> bool:
+        """Whether more of its victims may yet be evicted, or have been without its saying so."""
+        return not (self.finished or self.observed or self.status.evicted_at)
+
+    @property
+    def bound(self) -> bool:
+        return self.status.outcome in ("Bound", "BoundElsewhere")
+
+    @property
+    def ended_at(self) -> float:
+        return (self.status.finished_at or self.spec.planned_at).timestamp()
 
     @property
     def time(self) -> float:

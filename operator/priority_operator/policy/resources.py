@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from msgspec import Meta
+from msgspec import Meta, field
 
 from priority_operator.model.store import Kind
 from priority_operator.policy.fields import (
@@ -79,11 +79,22 @@ class AsPreemptor(Strict, frozen=True):
     victims_from: Annotated[
         Literal["AnyNamespace", "SameNamespace"], doc("Where victims for the selected pods may come from.")
     ] = "AnyNamespace"
+    override_pdbs_after: Annotated[
+        Duration | None,
+        doc(
+            "How long PodDisruptionBudgets alone may block a pod before victims are deleted past them. "
+            "Missing: for ever. The operator must be installed with the right to delete pods."
+        ),
+    ] = field(name="overridePDBsAfter", default=None)
 
 
 class AsVictim(Strict, frozen=True):
     min_run_time: Annotated[Duration, doc("How long a pod runs before it can be evicted.")] = "0s"
     protected: Annotated[bool, doc("Never evict the selected pods.")] = False
+    placeholder: Annotated[
+        bool,
+        doc("The selected pods only hold spare capacity: evicting them loses no work and spends no budget."),
+    ] = False
 
 
 class EvictionSpec(Strict, frozen=True):
@@ -99,8 +110,8 @@ class EvictionSpec(Strict, frozen=True):
     cluster_budget: Annotated[
         Budget | None,
         doc(
-            "A cap on all evictions, whatever the selectors. It replaces the default: "
-            "the larger of 50 pods and 25% of running pods per 5 minutes."
+            "A cap on all evictions, whatever the selectors. "
+            "It replaces the default budget, which counts only evictions that have led to no binding."
         ),
     ] = None
 

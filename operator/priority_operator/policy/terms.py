@@ -18,6 +18,8 @@ class Terms(NamedTuple):
     confined: tuple[str, ...] = ()
     wait_for: float = 0
     min_run_time: float = 0
+    placeholder: bool = False
+    override_pdbs_after: float | None = None
 
 
 _NONE = Terms()
@@ -32,6 +34,7 @@ def terms_of(cluster: Cluster, template: Template) -> Terms:
     ]
     unreadable = [each.name for each in covering if each.problem]
     unreadable += [each.name for each in policies_over(cluster, template.namespace) if each.problem]
+    overrides = (each.spec.as_preemptor.override_pdbs_after for each in covering)
     return Terms(
         policies=tuple(each.name for each in covering),
         unreadable=tuple(unreadable),
@@ -42,4 +45,6 @@ def terms_of(cluster: Cluster, template: Template) -> Terms:
         ),
         wait_for=max((seconds(each.spec.as_preemptor.wait_for) for each in covering), default=0),
         min_run_time=max((seconds(each.spec.as_victim.min_run_time) for each in covering), default=0),
+        placeholder=any(each.spec.as_victim.placeholder for each in covering),
+        override_pdbs_after=max(map(seconds, filter(None, overrides)), default=None),
     )

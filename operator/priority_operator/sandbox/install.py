@@ -61,13 +61,14 @@ class Replica:
         self.address = listen or service_address(sandbox, namespace)
         self._http_port = free_port()
 
-    def start(self, wait: bool = True, configurer: bool = True) -> None:
+    def start(self, wait: bool = True, configurer: bool = True, arguments: tuple[str, ...] = ()) -> None:
         if configurer and CONFIGURER not in self._processes.running:
             start_configurer(self._sandbox, self._namespace)
         self.process = self._processes.start(
             self.name,
             *(*_COMMAND, "run", "--kubeconfig", self.kubeconfig),
             *("--namespace", self._namespace, "--listen", self.address, "--http-port", str(self._http_port)),
+            *arguments,
         )
         if wait:
             self._processes.wait_until(self.name, lambda: self.fetch("/readyz"), timeout=600)

@@ -10,6 +10,7 @@ from priority_operator.analysis.scenarios import if_node_were_lost
 from priority_operator.analysis.simulation import Fate
 from priority_operator.cli.plugin.options import Format
 from priority_operator.cli.plugin.terminal import dump, progress, say, table
+from priority_operator.planner.draft import Draft
 from priority_operator.planner.reasons import abridged, counted
 from priority_operator.policy.cluster import Cluster
 
@@ -34,7 +35,7 @@ def report_each_node(cluster: Cluster, now: float, fails: Callable[[Fate], bool]
     nodes = sorted(cluster.nodes)
     workers = min(os.cpu_count() or 1, _MOST_WORKERS, 1 + len(nodes) // _NODES_PER_WORKER)
     pool = multiprocessing.get_context("fork").Pool(
-        workers, _prepare_worker, [partial(if_node_were_lost, cluster, now)]
+        workers, _prepare_worker, [partial(if_node_were_lost, Draft(cluster, now))]
     )
     results: list[tuple[str, int, list[Fate]]] = []
     with pool, progress("Losing each node") as show:

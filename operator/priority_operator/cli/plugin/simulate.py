@@ -40,13 +40,15 @@ def simulate(
     from priority_operator.analysis.simulation import Simulation
     from priority_operator.cli.plugin.each_node import report_each_node
     from priority_operator.cli.plugin.source import Source
+    from priority_operator.planner.draft import Draft
 
     if not (lose_node or lose_zone or each_node or files):
         raise Failure("nothing to simulate: give --lose-node, --lose-zone, --each-node or -f")
     source = Source(kubeconfig, context, snapshot)
     cluster = source.cluster
     source.load(*cluster.stores.values())
-    simulation, default = Simulation(cluster, source.now), cluster.global_default
+    simulation, default = Simulation(Draft(cluster, source.now)), cluster.global_default
+    cluster = simulation.cluster
     already_pending = {pod.key: pod for pods in cluster.pending.values() for pod in pods.values()}
     for pod in already_pending.values():
         simulation.adopt(pod)

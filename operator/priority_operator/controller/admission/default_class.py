@@ -13,6 +13,7 @@ from priority_operator.controller.context import Context
 from priority_operator.model.pod_wire import PodMeta
 from priority_operator.model.view import NAMESPACES
 from priority_operator.model.wire import Wire
+from priority_operator.policy.cluster import Cluster
 from priority_operator.policy.priority import namespace_default
 
 log = logging.getLogger(__name__)
@@ -61,10 +62,12 @@ async def _default_for(context: Context, pod: _Pod) -> str:
             return ""
     if meta.annotations.mirror is not None:
         return ""
-    unseen = {}
     if meta.namespace not in cluster.namespaces:  # it was created a moment ago
         reply = await context.api.send_once("GET", NAMESPACES.path(name=meta.namespace), timeout=1)
-        unseen = {meta.namespace: cluster.namespaces.read(reply)}
-    with cluster.namespaces.pretending(unseen):
-        default = namespace_default(cluster, meta.namespace)
+        cluster = Cluster(cluster.home)  # with no more than the question needs
+        cluster.namespaces.put(cluster.namespaces.read(reply))
+        for store in (context.cluster.classes, context.cluster.priority_policies):
+            for each in store.values():
+                cluster.stores[store.kind.name].put(each)
+    default = namespace_default(cluster, meta.namespace)
     return default.name if default else ""

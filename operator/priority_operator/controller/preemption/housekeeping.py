@@ -4,60 +4,114 @@ import asyncio
 import itertools
 import time
 from collections import Counter
+from collections.abc import Callable
 from contextlib import suppress
 
 from priority_operator.client.api import ApiError
 from priority_operator.client.pods import nominate
 from priority_operator.controller.context import Context
-from priority_operator.controller.preemption.agenda import Agenda
-from priority_operator.controller.preemption.board import Board
-from priority_operator.controller.preemption.executor import Executor
-from priority_operator.controller.preemption.journal import Journal
-from priority_operator.controller.preemption.recovery import resume_flights
+from priority_operator.controller.preemption.driver import Driver
+from priority_operator.controller.preemption.recorder import Recorder
+from priority_operator.controller.waking import woken
+from priority_operator.execution.queue import PendingQueue
+from priority_operator.execution.records import closed
+from priority_operator.execution.recovery import resumed_runs
+from priority_operator.execution.waiting import waiting_reason
+from priority_operator.model.pods import Pod
+from priority_operator.planner.reasons import STOCK_WAITS_TOO, Reason
 
 _TICK = 2.0
 _TICKS_PER_REPAIR = 5
 _TICKS_PER_RECHECK = 30
+_CLEARED_AT_ONCE = 16
 
 
 class Housekeeper:
     def __init__(
-        self, context: Context, board: Board, agenda: Agenda, journal: Journal, executor: Executor
+        self,
+        context: Context,
+        driver: Driver,
+        queue: PendingQueue,
+        recorder: Recorder,
+        recheck: Callable[[], None],
     ) -> None:
         self._context, self._cluster, self._metrics = context, context.cluster, context.metrics
-        self._board, self._agenda, self._journal, self._executor = board, agenda, journal, executor
+        self._driver, self._queue, self._recorder, self._recheck = driver, queue, recorder, recheck
+        self._nomination_is_idle = asyncio.Event()
+
+    def clear_nominations_now(self) -> None:
+        self._nomination_is_idle.set()
 
     async def run(self) -> None:
+        await asyncio.gather(self._tick(), self._keep_clearing())
+
+    async def _keep_clearing(self) -> None:
+        while True:
+            await self._context.cache.fresh.wait()
+            await self._clear_idle_nominations()
+            await woken(self._nomination_is_idle, _TICK)
+
+    async def _tick(self) -> None:
         try:
             for tick in itertools.count(1):
                 await self._context.cache.fresh.wait()
-                if tick % _TICKS_PER_RECHECK == 0:  # denials lapse and Events expire even in a quiet cluster
-                    self._agenda.changes += 1
-                    self._context.wake.set()
+                if tick % _TICKS_PER_RECHECK == 0:  # Events expire even in a quiet cluster
+                    self._recheck()
                 if tick % _TICKS_PER_REPAIR == 0:
                     self.take_up_open_records()  # a deposed leader's last write can arrive late
-                    self._journal.save_what_is_missing()
+                self._recorder.save_what_is_missing()
                 self._measure()
-                await self._clear_idle_nominations()
                 await asyncio.sleep(_TICK)
         finally:
             self._metrics.waiting.clear()
+            self._metrics.held_back.clear()
             self._metrics.in_flight.set(0)
 
     def take_up_open_records(self) -> None:
-        for flight in resume_flights(self._cluster, self._journal, self._board, time.time()):
-            self._executor.launch(flight)
+        cluster, now = self._cluster, time.time()
+        ours = {record.name for run in self._driver.runs for record in run.records}
+        orphans = []
+        for record in list(cluster.ledger.records.values()):
+            if record.finished or record.spec.by != "Operator" or record.name in ours:
+                continue
+            if record.observed:
+                self._recorder.close(closed(record, Reason.OnlyObserved, now))
+            elif record.name in cluster.preemptions:
+                orphans.append(record)
+            else:
+                cluster.ledger.forget(record.name)  # our own last term ended before it was stored
+        for run in resumed_runs(cluster, orphans, self._driver, now):
+            self._driver.start(run)
 
     def _measure(self) -> None:
-        self._metrics.in_flight.set(len(self._board.flights))
-        self._metrics.waiting.clear()
-        for reason, count in Counter(refusal.reason for refusal in self._agenda.refusals.values()).items():
-            self._metrics.waiting.labels(reason.name).set(count)
+        metrics, now = self._metrics, time.time()
+        counts, longest = Counter[Reason](), dict[Reason, float]()
+        for entry in self._queue.entries.values():
+            if reason := waiting_reason(entry, self._driver.run_of(entry.pod)):
+                counts[reason] += 1
+                if reason not in STOCK_WAITS_TOO:
+                    longest[reason] = max(longest.get(reason, 0), now - entry.waits_since(self._cluster))
+        metrics.in_flight.set(len(self._driver.runs))
+        for gauge, values in ((metrics.waiting, counts), (metrics.held_back, longest)):
+            gauge.clear()
+            for reason, value in values.items():
+                gauge.labels(reason.name).set(value)
 
     async def _clear_idle_nominations(self) -> None:
-        for uid in list(self._cluster.nominated):
-            pod = self._cluster.nominated.get(uid)
-            idle = pod and uid not in self._board.flights and pod.key not in self._agenda
-            if pod and idle and pod.waiting and pod.waiting.nominated_by_us:
-                with suppress(ApiError):  # the next tick tries again
-                    await nominate(self._context.api, pod, "")
+        uids = list(self._cluster.nominated)
+        for start in range(0, len(uids), _CLEARED_AT_ONCE):
+            pods = map(self._cluster.nominated.get, uids[start : start + _CLEARED_AT_ONCE])
+            await asyncio.gather(*(self._clear(pod) for pod in pods if pod and self._is_idle(pod)))
+
+    def _is_idle(self, pod: Pod) -> bool:
+        entry = self._queue.entries.get(pod.uid)
+        undecided = entry and not entry.refusal and not entry.backing_off
+        return (
+            bool(pod.waiting and pod.waiting.nominated_by_us)
+            and pod.uid not in self._driver
+            and not undecided
+        )
+
+    async def _clear(self, pod: Pod) -> None:
+        with suppress(ApiError):  # the next tick tries again
+            await nominate(self._context.api, pod, "")

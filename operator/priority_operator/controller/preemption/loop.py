@@ -1,199 +1,202 @@
-"""The preemption loop. Events only put pods on the agenda; decisions are made on the view as it is."""
+"""The preemption loop. Kopf's handlers bring pods to the queue; decisions are made on the view as it is."""
 
 import asyncio
 import logging
 import time
-from collections import Counter
 from collections.abc import Callable
-from functools import cache, partial
+from functools import cache
 from math import inf
 
 from priority_operator.client.events import REMIND_AFTER
 from priority_operator.controller.context import Context
-from priority_operator.controller.preemption.agenda import Agenda
-from priority_operator.controller.preemption.binding import NOT_BOUND
-from priority_operator.controller.preemption.board import Board
-from priority_operator.controller.preemption.executor import Executor
-from priority_operator.controller.preemption.flight import Abandoned, Flight
+from priority_operator.controller.preemption.driver import Driver
 from priority_operator.controller.preemption.housekeeping import Housekeeper
-from priority_operator.controller.preemption.journal import Journal
+from priority_operator.controller.preemption.recorder import Recorder
 from priority_operator.controller.preemption.shadows import Shadows
 from priority_operator.controller.waking import observing, woken
+from priority_operator.execution.planning import Answer, Planning
+from priority_operator.execution.queue import FREE_RETRIES, Entry, PendingQueue, Round
+from priority_operator.execution.run import Run, new_run
+from priority_operator.execution.together import lessons_of, plans_of
 from priority_operator.model.pods import Pod
 from priority_operator.model.wire import Named
-from priority_operator.planner.decision import decide
-from priority_operator.planner.draft import Draft
 from priority_operator.planner.eligibility import is_managed, left_alone
-from priority_operator.planner.plan import Plan, Refusal, refuse
+from priority_operator.planner.plan import Plan, refuse
 from priority_operator.planner.reasons import Reason
-from priority_operator.policy.terms import terms_of
+from priority_operator.policy.cluster import Cluster
 
 log = logging.getLogger(__name__)
-
-LONGEST_BACK_OFF = 30.0
 
 
 class PreemptionLoop:
     """Lives for one term as leader."""
 
-    def __init__(self, context: Context, journal: Journal, tasks: asyncio.TaskGroup) -> None:
-        self._context, self._cluster, self._journal, self._tasks = context, context.cluster, journal, tasks
-        self._board = Board(context)
-        self._executor = Executor(context, self._board, journal, tasks, self._abandoned)
-        self._agenda = Agenda(self._cluster)
-        self._shadows = Shadows(self._cluster, journal)
-        # All of these are by pod key.
-        self._short: dict[str, int] = {}  # managed pods that report a shortage, and their priority
-        self._unreported: set[str] = set()  # managed pods that the scheduler has yet to try
-        self._setbacks: Counter[str] = Counter()
-        self._ignored_when_fitting: set[str] = set()
-        self._told: dict[str, tuple[str, float]] = {}
-        self._drafts: dict[bool, Draft] = {}
+    def __init__(self, context: Context, recorder: Recorder, tasks: asyncio.TaskGroup) -> None:
+        self._context, self._cluster, self._recorder, self._tasks = context, context.cluster, recorder, tasks
+        self._driver = Driver(context, recorder, tasks, self._run_ended)
+        self._queue = PendingQueue(self._cluster)
+        self._shadows = Shadows(self._cluster, recorder)
+        self._housekeeper = Housekeeper(context, self._driver, self._queue, recorder, self._anything_changed)
+        self._denied: dict[str, float] = {}
+        self._wake = asyncio.Event()
 
     async def run(self) -> None:
         cluster, context = self._cluster, self._context
         rules = (cluster.classes, cluster.eviction_policies, cluster.priority_policies)
+        others = [store for store in cluster.stores.values() if not any(store is each for each in rules)]
         with (
-            observing(self._pod_changed, cluster.pods),
-            observing(self._rules_changed, *rules),
+            observing(self._pod_changed, cluster.pods, context.notices.pods),
+            observing(self._rules_changed, context.notices.rules),
             observing(self._namespace_changed, cluster.namespaces),
-            observing(self._anything_changed, *cluster.stores.values()),
+            observing(self._anything_changed, *others),
         ):
-            self._tasks.create_task(self._board.run())
-            housekeeper = Housekeeper(context, self._board, self._agenda, self._journal, self._executor)
-            housekeeper.take_up_open_records()
-            self._tasks.create_task(housekeeper.run())
-            self._rules_changed(None, None)
+            self._housekeeper.take_up_open_records()
+            self._tasks.create_task(self._housekeeper.run())
+            self._rules_changed()
             while True:
-                await self._executor.wants_plans.wait()
+                await self._driver.wants_plans.wait()
+                await context.cache.fresh.wait()
                 async with context.time_slices.take() as lasts:
-                    await context.cache.fresh.wait()
-                    self._work_while(lasts)
-                if (pause := self._agenda.due_at() - time.time()) > 0:
-                    await woken(context.wake, min(pause, 60))
+                    gang = self._work_while(lasts)
+                if gang:
+                    await self._answer_aside(*gang)
+                if (pause := self._queue.due_at() - time.time()) > 0:
+                    await woken(self._wake, min(pause, 60))
 
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
-        self._board.follow(old, new)
-        if old and old.waiting and not (new and new.waiting and new.uid == old.uid and not new.deadline):
-            self._forget(old.key)
-        if new and new.waiting and not new.deadline:
+        self._driver.pod_changed(old, new)
+        if old and old.waiting and not (new and new.uid == old.uid and new.queued):
+            self._forget(old)
+        if new and new.waiting and (new.uid in self._queue.entries or self._context.notices.knows(new)):
             self._consider(new)
 
-    def _rules_changed(self, old: object, new: object) -> None:
+    def _rules_changed(self, *_: object) -> None:
         self._shadows.drop_unobserved()
-        for pods in self._cluster.pending.values():
-            for pod in pods.values():
-                self._consider(pod)
+        for pod in (
+            *self._context.notices.pending_pods(),
+            *(each.pod for each in self._queue.entries.values()),
+        ):
+            self._consider(pod, afresh=True)
 
     def _namespace_changed(self, old: Named | None, new: Named | None) -> None:
         if old and new and old.metadata.labels != new.metadata.labels:
-            self._rules_changed(old, new)
+            self._rules_changed()
 
-    def _anything_changed(self, old: object, new: object) -> None:
-        if self._agenda.awaits_change:
-            self._context.wake.set()
-        self._agenda.changes += 1
+    def _anything_changed(self, *_: object) -> None:
+        if self._queue.cluster_changed():
+            self._wake.set()
 
-    def _consider(self, pod: Pod) -> None:
-        assert pod.waiting
-        self._unreported.discard(pod.key)
-        self._short.pop(pod.key, None)
-        if pod.waiting.shortage and pod.waiting.queued and is_managed(self._cluster, pod.template):
-            self._short[pod.key] = pod.priority
-            for key in self._unreported:
-                self._agenda.add(self._cluster.pods[key])
-            self._unreported.clear()
-        if pod.uid in self._board.flights or self._agenda.is_backing_off(pod.key):
-            return
-        if left_alone(self._cluster, pod, behind_shortage=True):
-            self._agenda.forget(pod.key)
+    def _is_ours(self, pod: Pod) -> bool:
+        """A managed pod is, even where nothing can be done for it, so that it is told why."""
+        return pod.queued and (is_managed(self._cluster, pod.template) or not left_alone(self._cluster, pod))
+
+    def _consider(self, pod: Pod, afresh: bool = False) -> None:
+        if self._is_ours(pod):
+            self._tell(self._queue.add(pod, afresh))
+            self._wake.set()
         else:
-            self._agenda.add(pod)
-            self._context.wake.set()
+            self._forget(pod)
 
-    def _forget(self, key: str) -> None:
-        self._agenda.forget(key)
-        for known in (self._shadows.plans, self._short, self._setbacks, self._told):
-            known.pop(key, None)
-        self._unreported.discard(key)
-        self._ignored_when_fitting.discard(key)
+    def _forget(self, pod: Pod) -> None:
+        self._queue.forget(pod.uid)
+        self._shadows.forget(pod.uid)
 
-    def _work_while(self, lasts: Callable[[], bool]) -> None:
-        mark = time.monotonic()
-        highest_short = cache(lambda: max(self._short.values(), default=-inf))
-        wants_plans = self._executor.wants_plans
-        while lasts() and wants_plans.is_set() and (item := self._agenda.next(time.time())):
-            key, round_ = item
-            pod = self._cluster.pods.get(key)
-            if pod and pod.waiting and pod.uid not in self._board.flights:
-                self._attend(pod, behind_shortage=not pod.waiting.since and pod.priority <= highest_short())
-            before, mark = mark, time.monotonic()
-            if round_ and key in self._agenda.refusals:
-                round_.charge(mark - before, time.time())
-        self._drafts.clear()
+    def _planning(self, cluster: Cluster) -> Planning:
+        now, runs = time.time(), self._driver.runs
+        self._denied = {key: until for key, until in self._denied.items() if until > now}
+        lessons = lessons_of(runs)._replace(
+            denied=self._denied, pdb_blocked_since=self._queue.pdb_blocked_since
+        )
+        return Planning(cluster, now, plans_of(runs), self._shadows.plans, lessons)
 
-    def _attend(self, pod: Pod, behind_shortage: bool) -> None:
-        assert pod.waiting
-        if reason := left_alone(self._cluster, pod, behind_shortage):
-            self._agenda.forget(pod.key)
-            if reason is Reason.NoShortage and not pod.waiting.since:
-                self._unreported.add(pod.key)
-            return
-        try:
-            decision = self._decide(pod)
-        except Exception:
-            log.exception("Cannot plan for a pod", extra={"pod": pod.key})
-            self._drafts.clear()
-            decision = refuse(Reason.NotModelled, "an internal error; the operator's log has more")
-        if isinstance(decision, Refusal):
-            self._refused(pod, decision)
-            return
-        self._agenda.forget(pod.key)
-        self._drafts.pop(True, None)
-        self._executor.launch(Flight(decision), cautious=pod.key in self._setbacks)
-
-    def _decide(self, pod: Pod) -> Plan | Refusal:
-        if terms_of(self._cluster, pod.template).observed:
-            return self._shadows.observe(pod, partial(self._draft, True))
-        decision = decide(self._draft(observing=False), pod)
-        if isinstance(decision, Refusal):
-            if any(obstacle.reason is Reason.Observed for obstacle in decision.obstacles):
-                self._shadows.observe(pod, partial(self._draft, True))
-        elif decision.fits_now and pod.key in self._ignored_when_fitting:
-            self._drafts.clear()
-            return refuse(Reason.AlreadyFits)
-        else:
-            self._shadows.plans.pop(pod.key, None)
-        return decision
-
-    def _draft(self, observing: bool) -> Draft:
-        if observing not in self._drafts:
-            self._drafts[observing] = self._board.draft(
-                list(self._shadows.plans.values()) if observing else None
+    def _work_while(self, lasts: Callable[[], bool]) -> tuple[Pod, Round | None] | None:
+        """Stops at a gang, and returns one of its members."""
+        planning = cache(lambda: self._planning(self._cluster))
+        highest_tried = cache(
+            lambda: max(
+                (each.pod.priority for each in self._queue.entries.values() if each.tried), default=-inf
             )
-        return self._drafts[observing]
+        )
+        while lasts() and self._driver.wants_plans.is_set() and (item := self._queue.next(time.time())):
+            pod, round_, started = item[0].pod, item[1], time.monotonic()
+            if pod.uid in self._driver:
+                continue
+            if left_alone(self._cluster, pod) is Reason.NotTried and pod.priority > highest_tried():
+                self._queue.park(pod)
+            elif not self._is_ours(pod):
+                self._forget(pod)
+            elif planning().takes_long(pod):
+                return pod, round_
+            elif not self._act_on(_answer(planning(), pod), round_, started):
+                planning.cache_clear()
+        return None
 
-    def _refused(self, pod: Pod, refusal: Refusal) -> None:
-        now = time.time()
-        self._agenda.refused(pod, refusal, now)
-        if refusal.reason is Reason.OnlyObserved:
-            return  # its plan has an Event of its own
-        news = (refusal.reason.name, now // REMIND_AFTER)
-        if pod.waiting and pod.waiting.since and self._told.get(pod.key) != news:
-            self._told[pod.key] = news
-            self._journal.refused(pod, refusal, news)
+    async def _answer_aside(self, pod: Pod, round_: Round | None) -> None:
+        """A gang can take seconds, so it is planned in a thread, on a copy of the view."""
+        started, copy = time.monotonic(), self._cluster.fork()
+        if member := copy.current(pod):
+            self._act_on(await asyncio.to_thread(_answer, self._planning(copy), member), round_, started)
 
-    def _abandoned(self, flight: Flight, ending: Abandoned) -> None:
-        self._anything_changed(None, None)
-        pod = self._cluster.current(flight.plan.pod)
-        if not pod or not pod.waiting or pod.deadline:
-            return
-        if str(ending) == NOT_BOUND:
-            self._ignored_when_fitting.add(pod.key)
-        # Plans that keep falling through slow down, whatever the cause.
-        self._setbacks[pod.key] += 1
-        exponent = self._setbacks[pod.key] - (1 if ending.back_off else 4)
-        if exponent >= 0:
-            self._agenda.back_off(pod.key, time.time() + min(LONGEST_BACK_OFF, 0.1 * 2 ** min(exponent, 10)))
-        self._consider(pod)
-        self._context.wake.set()
+    def _act_on(self, answer: Answer, round_: Round | None, started: float) -> bool:
+        """Returns whether the draft that gave the answer is still true."""
+        decision, now = answer.decision, time.time()
+        entries = [entry for pod in answer.pods if (entry := self._entry_of(pod))]
+        for entry in entries:
+            self._shadows.forget(entry.pod.uid, unless_recorded=not isinstance(decision, Plan))
+        if answer.observed and entries:
+            self._shadows.add(answer.observed)
+        if isinstance(decision, Plan):
+            if not (decision.fits_now and any(each.left_unbound for each in entries)):
+                self._start(decision, entries)
+                return True
+            decision = refuse(Reason.AlreadyFits)
+        for entry in entries:
+            self._tell(self._queue.refused(entry.pod, decision, now))
+            if entry.pod.nominated:
+                self._housekeeper.clear_nominations_now()
+        if round_:
+            round_.charge(time.monotonic() - started, now)
+        return decision is answer.decision and decision.reason is not Reason.InternalError
+
+    def _entry_of(self, planned: Pod) -> Entry | None:
+        """A gang's plan covers members that Kopf has not brought up yet, or that have changed meanwhile."""
+        pod = self._cluster.current(planned)
+        if not (pod and pod.queued):
+            return None
+        return self._queue.entries.get(pod.uid) or self._queue.add(pod)
+
+    def _start(self, plan: Plan, entries: list[Entry]) -> None:
+        for entry in entries:
+            self._queue.planned(entry.pod)
+        victims = [each.pod for each in plan.victims]
+        wary = any(each.ending for each in entries) or self._context.eviction_guards.may_refuse(victims)
+        self._driver.start(new_run(plan, time.time(), dry_run=wary))
+
+    def _tell(self, entry: Entry) -> None:
+        refusal = entry.refusal
+        # An observed plan has an Event of its own, and a pod that the scheduler has yet to try does not wait.
+        if refusal and refusal.reason is not Reason.OnlyObserved and entry.waits:
+            news = (refusal.reason.name, time.time() // REMIND_AFTER)
+            if entry.told != news:
+                entry.told = news
+                self._recorder.events.refused(entry.pod, refusal, news)
+
+    def _run_ended(self, run: Run) -> None:
+        assert run.ending
+        self._denied = self._denied | run.denied
+        self._anything_changed()
+        for each in run.plan.assignments:
+            pod, now = self._cluster.current(each.pod), time.time()
+            if pod and self._is_ours(pod):
+                entry = self._queue.plan_ended(pod, run.ending, now)
+                if entry.failed_plans == FREE_RETRIES + 1 and run.ending is not Reason.LacksPermission:
+                    self._recorder.events.plans_withdrawn(pod, run.ending, now // REMIND_AFTER)
+                self._wake.set()
+
+
+def _answer(planning: Planning, pod: Pod) -> Answer:
+    try:
+        return planning.answer(pod)
+    except Exception:
+        log.exception("Cannot plan for a pod", extra={"pod": pod.key})
+        return Answer((pod,), refuse(Reason.InternalError))

@@ -1,40 +1,32 @@
 """Plans under Observe. They stay as long as their pods wait, so that later ones count their room."""
 
-from collections.abc import Callable
-
-from msgspec.structs import replace
-
-from priority_operator.controller.preemption.journal import Journal
-from priority_operator.controller.preemption.recovery import resume_shadows
-from priority_operator.model.pods import Pod
-from priority_operator.planner.decision import decide
-from priority_operator.planner.draft import Draft
-from priority_operator.planner.plan import Plan, Refusal, refuse
-from priority_operator.planner.reasons import Reason
+from priority_operator.controller.preemption.recorder import Recorder
+from priority_operator.execution.recovery import observed_plans
+from priority_operator.planner.plan import Plan
 from priority_operator.policy.cluster import Cluster
 from priority_operator.policy.terms import terms_of
 
 
 class Shadows:
-    def __init__(self, cluster: Cluster, journal: Journal) -> None:
-        self._cluster, self._journal = cluster, journal
-        self.plans: dict[str, Plan] = resume_shadows(cluster)  # by pod key
+    def __init__(self, cluster: Cluster, recorder: Recorder) -> None:
+        self._cluster, self._recorder = cluster, recorder
+        self._by_pod = {each.pod.uid: plan for plan in observed_plans(cluster) for each in plan.assignments}
 
-    def observe(self, pod: Pod, draft: Callable[[], Draft]) -> Refusal:
-        """A plan with victims is made and recorded once. One without is made anew: its room may be gone."""
-        known = self.plans.get(pod.key)
-        if not (known and known.record):
-            decision = decide(draft(), pod)
-            if isinstance(decision, Refusal):
-                self.plans.pop(pod.key, None)
-                return decision
-            record = self._journal.observed(decision).name if decision.victims else ""
-            self.plans[pod.key] = replace(decision, record=record)
-        return refuse(Reason.OnlyObserved)
+    @property
+    def plans(self) -> list[Plan]:
+        return list({id(plan): plan for plan in self._by_pod.values()}.values())
+
+    def add(self, plan: Plan) -> None:
+        plan = self._recorder.observed(plan) if plan.victims else plan
+        self._by_pod |= {each.pod.uid: plan for each in plan.assignments}
+
+    def forget(self, uid: str, unless_recorded: bool = False) -> None:
+        if (plan := self._by_pod.get(uid)) and not (unless_recorded and plan.record):
+            for each in plan.assignments:
+                self._by_pod.pop(each.pod.uid, None)
 
     def drop_unobserved(self) -> None:
-        def observed(plan: Plan) -> bool:
-            pods = (plan.pod, *(victim.pod for victim in plan.victims))
-            return any(terms_of(self._cluster, pod.template).observed for pod in pods)
-
-        self.plans = {key: plan for key, plan in self.plans.items() if observed(plan)}
+        for plan in self.plans:
+            pods = (*(each.pod for each in plan.assignments), *(victim.pod for victim in plan.victims))
+            if not any(terms_of(self._cluster, pod.template).observed for pod in pods):
+                self.forget(plan.pod.uid)

@@ -1,4 +1,7 @@
-"""Readiness, cordons, taints, node selectors and node affinity: what no eviction changes."""
+"""Cordons, taints, node selectors, node affinity and declared features: what no eviction changes.
+
+The scheduler does not look at a node's readiness, only at the taints that follow from it.
+"""
 
 from collections.abc import Iterator
 
@@ -9,10 +12,6 @@ from priority_operator.model.pods import Template
 from priority_operator.planner.draft import Draft
 from priority_operator.planner.reasons import Reason
 from priority_operator.planner.rules.check import Check
-
-
-def ready(draft: Draft, template: Template) -> Iterator[Check]:
-    yield Check(Reason.NotReady, ~_ready(draft.nodes))
 
 
 def cordons(draft: Draft, template: Template) -> Iterator[Check]:
@@ -27,18 +26,26 @@ def node_affinity(draft: Draft, template: Template) -> Iterator[Check]:
     yield Check(Reason.NodeAffinity, ~selected(draft.nodes, template.placement))
 
 
+def declared_features(draft: Draft, template: Template) -> Iterator[Check]:
+    if features := template.placement.features:
+        yield Check(Reason.MissingFeature, ~_declaring(draft.nodes, features), detail=", ".join(features))
+
+
 def suitable(nodes: NodeTable, placement: Placement) -> Mask:
     """The nodes that pass all four rules above."""
 
     def compute() -> Mask:
-        in_service = _ready(nodes) & ~_cordoned(nodes, placement)
+        in_service = _declaring(nodes, placement.features) & ~_cordoned(nodes, placement)
         return in_service & tolerated(nodes, placement) & selected(nodes, placement)
 
     return nodes.memo(("suitable", placement), compute)
 
 
-def _ready(nodes: NodeTable) -> Mask:
-    return nodes.flagged("ready", lambda node: node.ready)
+def _declaring(nodes: NodeTable, features: tuple[str, ...]) -> Mask:
+    """Where no node declares anything, the cluster is too old to ask for it."""
+    if not features or not nodes.flagged("declares", lambda node: bool(node.features)).any():
+        return nodes.present
+    return nodes.where("features", lambda node: node.features, lambda each: set(features) <= set(each or ()))
 
 
 def _cordoned(nodes: NodeTable, placement: Placement) -> Mask:

@@ -27,7 +27,7 @@ def matched_by(draft: Draft, term: PodTerm, home: str) -> Mask:
 
 def in_domain(domains: Ints, per_node: Ints) -> Ints:
     """For each node, the sum over its domain; 0 for a node in none."""
-    sums = totals(domains, per_node, 1)
+    sums = totals(domains, per_node, len(domains) + 1)
     sums[0] = 0
     return sums[domains]
 

@@ -1,0 +1,87 @@
+"""What Kopf's handlers have brought to the operator's attention.
+
+Kopf and the cache watch separately, so either may be ahead. Observers hear of a notice only together with
+the cache's own copy of the object, which is what they decide on.
+"""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from priority_operator.client.api import ApiError
+from priority_operator.client.cache import Cache
+from priority_operator.model.pods import Pod
+from priority_operator.model.store import Store
+from priority_operator.policy.cluster import Cluster
+
+
+@dataclass
+class Topic:
+    observers: list[Callable[[Any, Any], None]] = field(default_factory=list)
+
+    def publish(self, news: object) -> None:
+        for observer in self.observers:
+            observer(None, news)
+
+
+class Notices:
+    def __init__(self, cluster: Cluster, cache: Cache) -> None:
+        self._cluster, self._cache = cluster, cache
+        self.pods, self.rules = Topic(), Topic()
+        self._pending: dict[str, str] = {}  # keys by UID
+        self._changed_kinds: set[str] = set()
+        self._has_changes = asyncio.Event()
+        cluster.pods.observers.append(self._forget_if_placed)
+
+    def pod_is_pending(self, uid: str, key: str) -> None:
+        pod = self._cluster.pods.get(key)
+        if uid not in self._pending and not (pod and pod.uid == uid and pod.node):
+            self._pending[uid] = key
+            if pod and pod.uid == uid:
+                self.pods.publish(pod)
+
+    def pod_is_not_pending(self, uid: str) -> None:
+        self._pending.pop(uid, None)
+
+    def _forget_if_placed(self, old: Pod | None, new: Pod | None) -> None:
+        """Kopf never hears of a deletion during a gap in its watch."""
+        if old and old.waiting and not (new and new.uid == old.uid and new.waiting):
+            self.pod_is_not_pending(old.uid)
+
+    def knows(self, pod: Pod) -> bool:
+        """Kopf is spared the events of nominated pods, for which someone is at work already."""
+        return pod.uid in self._pending or bool(pod.nominated)
+
+    def pending_pods(self) -> list[Pod]:
+        pods = [
+            pod
+            for uid, key in self._pending.items()
+            if (pod := self._cluster.pods.get(key)) and pod.uid == uid
+        ]
+        return [*pods, *self._cluster.nominated.values()]
+
+    def rule_changed(self, store: Store[Any]) -> None:
+        """Of a class or a policy."""
+        self._changed_kinds.add(store.kind.name)
+        self._has_changes.set()
+
+    async def run(self) -> None:
+        published: dict[str, dict[str, Any]] = {}
+        pause = 0.01
+        while await self._has_changes.wait():
+            self._has_changes.clear()
+            await self._cache.fresh.wait()
+            for kind in sorted(self._changed_kinds):
+                self._changed_kinds.remove(kind)
+                store, current = self._cluster.stores[kind], False
+                with suppress(ApiError):
+                    current = await self._cache.has_all(store)
+                if not current:
+                    self.rule_changed(store)
+                if published.get(kind) != store:  # a new status is no news
+                    published[kind] = dict(store)
+                    self.rules.publish(store)
+            pause = min(2, 2 * pause) if self._changed_kinds else 0.01
+            await asyncio.sleep(pause)

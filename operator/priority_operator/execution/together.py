@@ -1,0 +1,28 @@
+"""What the runs in flight mean for each other, and for new plans."""
+
+from collections.abc import Iterable
+from math import inf
+
+from priority_operator.execution.run import Run, VictimState
+from priority_operator.execution.step import covering_pdbs
+from priority_operator.planner.draft import Lessons
+from priority_operator.planner.plan import Plan
+from priority_operator.policy.cluster import Cluster
+
+
+def plans_of(runs: Iterable[Run], from_priority: float = -inf) -> list[Plan]:
+    return [run.plan for run in runs if not run.ending and run.plan.priority >= from_priority]
+
+
+def lessons_of(runs: Iterable[Run]) -> Lessons:
+    return Lessons(
+        evicted={uid for run in runs for uid, state in run.victims.items() if state is VictimState.Evicted}
+    )
+
+
+def contested(cluster: Cluster, plan: Plan) -> frozenset[str]:
+    """Plans that share one of these nodes or PDBs evict in the order in which they were made.
+
+    A plan may count on room that an earlier one leaves over, and must see what that has left of a PDB.
+    """
+    return frozenset((*(each.node for each in plan.assignments), *covering_pdbs(cluster, plan.victims)))

@@ -1,0 +1,95 @@
+"""What a pod's manifest says about stopping it: how long that takes, and what stops with it."""
+
+from datetime import datetime
+from functools import lru_cache
+from typing import Any, TypeVar
+
+import msgspec
+
+from priority_operator.model.groups import ANNOTATIONS, Group, group_of
+from priority_operator.model.pod_wire import CHECKPOINTED_AT, PodWire, Spec
+from priority_operator.model.wire import Labels
+
+T = TypeVar("T")
+
+
+class Lifecycle(msgspec.Struct, frozen=True, gc=False):
+    workload: str = ""  # "namespace/Kind/name" of its controller; a Deployment is one across its ReplicaSets
+    grace: int = 30
+    pause_only: bool = False  # of negative priority, and with no image but `pause`
+    index_failures: int = 0
+    bad_checkpoint: bool = False
+    group: Group | None = None
+
+    @property
+    def job(self) -> str:
+        return self.workload if "/Job/" in self.workload else ""
+
+    @property
+    def gang(self) -> Group | None:
+        """Its group, if that can only run whole."""
+        return self.group if self.group and self.group.role == "member" else None
+
+    @property
+    def units(self) -> list[str]:
+        return [key for key in (self.job, self.group and self.group.key) if key]
+
+    @property
+    def malformed(self) -> list[str]:
+        """The annotations that are ignored."""
+        found = (self.bad_checkpoint and CHECKPOINTED_AT, self.group and self.group.malformed)
+        return [name for name in found if name]
+
+
+Marks = tuple[int, bool, str, str, bool, str, tuple[str, ...]]
+
+
+def marks_of(wire: PodWire, owner: str, checkpoint: float | None) -> Marks:
+    """All that a lifecycle depends on but for the labels, which are decoded only once for each template."""
+    spec, notes = wire.spec, wire.metadata.annotations
+    return (
+        spec.termination_grace_period_seconds,
+        spec.priority < 0 and _only_pauses(spec),
+        owner,
+        notes.index_failures,
+        checkpoint is None,
+        spec.scheduling_group.pod_group_name,
+        notes.of_groups,
+    )
+
+
+def read_lifecycle(namespace: str, labels: Labels, marks: Marks) -> Lifecycle:
+    grace, pause_only, owner, failures, bad_checkpoint, scheduling_group, annotations = marks
+    group = group_of(namespace, labels, dict(zip(ANNOTATIONS, annotations, strict=True)), scheduling_group)
+    failure_count = int(failures[:9]) if failures.isdecimal() else 0
+    suffix = "-" + labels.get("pod-template-hash", "")
+    if owner.startswith("ReplicaSet/") and owner.endswith(suffix):
+        owner = "Deployment" + owner.removeprefix("ReplicaSet").removesuffix(suffix)
+    return shared(
+        Lifecycle(owner and f"{namespace}/{owner}", grace, pause_only, failure_count, bad_checkpoint, group)
+    )
+
+
+@lru_cache(maxsize=4096)
+def _first_equal(value: Any) -> Any:
+    return value
+
+
+def shared(value: T) -> T:
+    """One copy for all templates: each pod of a StatefulSet or an indexed Job has a template of its own."""
+    first: T = _first_equal(value)
+    return first
+
+
+def read_checkpoint(text: str) -> float | None:
+    """0 if there is none, and None if it is no RFC 3339 time."""
+    try:
+        moment = msgspec.convert(text.strip(), datetime) if text else None
+    except msgspec.ValidationError:
+        return None
+    return (moment.timestamp() if moment.tzinfo else None) if moment else 0.0
+
+
+def _only_pauses(spec: Spec) -> bool:
+    images = (str(each.image, "utf-8").strip('"') for each in spec.containers + spec.init_containers)
+    return all(image.partition("@")[0].rpartition("/")[2].partition(":")[0] == "pause" for image in images)

@@ -1,0 +1,189 @@
+"""Finds room for all the Pending members of a gang, or for none."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from math import inf
+
+import numpy as np
+from msgspec.structs import replace
+
+from priority_operator.model.arrays import Mask
+from priority_operator.model.pods import Pod
+from priority_operator.planner.choice import Choice, choose
+from priority_operator.planner.damage import WAIT_FACTOR, damage
+from priority_operator.planner.draft import Draft
+from priority_operator.planner.fit import Fit, looks_beyond_node
+from priority_operator.planner.loss import losses
+from priority_operator.planner.openings import Openings
+from priority_operator.planner.plan import Assignment, Demand, Plan, Refusal
+from priority_operator.planner.reasons import Obstacle, Reason, counted
+from priority_operator.planner.scope import Scope
+from priority_operator.planner.victim_info import victim_infos
+
+_DOMAIN_LIMIT = 8  # topology domains tried for members that must stay together
+_SMALL = 32  # for a gang up to this size, the pod-by-pod choice is tried as well
+
+
+def place_gang(draft: Draft, demand: Demand, scope: Scope) -> Plan | Refusal:
+    """The draft is left as it was."""
+    share = draft.nodes.share
+    # Pods that follow others come last, and before them the small ones, which fit in more places.
+    pods = sorted(
+        demand.pods,
+        key=lambda pod: (
+            bool(pod.template.placement.affinity),
+            -pod.priority,
+            -share(pod.template.requests),
+            pod.key,
+        ),
+    )
+    scope = scope._replace(gang_size=sum(share(pod.template.requests) for pod in pods))
+    best: tuple[tuple[float, float], list[Choice]] | None = None
+    furthest: tuple[int, Refusal] | None = None
+    for attempt, needed in _attempts(draft, pods, scope):
+        if best and not needed:
+            continue
+        choices, refusal = _one_by_one(draft, pods, attempt)
+        if refusal is None:
+            score = _score(draft, pods, choices)
+            best = (score, choices) if best is None or score < best[0] else best
+        elif furthest is None or len(choices) > furthest[0]:
+            furthest = len(choices), refusal
+    if best:
+        return _plan(draft, best[1])
+    assert furthest
+    placed, refusal = furthest
+    whole = Obstacle(Reason.GroupDoesNotFit, f"only for {placed:,} of {counted(len(pods), 'Pending pod')}")
+    shielded = [each for each in refusal.obstacles if each.shield]
+    return Refusal((*shielded, whole, *(each for each in refusal.obstacles if not each.shield)))
+
+
+def _attempts(draft: Draft, pods: list[Pod], scope: Scope) -> Iterator[tuple[Scope, bool]]:
+    """Scopes to try, and whether each is worth it when a plan is known already."""
+    # The shape that takes the most room in all decides which jobs are worth ending.
+    shapes = Counter(tuple(pod.template.requests.items()) for pod in pods)
+    shape = max(shapes, key=lambda each: shapes[each] * draft.nodes.share(dict(each)))
+    typical = next(pod for pod in pods if tuple(pod.template.requests.items()) == shape)
+    openings, count = Openings(draft, typical, scope), shapes[shape]
+    hopeful = (
+        [Openings(draft, typical, scope, hopeful=True)]
+        if len(pods) <= _SMALL and len(losses(draft).members)
+        else []
+    )
+    keys = {term.topology_key for term in typical.template.placement.affinity}
+    narrowest = max((draft.nodes.domains(key) for key in sorted(keys)), key=np.max, default=None)
+    places: list[Mask | None] = [None]
+    if narrowest is not None:
+        places = [*openings.best_domains(narrowest, count, _DOMAIN_LIMIT)] or places
+    for place, within in enumerate(places):
+        answers = (each.units_to_end(count, within) for each in (openings, *hopeful))
+        paid = {each.tobytes(): each for each in answers if each is not None}
+        for units in paid.values():
+            yield scope._replace(within=within, paid=units), place < 3
+        yield scope._replace(within=within), place < 3 and (not paid or len(pods) <= _SMALL)
+    if places[0] is not None:
+        yield scope, False
+
+
+def _one_by_one(draft: Draft, pods: list[Pod], scope: Scope) -> tuple[list[Choice], Refusal | None]:
+    choices: list[Choice] = []
+    with draft.trial():
+        queue, deferred = list(reversed(pods)), set()
+        while queue:
+            pod = queue.pop()
+            choice = choose(draft, pod, scope)
+            if isinstance(choice, Refusal):
+                if not choice.names(Reason.PodAffinity) or pod.uid in deferred:
+                    return choices, choice
+                deferred.add(pod.uid)  # the member that it follows may come later
+                queue.insert(0, pod)
+                continue
+            draft.assign(choice.assignment)
+            choices.append(choice)
+            graces = (victim.pod.template.lifecycle.grace for victim in choice.assignment.victims)
+            scope = scope._replace(longest_grace=max((scope.longest_grace, *graces)))
+            draft.wait(scope.longest_grace)
+    return choices, None
+
+
+def _score(draft: Draft, pods: list[Pod], choices: list[Choice]) -> tuple[float, float]:
+    """The highest rank among the victims, then their damage with nothing taken as paid for."""
+    victims = [victim for each in choices for victim in each.assignment.victims]
+    if not victims:
+        return -inf, 0
+    rows = np.array([draft.running.rows[each.pod.uid] for each in victims])
+    priority = min(pod.priority for pod in pods)
+    prices = damage(draft).prices(rows, priority)
+    cost = prices.own.sum() + damage(draft).of_units(
+        zip(prices.unit.tolist(), prices.hits.tolist(), strict=True), priority
+    )
+    size = sum(draft.nodes.share(pod.template.requests) for pod in pods)
+    wait = WAIT_FACTOR * size * max(each.pod.template.lifecycle.grace for each in victims) / 3600
+    broken = sum(each.broke_pdb for each in victims)
+    return broken * 2.0**32 + victim_infos(draft).rank[draft.running.template[rows]].max(), cost + wait
+
+
+def _plan(draft: Draft, choices: list[Choice]) -> Plan:
+    assignments = _without_needless_victims(draft, [each.assignment for each in choices])
+    # Which victim bears a job's loss may have changed with those that were spared.
+    rows = [draft.running.rows[victim.pod.uid] for each in assignments for victim in each.victims]
+    lost = {each.pod.uid: each for each in losses(draft).victims(rows)}
+    assignments = [
+        replace(
+            each,
+            victims=tuple(
+                replace(victim, lost_work=loss.lost_work, job=loss.job, fails_job=loss.fails_job)
+                for victim in each.victims
+                for loss in (lost[victim.pod.uid],)
+            ),
+        )
+        for each in assignments
+    ]
+    nodes = len({each.node for each in assignments})
+    why = (
+        f"All {len(assignments):,} Pending pods of its group get room together, on {counted(nodes, 'node')}."
+    )
+    return Plan(tuple(assignments), why, fits_now=all(each.fits_now for each in choices))
+
+
+def _without_needless_victims(draft: Draft, assignments: list[Assignment]) -> list[Assignment]:
+    """A later member's victims can leave enough for an earlier member on the same node."""
+    on_node: defaultdict[str, list[Assignment]] = defaultdict(list)
+    spared: set[str] = set()
+    with draft.trial():
+        for each in assignments:
+            draft.assign(each)
+            draft.wait(max((victim.pod.template.lifecycle.grace for victim in each.victims), default=0))
+            on_node[each.node].append(each)
+        for node, here in on_node.items():
+            rows = [draft.running.rows[victim.pod.uid] for each in here for victim in each.victims]
+            pods, slot = [each.pod for each in here], draft.nodes.slots[node]
+            while len(here) > 1 and (row := needless_victim(draft, pods, slot, rows)) is not None:
+                spared.add(draft.running.pod(row).uid)
+                draft.spare(row)
+                rows.remove(row)
+    return [
+        replace(each, victims=tuple(victim for victim in each.victims if victim.pod.uid not in spared))
+        for each in assignments
+    ]
+
+
+def needless_victim(draft: Draft, pods: list[Pod], slot: int, rows: list[int]) -> int | None:
+    """Of the planned victims on a node, the highest that the pods held there could all do without."""
+    if any(looks_beyond_node(draft, pod.template) for pod in pods):
+        return None  # a member on another node may need it gone
+    needless = sorted(
+        rows, key=lambda row: (-victim_infos(draft).at(row).rank, -draft.victims[row].lost_work)
+    )
+    for pod in pods:
+        if not needless:
+            break
+        with draft.trial():
+            draft.release(pod)
+            for row in rows:
+                draft.spare(row)
+            fit = Fit(draft, pod.template)
+            needless = [
+                each for each in needless if not fit.failure(slot, [row for row in rows if row != each])
+            ]
+    return next(iter(needless), None)

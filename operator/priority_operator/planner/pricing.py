@@ -1,0 +1,100 @@
+"""Puts the damage of one pod's candidate victims in the terms of the bounds and of the search."""
+
+from collections import Counter
+from typing import NamedTuple, cast
+
+import numpy as np
+
+from priority_operator.model.arrays import Floats, Ints
+from priority_operator.model.pods import Pod
+from priority_operator.planner.allowance import charged_pdb
+from priority_operator.planner.damage import MOVES_FACTOR, WAIT_FACTOR, damage
+from priority_operator.planner.draft import Draft
+from priority_operator.planner.scope import Scope
+from priority_operator.planner.search import Amounts, Option, Surcharge
+from priority_operator.planner.victim_info import victim_infos
+
+# Past PDBs these outweigh all damage: first as few pods past them as possible, then the lowest ranks.
+_PAST_PDB_COST, _RANK_COST = 1e9, 1e6
+
+
+class _Shared(NamedTuple):
+    """The costs of a victim that depend on the others."""
+
+    unit: int
+    hits: int
+    share: float  # of its unit's cost, which is in its option's already
+    wait: float
+    pdb: str  # one that has disruptions left, but may be overdrawn
+
+
+class Pricing:
+    def __init__(self, draft: Draft, pod: Pod, rows: Ints, scope: Scope) -> None:
+        self._draft, self._priority, self._scope, self._damage = draft, pod.priority, scope, damage(draft)
+        self._kinds = draft.running.template[rows]
+        self._index = np.full(len(draft.staying), -1, np.int32)
+        self._index[rows] = np.arange(len(rows))
+        self._prices = self._damage.prices(rows, pod.priority, scope.paid)
+        self._extra: Floats | None = self._past_pdbs(rows) if scope.breaks_pdbs else None
+        # The shortest wait that any victim causes is the same for all plans, and is left out.
+        graces = draft.templates.column("grace", lambda each: each.lifecycle.grace, float, intrinsic=True)[
+            self._kinds
+        ]
+        longer = np.maximum(0, graces - max(scope.longest_grace, graces.min()))
+        size = scope.gang_size or draft.nodes.share(pod.template.requests)
+        self._wait: Floats | None = WAIT_FACTOR * size * longer / 3600 if longer.any() else None
+
+    def _past_pdbs(self, rows: Ints) -> Floats:
+        tiers = np.unique(victim_infos(self._draft).rank[self._kinds], return_inverse=True)[1]
+        past = np.array([self._is_past_pdb(row) for row in rows.tolist()])
+        costs: Floats = past * _PAST_PDB_COST + tiers * _RANK_COST
+        return costs
+
+    def _is_past_pdb(self, row: int) -> bool:
+        draft = self._draft
+        pdb = charged_pdb(draft, row)
+        return bool(pdb) and (draft.pdbs.left(pdb) <= 0 or len(victim_infos(draft).at(row).pdbs) > 1)
+
+    def at_best(self) -> tuple[Floats, Floats]:
+        """The `costs` and `alone` of the bounds: as if each replacement that may fit elsewhere did."""
+        prices = self._prices
+        factor = np.where(self._damage.homes.may_move, MOVES_FACTOR, 1)[self._kinds]
+        costs = prices.shares * factor
+        alone = costs if prices.alone is prices.shares else prices.alone * factor
+        if self._extra is not None:
+            costs, alone = costs + self._extra, alone + self._extra
+        return costs, alone if self._wait is None else alone + self._wait
+
+    def on_node(self, slot: int) -> Ints:
+        running = self._draft.running
+        rows = [row for row in running.on_node[self._draft.nodes.name(slot)] if self._index[row] >= 0]
+        return np.array(sorted(rows, key=lambda row: running.pod(row).key))
+
+    def option(self, row: int, relief: Amounts, caps: Amounts, ceiling: float) -> Option:
+        draft, prices, index = self._draft, self._prices, self._index[row]
+        cost, rank = float(prices.shares[index]), victim_infos(draft).at(row).rank
+        if cost * MOVES_FACTOR < ceiling and self._damage.homes.of(draft.running.pod(row)):
+            cost *= MOVES_FACTOR
+        pdb = ""
+        if self._extra is not None:
+            cost, rank = cost + float(self._extra[index]), 0
+            pdb = "" if self._is_past_pdb(row) else charged_pdb(draft, row)
+        unit, wait = int(prices.unit[index]), 0 if self._wait is None else float(self._wait[index])
+        if not (unit or wait or pdb):
+            return Option(row, rank, cost, relief, caps)
+        share = float(prices.shares[index] - prices.own[index])
+        return Option(row, rank, cost, relief, caps, _Shared(unit, int(prices.hits[index]), share, wait, pdb))
+
+    def surcharge(self, options: list[Option]) -> Surcharge | None:
+        def of(chosen: list[Option]) -> float:
+            tags = [cast(_Shared, each.tag) for each in chosen if each.tag]
+            units = self._damage.of_units(
+                ((each.unit, each.hits) for each in tags if each.unit), self._priority
+            )
+            cost = units - sum(each.share for each in tags) + max((each.wait for each in tags), default=0)
+            if self._scope.breaks_pdbs:
+                drawn = Counter(each.pdb for each in tags if each.pdb)
+                cost += _PAST_PDB_COST * sum(max(0, drawn[key] - self._draft.pdbs.left(key)) for key in drawn)
+            return cost
+
+        return of if any(each.tag for each in options) else None

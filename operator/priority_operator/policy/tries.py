@@ -1,0 +1,66 @@
+"""Evictions in vain, and the pause that a workload earns by them."""
+
+import numpy as np
+
+from priority_operator.model.pods import Pod
+from priority_operator.policy.cluster import Cluster
+from priority_operator.policy.ledger import Workload
+from priority_operator.policy.record import Preemption
+
+FREE_TRIES = 3
+FIRST_PAUSE = 300.0
+LONGEST_PAUSE = 24 * 3600.0
+
+
+def room_was_used(cluster: Cluster, record: Preemption) -> bool:
+    """Whether its pod was bound after all, or one of equal or higher priority has come to its node."""
+    spec = record.spec
+    current, since = cluster.current(spec.preemptor), spec.planned_at.timestamp() - 1
+    newcomers = [each for each in cluster.running.pods_on(spec.node) if each.started >= since]
+    newcomers += [each for each in cluster.nominated.values() if each.nominated == spec.node]
+    return bool(current and current.node) or any(
+        each.priority >= spec.preemptor.priority
+        and each.uid != spec.preemptor.uid
+        and not _same_gang(each, record)
+        for each in newcomers
+    )
+
+
+def _same_gang(pod: Pod, record: Preemption) -> bool:
+    """A fellow member's nomination is a remnant of the same plan."""
+    return not pod.node and bool(record.spec.group) and record.spec.group in _names(pod)
+
+
+def paused_until(cluster: Cluster, pod: Pod) -> float:
+    """When the pause of a pod's workload ends; 0 if it has had none since its last binding."""
+    return max(_paused_until(cluster, (pod.namespace, name)) for name in _names(pod))
+
+
+def _names(pod: Pod) -> list[str]:
+    gang = pod.template.lifecycle.gang
+    return [pod.workload, *([gang.key.partition("/")[2]] if gang else ())]
+
+
+def _paused_until(cluster: Cluster, workload: Workload) -> float:
+    """Plans that were in flight together are one try, or a single scale-down would use up all."""
+    failures = cluster.ledger.failures.get(workload, {}).values()
+    if len(failures) < FREE_TRIES:
+        return 0
+    last_binding = _last_binding(cluster, workload, min(each.time for each in failures))
+    tries: list[float] = []
+    for record in sorted(failures, key=lambda each: each.ended_at):
+        follows = not tries or record.spec.planned_at.timestamp() >= tries[-1]
+        if follows and record.time > last_binding and not room_was_used(cluster, record):
+            tries.append(record.ended_at)
+    if len(tries) < FREE_TRIES:
+        return 0
+    return tries[-1] + min(LONGEST_PAUSE, FIRST_PAUSE * 2.0 ** min(len(tries) - FREE_TRIES, 20))
+
+
+def _last_binding(cluster: Cluster, workload: Workload, since: float) -> float:
+    running, (namespace, name) = cluster.running, workload
+    at_home = running.templates.in_namespace(namespace)[running.template]
+    recent = map(running.pod, np.flatnonzero(running.used & at_home & (running.started > since)).tolist())
+    moments = [each.started for each in recent if name in _names(each)]
+    moments += [each.ended_at for each in cluster.ledger.successes.get(workload, {}).values()]
+    return max(moments, default=0)

@@ -1,0 +1,193 @@
+"""What must not keep a pod waiting where stock preemption would make room."""
+
+import pytest
+
+from priority_operator.planner import choice
+from priority_operator.planner.draft import Draft, Lessons
+from priority_operator.planner.reasons import Reason, timestamp
+from priority_operator.planner.review import flaw
+from priority_operator.sandbox.objects import eviction_policy, node, priority_class
+from tests.support.offline import NOW, cluster_of, decision, pdb, pending, put, running, terminating, victims
+
+
+def stands(cluster, plan):
+    return flaw(Draft(cluster, NOW, [plan]), plan) is None
+
+
+def slow(name, on, due_in, cpu=4):
+    return terminating(running(name, 9, cpu, on), -due_in)
+
+
+@pytest.mark.parametrize(
+    ("due_in", "grace", "evicted"),
+    [(60, 30, []), (61, 30, ["low"]), (3600, 30, ["low"]), (500, 600, []), (700, 600, ["low"])],
+)
+def test_a_terminating_pod_is_awaited_only_if_it_is_due_soon_or_victims_would_be_no_faster(
+    due_in, grace, evicted
+):
+    low = running("low", 1, 4, "b", terminationGracePeriodSeconds=grace)
+    cluster = cluster_of(node("a"), node("b"), slow("leaving", "a", due_in), low, pending("urgent", 6, 4))
+    plan = decision(cluster)
+    assert (victims(plan), plan.fits_now, stands(cluster, plan)) == (evicted, False, True)
+
+
+def test_with_no_other_way_it_waits_for_the_first_to_go_and_says_for_what_and_until_when():
+    shielded = [node("c"), running("db", 1, 4, "c", labels={"app": "db"}), pdb("db", {"app": "db"}, 0)]
+    cluster = cluster_of(node("a"), node("b"), slow("last", "a", 7200), slow("first", "b", 3600), *shielded)
+    plan = decision(put(cluster, priority_class("m6", 6, True), pending("urgent", 6, 4)))
+    assert (plan.node, plan.instead_of, stands(cluster, plan)) == ("b", Reason.PDB, True)
+    assert plan.why == f"It waits for 1 terminating pod, due by {timestamp(NOW + 3600)}."
+
+
+def test_nobody_waits_an_hour_for_what_another_plans_slow_victim_leaves_over():
+    cluster = cluster_of(
+        *(node("a"), running("slow", 1, 4, "a", terminationGracePeriodSeconds=3600)),
+        *(node("b", 2), running("quick", 1, 2, "b")),
+        *(pending("urgent", 6, 3), pending("second", 6, 1)),
+    )
+    draft = Draft(cluster, NOW)
+    assert [victims(decision(cluster, name, draft)) for name in ("urgent", "second")] == [["slow"], ["quick"]]
+
+
+def sixty_small_pods(*more):
+    small = (running(f"small-{index}", 1, "100m", "a") for index in range(60))
+    return cluster_of(node("a", 6), *small, pending("urgent", 6, 6), *more)
+
+
+def test_the_default_budget_never_refuses_a_plan_for_its_size():
+    assert len(decision(sixty_small_pods()).victims) == 60
+
+
+@pytest.mark.parametrize("kind", ["budget", "clusterBudget"])
+def test_a_plan_that_can_never_fit_a_hard_cap_says_so(kind):
+    refusal = decision(sixty_small_pods(eviction_policy("cap", **{kind: {"maxEvictions": 59}})))
+    assert (refusal.reason, refusal.until, refusal.obstacles[0].names) == (Reason.BudgetTooSmall, 0, ("cap",))
+
+
+def pause(name, priority, on, image="registry.k8s.io/pause:3.10", **options):
+    manifest = running(name, priority, 4, on, age=10**6, **options)
+    manifest["spec"] |= {"priorityClassName": ""}
+    manifest["spec"]["containers"][0]["image"] = image
+    return manifest
+
+
+STRICT = eviction_policy("strict", asPreemptor={"waitFor": "1h"}, clusterBudget={"maxEvictions": 0})
+BELOW_ZERO = priority_class("below-zero", -10, globalDefault=True)
+
+
+@pytest.mark.parametrize(
+    ("spare", "goes"),
+    [
+        (pause("spare", -10, "a"), True),
+        (pause("spare", -10, "a", "pause@sha256:abc", owner="DaemonSet", namespace="kube-system"), True),
+        (pause("spare", -10, "a", "localhost:5000/pause"), True),
+        (pause("spare", -10, "a", "pause/worker:1"), False),
+        (pause("spare", -10, "a", "unpause"), False),
+        (pause("spare", 0, "a"), False),
+        (pause("spare", 1, "a", "sleep", labels={"role": "spare"}, owner="DaemonSet"), True),
+        (pause("spare", 1, "a", "sleep", labels={"role": "spare"}, namespace="kube-system"), False),
+    ],
+)
+def test_a_placeholder_goes_at_once_and_for_nothing(spare, goes):
+    marked = eviction_policy(
+        "spare", podSelector={"matchLabels": {"role": "spare"}}, asVictim={"placeholder": True}
+    )
+    cluster = cluster_of(node("a"), spare, pending("urgent", 6, 4), STRICT, marked, BELOW_ZERO)
+    answer = decision(cluster)
+    if goes:
+        assert ([each.placeholder for each in answer.victims], answer.lost_work) == ([True], 0)
+        assert stands(cluster, answer)
+    else:
+        assert answer.reason is Reason.WaitFor
+
+
+def guarded_cluster(*policies):
+    def guarded(name, priority, cpu, on):
+        return running(name, priority, cpu, on, labels={"app": name[:-1]})
+
+    cluster = cluster_of(
+        *(
+            node("a"),
+            *(guarded(f"web{index}", 1, 1, "a") for index in range(4)),
+            pdb("web", {"app": "web"}, 1),
+        ),
+        *(node("b"), *(guarded(f"db{index}", 2, 2, "b") for index in range(2)), pdb("db", {"app": "db"}, 1)),
+        pending("urgent", 6, 4),
+        *policies,
+    )
+    cluster.may_delete_pods = True
+    return cluster
+
+
+def override(name, after):
+    return eviction_policy(name, asPreemptor={"overridePDBsAfter": after})
+
+
+def blocked_for(cluster, seconds):
+    return decision(
+        cluster, draft=Draft(cluster, NOW, lessons=Lessons(pdb_blocked_since=lambda pod: NOW - seconds))
+    )
+
+
+def test_pdbs_are_overridden_after_the_longest_wait_and_by_as_few_pods_as_possible():
+    cluster = guarded_cluster(override("short", "1m"), override("long", "5m"))
+    refusal = blocked_for(cluster, 299)
+    assert (refusal.reason, refusal.until, refusal.pdbs_alone) == (Reason.PDB, NOW + 1, True)
+    plan = blocked_for(cluster, 300)
+    assert [(each.pod.name, each.broke_pdb) for each in plan.victims] == [("db0", False), ("db1", True)]
+    assert stands(cluster, plan)
+    cluster.may_delete_pods = False
+    assert not stands(cluster, plan)
+
+
+def test_pdbs_hold_without_the_policy_or_the_right_and_other_shields_hold_always():
+    assert blocked_for(guarded_cluster(), 10**6).reason is Reason.PDB
+    powerless = guarded_cluster(override("now", "0s"))
+    powerless.may_delete_pods = False
+    assert (blocked_for(powerless, 10**6).reason, blocked_for(powerless, 10**6).until) == (Reason.PDB, 0)
+    keep = eviction_policy("keep", podSelector={"matchLabels": {"app": "db"}}, asVictim={"protected": True})
+    assert (
+        sum(each.broke_pdb for each in blocked_for(guarded_cluster(override("now", "0s"), keep), 1).victims)
+        == 3
+    )
+
+
+def patient(name, cpu=4, **options):
+    manifest = pending(name, 9, cpu, **options)
+    manifest["spec"]["priorityClassName"] = "n9"
+    return manifest
+
+
+def full_nodes(count):
+    return [
+        each for n in range(count) for each in (node(f"n{n}"), running(f"low-{n}", 1, 4, f"n{n}", age=60 + n))
+    ]
+
+
+def test_a_higher_pod_that_is_not_known_to_be_able_to_run_blocks_nothing():
+    claims = [{"name": "gpu", "resourceClaimName": "missing"}]
+    for rival in (
+        pending("rival", 9, 4, resourceClaims=claims),
+        pending("rival", 9, 4, requests={"example.com/gpu": "1"}),
+    ):
+        assert victims(decision(cluster_of(*full_nodes(1), rival, pending("urgent", 6, 4)))) == ["low-0"]
+
+
+def test_patient_rivals_are_served_first_where_there_is_room_for_all():
+    rivals = [patient("first"), patient("second"), pending("urgent", 6, 4)]
+    assert decision(cluster_of(*full_nodes(2), *rivals)).reason is Reason.Rival
+    cluster = cluster_of(*full_nodes(3), *rivals)
+    plan = decision(cluster)
+    assert (victims(plan), stands(cluster, plan)) == (["low-0"], True)
+
+
+def test_the_search_stays_bounded_when_a_rival_would_take_the_room_on_most_nodes(monkeypatch):
+    searches, search = [], choice.cheapest
+    monkeypatch.setattr(choice, "cheapest", lambda *arguments: searches.append(1) or search(*arguments))
+    apart = (
+        node("apart", taints=[{"key": "ours", "effect": "NoSchedule"}]),
+        running("old", 1, 4, "apart", age=9999),
+    )
+    urgent = pending("urgent", 6, 4, tolerations=[{"operator": "Exists"}])
+    assert victims(decision(cluster_of(*full_nodes(120), *apart, pending("rival", 9, 4), urgent))) == ["old"]
+    assert len(searches) <= choice.RIVAL_LIMIT + 1
