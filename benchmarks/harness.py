@@ -38,7 +38,7 @@ class _Pod(Named, frozen=True):
 
 @contextmanager
 def loaded(workload, extra=(), **options):
-    controllers = "disruption" if workload.pdbs else ""
+    controllers = "disruption" if workload.pdbs else "replicaset" if workload.stateless else ""
     with Sandbox(
         Options(controllers=controllers, stop_seconds=3 if workload.hard else 0, **options)
     ) as sandbox:
@@ -109,7 +109,12 @@ async def _send(sandbox, workload, class_name, indexes, one_by_one):
 
         def seen(old, pod):
             if pod and pod.name.startswith("pod-") and pod.metadata.deletion_timestamp:
-                victims.add(int(pod.name.removeprefix("pod-")))
+                index = int(pod.name.removeprefix("pod-"))
+                if index not in victims and (again := workload.replacement(index)):
+                    helpers.append(
+                        asyncio.create_task(api.send("POST", PODS.path(pod.metadata.namespace), again))
+                    )
+                victims.add(index)
             elif pod and pod.name in bound and pod.spec.node_name and not bound[pod.name].done():
                 bound[pod.name].set_result(time.monotonic())
 
@@ -156,9 +161,14 @@ async def _send(sandbox, workload, class_name, indexes, one_by_one):
         "bound": len(times),
         "stalls": stalls,
         "victims": len(victims),
-        "lost_work": sum(map(workload.lost_work, victims)),
+        "lost_work": workload.lost_work(victims),
         "pdbs_broken": sum(left[app] < count for app, count in workload.min_available().items()),
     }
+
+
+def replacements_running(sandbox):
+    pods = json.loads(sandbox.kubectl("get", "--raw", "/api/v1/pods?fieldSelector=spec.nodeName!="))["items"]
+    return sum("generateName" in each["metadata"] for each in pods)
 
 
 def webhook_calls(sandbox):

@@ -19,5 +19,7 @@ def _run(workload, side, one_by_one, options, probe=False):
             result |= harness.send(sandbox, workload, class_name, range(len(workload.urgent)), one_by_one)
         harness.await_calm(sandbox)  # Events and outcomes count as calls too
         result["calls_per_pod"] = (harness.api_calls(sandbox) - calls).total() / len(workload.urgent)
+        if workload.stateless:
+            result["running_again"] = harness.replacements_running(sandbox)
         assert not operator or "Traceback" not in operator.log, operator.log
         return result

@@ -5,14 +5,14 @@ import json
 from pathlib import Path
 from statistics import mean, median
 
-from benchmarks import optimum, placement, plugin, scale, steady, webhook
-from benchmarks.workloads import services, trace
+from benchmarks import optimum, placement, plugin, scale, steady, training, webhook
+from benchmarks.workloads import services, stateless, trace
 
 RESULTS = Path(__file__).parent / "results"
 SIZES = (500, 1000, 2500, 5000)
 FAST = {"scheduler_qps": 5000}
 # Lost work for 40 pods differs fourfold between seeds. A scale row takes its medians within one cluster.
-SEEDS_PER_ROW = {"single": 9, "burst": 5, "fast": 5, "scale": 1}
+SEEDS_PER_ROW = {"single": 9, "burst": 5, "fast": 5, "scale": 1, "training": 8, "gang": 1}
 
 
 def gap_to_optimum(seed):
@@ -36,7 +36,19 @@ def rows(traces):
             ),
             f"pdbs-{name}": lambda seed, make=workload: placement.compare(make(seed, pdbs=True), **FAST),
         }
+    if traces:
+        variants = {
+            "": {},
+            "-lone": {"members": 64, "size": 1, "gang": False},
+            "-checkpoints": {"checkpoints": True},
+        }
+        for name, options in variants.items():
+            table[f"training{name}"] = lambda seed, options=options: training.compare(
+                training.training(seed, traces, **options)
+            )
+        table["gang-500"] = lambda seed: training.large_gang(seed, traces)
     return table | {
+        "stateless": lambda seed: placement.compare(stateless(seed), **FAST),
         "young": lambda seed: placement.compare(services(seed, young=True), probe=True, **FAST),
         "hard": lambda seed: placement.compare(services(seed, hard=True), probe=True),
         **{f"scale-{nodes}": lambda seed, nodes=nodes: scale.measure(seed, nodes) for nodes in SIZES},
@@ -67,6 +79,14 @@ def report(name, runs):
     if runs[0].keys() == {"scheduler", "operator"}:
         lines.append(["ratio", *(_ratio(runs, each) for each in measures)])
     print("\n".join(f"| {' | '.join(line)} |" for line in lines), end="\n\n", flush=True)
+    if "least_loss" in measures:
+        losses = {side: [run[side]["lost_work"] for run in runs] for side in runs[0]}
+        losses["the least possible"] = [run["operator"]["least_loss"] for run in runs]
+        for side, each in losses.items():
+            print(
+                f"GPU-hours by seed, {side}: {', '.join(map(_shown, each))}; in all {_shown(sum(each))}",
+                flush=True,
+            )
 
 
 def _ratio(runs, measure):
@@ -102,7 +122,7 @@ def plot():
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("rows", nargs="*", help="names or their beginnings; all if none is given")
-    parser.add_argument("--traces", type=Path, help="the folder with nodes.csv and pods.csv")
+    parser.add_argument("--traces", type=Path, help="the folder with nodes.csv, pods.csv and jobs.csv")
     parser.add_argument("--first-seed", type=int, default=201)
     options = parser.parse_args()
     table = rows(options.traces)

@@ -4,6 +4,7 @@ import csv
 import random
 import time
 import uuid
+from collections import Counter
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import NamedTuple
@@ -48,14 +49,18 @@ class Workload:
     hard: bool = False
     pdbs: bool = False
     own_labels: bool = False  # as the pods of StatefulSets and indexed Jobs have
+    stateless: bool = False  # the real ReplicaSet controller owns the pods, and not Jobs
     born: float = field(default_factory=time.time)
 
-    def lost_work(self, index):
-        mean, pod = self.mean_node, self.pods[index]
-        return max(amount / mean[each] for each, amount in enumerate(pod.shape) if amount) * pod.age / 3600
+    def lost_work(self, victims):
+        """In node-hours. Each resource is a share of the average node that has any."""
+        mean = np.sum(self.nodes, axis=0) / np.maximum(1, np.count_nonzero(self.nodes, axis=0))
+        pods = [] if self.stateless else [self.pods[index] for index in victims]
+        return float(sum(np.max(pod.shape / np.maximum(mean, 1)) * pod.age / 3600 for pod in pods))
 
-    def __post_init__(self):
-        self.mean_node = np.mean(self.nodes, axis=0).tolist()
+    def replacement(self, index):
+        """What the benchmark creates for a victim, in place of a controller that the sandbox lacks."""
+        return
 
     def min_available(self):
         """Per app: each PDB allows a tenth of its pods to go, and at least one."""
@@ -83,12 +88,28 @@ class Workload:
                 objects.node(f"node-{index}", f"{shape.cpu}m", {ZONE: f"z{index % 3}"}, shape.quantities()),
             )
         for index, pod in enumerate(self.pods):
-            yield "pods", self._running_pod(index, pod)
+            yield "pods", self.running_pod(index, pod)
+        yield from self.owners()
         for app, count in self.min_available().items():
             pdb = objects.pdb(f"app-{app}", {"app": f"app-{app}"}, f"team-{app % 20}", minAvailable=count)
             yield "poddisruptionbudgets", pdb
 
-    def _running_pod(self, index, pod):
+    def owners(self):
+        """The Jobs restart a pod that is disrupted, which loses that pod's work alone."""
+        ignore = {"rules": [{"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget"}]}]}
+        sizes = Counter(pod.app for pod in self.pods)
+        for app, pod in {pod.app: pod for pod in self.pods}.items():
+            template = self.running_pod(0, pod)
+            del template["spec"]["nodeName"]
+            template["metadata"] = {"name": f"app-{app}", "namespace": f"team-{app % 20}"}
+            if self.stateless:
+                folder, owner = "replicasets", objects.workload("ReplicaSet", template, sizes[app])
+            else:
+                folder, owner = "jobs", objects.job(template, parallelism=sizes[app], podFailurePolicy=ignore)
+            owner["metadata"]["uid"] = f"app-{app}"
+            yield folder, owner
+
+    def running_pod(self, index, pod):
         app = f"app-{pod.app}"
         manifest = objects.pod(
             f"pod-{index}",
@@ -101,13 +122,14 @@ class Workload:
             priority=pod.priority,
             **(_placement(app, pod.app) if self.hard else {}),
         )
-        owner = {"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": app, "uid": app, "controller": True}
-        started = timestamp(self.born - pod.age)
+        version, kind = ("apps/v1", "ReplicaSet") if self.stateless else ("batch/v1", "Job")
+        owner = {"apiVersion": version, "kind": kind, "name": app, "uid": app, "controller": True}
+        started, ready = timestamp(self.born - pod.age), timestamp(self.born - pod.age + 10)
         manifest["metadata"] |= {"ownerReferences": [owner], "creationTimestamp": started}
         manifest["status"] = {
             "phase": "Running",
             "startTime": started,
-            "conditions": [{"type": "Ready", "status": "True"}],
+            "conditions": [{"type": "Ready", "status": "True", "lastTransitionTime": ready}],
         }
         return bulked_up(manifest) if self.hard else manifest
 
@@ -118,7 +140,7 @@ def timestamp(seconds):
 
 def identified(manifest):
     metadata = manifest["metadata"]
-    metadata |= {"uid": str(uuid.uuid4()), "generation": 1}
+    metadata |= {"uid": metadata.get("uid") or str(uuid.uuid4()), "generation": 1}
     metadata.setdefault("creationTimestamp", timestamp(time.time()))
     return manifest
 
@@ -162,6 +184,22 @@ def _fill(nodes, draw, draw_urgent, urgent_count, apart=False, **options):
         if (empty >= shape).all(axis=1).any() and not (filled >= shape).all(axis=1).any():
             urgent.append(shape)
     return Workload(nodes, pods, urgent, **options)
+
+
+def stateless(seed):
+    """`services` with gaps of under 2 CPUs, into which small victims can move, and urgent pods of 2 or 4."""
+    workload, rng = services(seed, urgent=0), random.Random(seed)
+    gaps = {node: rng.randrange(0, 1900) for node in range(len(workload.nodes))}
+    used = Counter()
+    for pod in workload.pods:
+        used[pod.node] += pod.shape.cpu
+    for pod in list(reversed(workload.pods)):
+        if workload.nodes[pod.node].cpu - used[pod.node] + pod.shape.cpu <= gaps[pod.node]:
+            used[pod.node] -= pod.shape.cpu
+            workload.pods.remove(pod)
+    workload.urgent = [Shape(cpu, cpu * 2) for cpu in rng.choices((2000, 4000), k=100)]
+    workload.stateless = True
+    return workload
 
 
 def services(seed, nodes=300, urgent=300, young=False, hard=False, pdbs=False, own_labels=False):

@@ -138,13 +138,16 @@ def test_a_broken_group_has_nothing_more_to_lose(broken_by):
     ]
 
 
-def test_a_gang_that_is_lost_anyway_gives_the_next_pod_its_room_too():
+def test_pods_that_wait_together_share_the_cost_of_one_gang():
     members = [running(f"m{n}", 1, 4, f"n{n}", HOUR, labels={GROUP_LABEL: "x"}) for n in range(3)]
-    cluster = cluster_of(*nodes(4), *members, running("lone", 1, 4, "n3", 2 * HOUR))
+    cluster = cluster_of(
+        *nodes(4), *members, running("lone", 1, 4, "n3", 2 * HOUR), pending("urgent-0", 6, 4)
+    )
+    assert victims(decision(cluster, "urgent-0")) == ["lone"]
     put(cluster, *(pending(f"urgent-{n}", 6, 4) for n in range(3)))
     draft = Draft(cluster, NOW)
     plans = [decision(cluster, f"urgent-{n}", draft) for n in range(3)]
-    assert [(victims(each), each.lost_work) for each in plans] == [(["lone"], 2), (["m0"], 3), (["m1"], 0)]
+    assert [(victims(each), each.lost_work) for each in plans] == [(["m0"], 3), (["m1"], 0), (["m2"], 0)]
 
 
 @pytest.mark.parametrize(

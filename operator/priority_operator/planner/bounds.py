@@ -39,7 +39,7 @@ def promising_nodes(
     names, slots = draft.nodes.name_order, np.flatnonzero(nodes)
     slots = slots[np.lexsort((names[slots], rough[slots]))]
     start, length = 0, _BATCH
-    while start < len(slots) and rough[slots[start]] < ceiling():
+    while start < len(slots) and rough[slots[start]] + _ROUNDING < ceiling():
         batch = slots[start : start + length]
         start, length = start + length, length * 8
         inside = np.zeros(size, bool)
@@ -47,7 +47,7 @@ def promising_nodes(
         picked = np.flatnonzero(inside[on] & (alone < ceiling()))
         tight = _tight(on[picked], costs[picked], alone[picked], [part[picked] for part in parts], size)
         for slot in batch[np.lexsort((names[batch], tight[batch]))].tolist():
-            if tight[slot] >= ceiling() < np.inf:
+            if tight[slot] + _ROUNDING >= ceiling() < np.inf:
                 break
             yield slot
 
@@ -80,5 +80,5 @@ def _fractional(on: Ints, costs: Floats, part: Floats, size: int) -> Floats:
     on, part, price = on[order], part[order], price[order]
     per_node = np.bincount(on, part, size)
     before = np.cumsum(part) - part - (np.cumsum(per_node) - per_node)[on]
-    cost = np.bincount(on, np.clip(1 - _ROUNDING - before, 0, part) * price, size)
+    cost = np.bincount(on, np.clip(1 - before, 0, part) * price, size)
     return np.where(per_node >= 1 - _ROUNDING, cost, np.inf)

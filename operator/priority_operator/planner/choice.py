@@ -139,7 +139,7 @@ class _NodeSearch:
         draft, victims = self._draft, []
         rows = [each.row for each in sorted(chosen, key=lambda each: (each.rank, each.cost))]
         described = losses(draft).victims(rows)
-        moves = [damage(draft).homes.of(each.pod) for each in described]
+        moves = list(map(damage(draft).homes.of, (each.pod for each in described)))
         with draft.trial():
             for row, victim, moves_to in zip(rows, described, moves, strict=True):
                 info, pdb = victim_infos(draft).at(row), charged_pdb(draft, row)

@@ -55,7 +55,7 @@ class Damage:
 
         return self._draft.memo(("unit costs", priority), compute)
 
-    def prices(self, rows: Ints, priority: int, paid: Mask | None = None) -> Prices:
+    def prices(self, rows: Ints, unit_costs: Floats, paid: Mask | None = None) -> Prices:
         """If no replacement fitted elsewhere. The units in `paid` count as lost already."""
         draft, loss = self._draft, self._losses
         kinds = draft.running.template[rows]
@@ -69,21 +69,19 @@ class Damage:
         own = np.where(ends, per_pod, own)
         unit = np.where(margins[unit] < 0, 0, unit)
         ending = np.flatnonzero(ends & (unit > 0))
-        whole, shares, alone = self.units(priority)[unit[ending]], own.copy(), own.copy()
+        whole, shares, alone = unit_costs[unit[ending]], own.copy(), own.copy()
         places = unit[ending] * len(draft.nodes) + draft.running.node[rows[ending]]
         _, place, count = np.unique(places, return_inverse=True, return_counts=True)
         shares[ending] += whole / count[place]
         alone[ending] += whole
         return Prices(own, shares, alone, unit, hits)
 
-    def of_units(self, hits: Iterable[tuple[int, int]], priority: int) -> float:
+    def of_units(self, hits: Iterable[tuple[int, int]], unit_costs: Floats) -> float:
         """The cost of the units that these hits on them end."""
         dealt, margins = Counter[int](), self._losses.margins()
         for unit, count in hits:
             dealt[unit] += count
-        return float(
-            sum(self.units(priority)[unit] for unit in dealt if unit and dealt[unit] > margins[unit])
-        )
+        return float(sum(unit_costs[unit] for unit in dealt if unit and dealt[unit] > margins[unit]))
 
 
 def damage(draft: Draft) -> Damage:

@@ -112,10 +112,10 @@ def _score(draft: Draft, pods: list[Pod], choices: list[Choice]) -> tuple[float,
     if not victims:
         return -inf, 0
     rows = np.array([draft.running.rows[each.pod.uid] for each in victims])
-    priority = min(pod.priority for pod in pods)
-    prices = damage(draft).prices(rows, priority)
+    unit_costs = damage(draft).units(min(pod.priority for pod in pods))
+    prices = damage(draft).prices(rows, unit_costs)
     cost = prices.own.sum() + damage(draft).of_units(
-        zip(prices.unit.tolist(), prices.hits.tolist(), strict=True), priority
+        zip(prices.unit.tolist(), prices.hits.tolist(), strict=True), unit_costs
     )
     size = sum(draft.nodes.share(pod.template.requests) for pod in pods)
     wait = WAIT_FACTOR * size * max(each.pod.template.lifecycle.grace for each in victims) / 3600

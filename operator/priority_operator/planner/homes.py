@@ -79,6 +79,8 @@ class Homes:
     def catch_up(self) -> None:
         """Spare room serves one replacement only."""
         draft = self._draft
+        if not self._placed and not self.may_move.any():
+            return
         parts = [*(each for plan in draft.plans for each in plan.assignments), *draft.unfinished]
         moved = [victim for each in parts for victim in each.victims if victim.moves_to]
         if moved[: len(self._placed)] != self._placed:  # the draft was rolled back

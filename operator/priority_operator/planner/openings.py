@@ -12,7 +12,6 @@ from priority_operator.model.pods import Pod
 from priority_operator.planner.damage import damage
 from priority_operator.planner.draft import Draft
 from priority_operator.planner.fit import Fit
-from priority_operator.planner.loss import losses
 from priority_operator.planner.reasons import Reason
 from priority_operator.planner.scope import Scope, exposure
 from priority_operator.planner.victim_info import victim_infos
@@ -28,12 +27,13 @@ class Openings:
         template, running = pod.template, draft.running
         fit = Fit(draft, template)
         rows = exposure(draft, template, fit, scope)[2]
-        prices = damage(draft).prices(rows, pod.priority)
-        self._unit_count = len(losses(draft).whole)
+        unit_costs = damage(draft).units(pod.priority)
+        prices = damage(draft).prices(rows, unit_costs)
+        self._unit_count = len(unit_costs)
         # An item is what is paid for once: a unit, or else a pod.
         ends = prices.alone > prices.own
         items = np.where(ends, prices.unit, self._unit_count + np.arange(len(rows)))
-        self._cost: Floats = np.concatenate([damage(draft).units(pod.priority), prices.own])
+        self._cost: Floats = np.concatenate([unit_costs, prices.own])
 
         # On each node, pods go by rank and then by price, until one more member fits.
         useful = np.zeros(len(rows))

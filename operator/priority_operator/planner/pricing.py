@@ -5,11 +5,13 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
-from priority_operator.model.arrays import Floats, Ints
-from priority_operator.model.pods import Pod
+from priority_operator.model.arrays import Floats, Ints, totals
+from priority_operator.model.pods import Pod, Template
 from priority_operator.planner.allowance import charged_pdb
 from priority_operator.planner.damage import MOVES_FACTOR, WAIT_FACTOR, damage
 from priority_operator.planner.draft import Draft
+from priority_operator.planner.fit import minds_other_pods
+from priority_operator.planner.loss import losses
 from priority_operator.planner.scope import Scope
 from priority_operator.planner.search import Amounts, Option, Surcharge
 from priority_operator.planner.victim_info import victim_infos
@@ -30,11 +32,14 @@ class _Shared(NamedTuple):
 
 class Pricing:
     def __init__(self, draft: Draft, pod: Pod, rows: Ints, scope: Scope) -> None:
-        self._draft, self._priority, self._scope, self._damage = draft, pod.priority, scope, damage(draft)
+        self._draft, self._scope, self._damage = draft, scope, damage(draft)
         self._kinds = draft.running.template[rows]
         self._index = np.full(len(draft.staying), -1, np.int32)
         self._index[rows] = np.arange(len(rows))
-        self._prices = self._damage.prices(rows, pod.priority, scope.paid)
+        self._unit_costs = self._damage.units(pod.priority)
+        if len(losses(draft).members) and not scope.gang_size:
+            self._unit_costs = self._unit_costs / self._pods_served(pod.template)
+        self._prices = self._damage.prices(rows, self._unit_costs, scope.paid)
         self._extra: Floats | None = self._past_pdbs(rows) if scope.breaks_pdbs else None
         # The shortest wait that any victim causes is the same for all plans, and is left out.
         graces = draft.templates.column("grace", lambda each: each.lifecycle.grace, float, intrinsic=True)[
@@ -43,6 +48,24 @@ class Pricing:
         longer = np.maximum(0, graces - max(scope.longest_grace, graces.min()))
         size = scope.gang_size or draft.nodes.share(pod.template.requests)
         self._wait: Floats | None = WAIT_FACTOR * size * longer / 3600 if longer.any() else None
+
+    def _pods_served(self, template: Template) -> Ints | int:
+        """By unit, how many of the pods like this one that wait would get its room, and so share its cost."""
+        draft, pending = self._draft, self._draft.cluster.pending
+        if minds_other_pods(template):
+            return 1
+        shape = template.priority, template.placement, template.requests
+        alike = draft.memo(
+            ("alike", *shape[:2], *template.requests.items()),
+            lambda: [each for each in pending if (each.priority, each.placement, each.requests) == shape],
+        )
+        waiting = sum(len(pending[each]) - len(draft.holds.get(each, ())) for each in alike)
+        # Of the resource of which it takes most, since pod slots and the like are seldom what is short.
+        scarce = max(template.requests, key=lambda each: draft.nodes.share({each: template.requests[each]}))
+        room = draft.templates.requests(scarce)[self._kinds] // template.requests[scarce]
+        return np.clip(
+            totals(losses(draft).unit[self._kinds], room, len(self._unit_costs)), 1, max(1, waiting)
+        )
 
     def _past_pdbs(self, rows: Ints) -> Floats:
         tiers = np.unique(victim_infos(self._draft).rank[self._kinds], return_inverse=True)[1]
@@ -89,7 +112,7 @@ class Pricing:
         def of(chosen: list[Option]) -> float:
             tags = [cast(_Shared, each.tag) for each in chosen if each.tag]
             units = self._damage.of_units(
-                ((each.unit, each.hits) for each in tags if each.unit), self._priority
+                ((each.unit, each.hits) for each in tags if each.unit), self._unit_costs
             )
             cost = units - sum(each.share for each in tags) + max((each.wait for each in tags), default=0)
             if self._scope.breaks_pdbs:
