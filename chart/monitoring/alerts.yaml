@@ -41,3 +41,9 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: A policy cannot be read or a class is flagged, which stops some evictions.
+      - alert: PriorityOperatorNotEnforcing
+        expr: max(priority_operator_unenforced_policies) > 0 or max(priority_operator_missing_admission_parts) > 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: A PriorityPolicy is not in force as written, or a shipped admission object is missing.

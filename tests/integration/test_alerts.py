@@ -38,6 +38,7 @@ FIRING = {
     "PriorityOperatorTriesExhausted": [{'waiting_pods{reason="TriesExhausted"}': 1}],
     "PriorityOperatorLacksPermission": [{"forbidden_requests_total": f"0+1x{MINUTES}"}],
     "PriorityOperatorInvalidObjects": [{"unreadable_policies": 1}, {"flagged_classes": 1}],
+    "PriorityOperatorNotEnforcing": [{"unenforced_policies": 1}, {"missing_admission_parts": 1}],
 }
 
 
