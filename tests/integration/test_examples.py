@@ -14,9 +14,9 @@ GPU = {"nvidia.com/gpu": "1"}
 
 def apply(scene, name):
     path = EXAMPLES / f"{name}.yaml"
-    scene.kubectl("apply", "-f", path)
+    scene.kubectl("apply", "-f", path, f"--namespace={scene.namespace}")
     for each in yaml.safe_load_all(path.read_text()):
-        if each["kind"] != "PriorityClass":
+        if each["kind"].endswith("Policy"):
             scene.settled(each["kind"], each["metadata"]["name"])
 
 
@@ -62,8 +62,13 @@ def test_gpu_training(scene):
 
 
 def test_autoscaled(scene):
-    apply(scene, "autoscaled")
     scene.run("batch", "", 4, scene.node())
+    scene.node(cpu=2)
+    apply(scene, "autoscaled")
+    until(lambda: scene.replicas("placeholder"))
+    scene.submit("first", "service", 2)
+    scene.running("first")
+    until(lambda: scene.replicas("placeholder", phase="Pending"))
     scene.submit("patient", "service", 4)
     scene.refused_for("patient", "autoscaler")
     scene.submit("hurried", "service", 4, labels={"urgent": "true"})

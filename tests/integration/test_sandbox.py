@@ -20,6 +20,7 @@ def test_the_demo_shows_a_pdb_broken_and_kept_and_one_default_winning(tmp_path):
     shown = subprocess.check_output([BIN / "priority-operator", "demo"], text=True, env=environment)
     rows = {cells[1].strip(): cells[2:4] for line in shown.splitlines() if len(cells := line.split("│")) > 3}
     assert [each.split()[0] for each in rows["The database's PDB"]] == ["broken:", "intact:"]
+    assert [each.split()[0] for each in rows["The training Job"]] == ["failed:", "running:"]
     assert rows["Defaults admitted of 8"][1].strip() == "1, 1, 1, 1, 1"
     assert list(tmp_path.iterdir()) == []
 

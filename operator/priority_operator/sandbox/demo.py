@@ -1,4 +1,4 @@
-"""The demo: one full cluster twice, under stock preemption and under the operator; then racing defaults."""
+"""The demo: two full clusters, each under stock preemption and under the operator; and racing defaults."""
 
 import asyncio
 import json
@@ -34,11 +34,13 @@ def run_demo(sandbox: Sandbox, console: Console) -> None:
     stock = step(
         "Sending an urgent pod to a full cluster, under stock preemption", lambda: _scene(sandbox, "stock")
     )
+    stock |= step("And to one that runs a training job", lambda: _training_scene(sandbox, "stock"))
     stock_race = step(f"Racing {RACERS} global defaults", lambda: _race(sandbox))
     step("Installing the operator: kubectl apply -k deploy/", lambda: _install(sandbox))
     ours = step(
         "Sending the same pod to the same cluster, with its class managed", lambda: _scene(sandbox, "managed")
     )
+    ours |= step("And to the one with the training job", lambda: _training_scene(sandbox, "managed"))
     our_race = step(f"Racing {RACERS} global defaults again", lambda: _race(sandbox))
 
     table = Table("", "kube-scheduler alone", "with priority-operator", show_lines=True)
@@ -47,7 +49,7 @@ def run_demo(sandbox: Sandbox, console: Console) -> None:
     table.add_row(f"Defaults admitted of {RACERS}\nat once, in {_RACE_ROUNDS} races", stock_race, our_race)
     console.print(table)
     console.print("The PDB covers its whole namespace, with `selector: {}`; the scheduler overlooks that.")
-    _until(lambda: any(each["status"]["outcome"] == "Bound" for each in _list(sandbox, "preemptions")))
+    _until(lambda: [each["status"]["outcome"] for each in _list(sandbox, "preemptions")] == ["Bound"] * 2)
     console.print("$ kubectl get preemptions", style="bold")
     console.out(sandbox.kubectl("get", "preemptions"), highlight=False)
 
@@ -61,8 +63,7 @@ def _install(sandbox: Sandbox) -> None:
 
 def _scene(sandbox: Sandbox, name: str) -> dict[str, str]:
     """Each node runs a database pod and a higher batch job. A PDB covers the database's namespace."""
-    sandbox.kubectl("delete", "nodes", "--all")
-    _until(lambda: not _list(sandbox, "pods"))
+    _clear(sandbox)
     urgent, database = f"urgent-{name}", f"database-{name}"
     cluster = [
         *(objects.namespace(database), objects.pdb("database", {}, database, minAvailable=2)),
@@ -100,6 +101,45 @@ def _scene(sandbox: Sandbox, name: str) -> dict[str, str]:
         "Evicted": ", ".join(name for pod in before if (name := pod["metadata"]["name"]) not in survivors),
         "The database's PDB": f"{verdict}: {healthy} healthy, {needed} needed",
     }
+
+
+def _training_scene(sandbox: Sandbox, name: str) -> dict[str, str]:
+    """A Job that cannot lose a pod fills one node, and a month-old web server of the same class another."""
+    _clear(sandbox)
+    training = objects.job(
+        objects.pod("training", "batch", 1, "node-1", age=36_000), parallelism=4, backoffLimit=0
+    )
+    web = objects.workload("Deployment", objects.pod("web", "batch", 4, age=30 * 86_400))
+    web["spec"]["template"]["spec"]["nodeSelector"] = {"kubernetes.io/hostname": "node-2"}
+    sandbox.apply([objects.node("node-1"), objects.node("node-2"), training, web])
+
+    def running() -> list[str]:
+        pods = (each for each in _list(sandbox, "pods") if "deletionTimestamp" not in each["metadata"])
+        return [
+            each["metadata"]["name"].partition("-")[0]
+            for each in pods
+            if each["status"]["phase"] == "Running"
+        ]
+
+    def failed() -> bool:
+        (job,) = _list(sandbox, "jobs")
+        return any(each["type"] == "Failed" for each in job["status"].get("conditions", ()))
+
+    _until(lambda: len(running()) == 5)
+    sandbox.apply([objects.pod("urgent", f"urgent-{name}", 1)])
+    _until(lambda: "urgent" in (names := running()) and (names.count("training") == 4 or failed()))
+    evicted = "a training pod" if "web" in running() else "the web server"
+    return {
+        "Evicted, of a web server\nand a 10-hour Job": evicted,
+        "The training Job": "[red]failed[/]: all its work is lost"
+        if failed()
+        else "[green]running[/]: all 4 pods",
+    }
+
+
+def _clear(sandbox: Sandbox) -> None:
+    sandbox.kubectl("delete", "jobs,deployments,nodes", "--all")
+    _until(lambda: not _list(sandbox, "pods"))
 
 
 def _layout(pods: list[Object]) -> str:
