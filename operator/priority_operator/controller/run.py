@@ -87,6 +87,7 @@ async def run(
                 await asyncio.wait([leading])
                 await context.leadership.release()
                 await within(_DRAIN_SECONDS, context.write_queue.drain())
+                await within(_DRAIN_SECONDS, webhooks.drain())
                 raise _Ended
         except* _Ended:
             log.info("Stopped")

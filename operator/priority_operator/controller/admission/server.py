@@ -5,6 +5,7 @@ Kopf's own server cannot change its certificate, and stops whenever Kopf has to 
 
 import asyncio
 import secrets
+import time
 from collections.abc import AsyncIterator
 
 import kopf
@@ -17,6 +18,7 @@ from priority_operator.policy.admission import CLASS_WEBHOOK
 
 CLASS_HOOK = "global-default"
 _LARGEST_REVIEW = 16 * 2**20  # an object and its old version, each at most 3 MiB, with room to spare
+_QUIET_SECONDS = 1
 
 
 class WebhookServer:
@@ -24,6 +26,7 @@ class WebhookServer:
         self._context = context
         self.attached = asyncio.Event()
         self._review: kopf.WebhookFn | None = None
+        self._called_at, self._draining = float("-inf"), False
         self.app = web.Application(client_max_size=_LARGEST_REVIEW)
         self.app.router.add_post("/{path:.*}", self._handle)
 
@@ -33,21 +36,38 @@ class WebhookServer:
         yield {}
         await asyncio.Future()
 
+    async def drain(self) -> None:
+        """Hangs up after each answer, and returns once the calls have stopped.
+
+        The API server keeps using its open connections to a pod that has left the Service, and does not
+        send a call again that crossed the closing of one: that pod would miss its default class.
+        """
+        self._draining = True
+        while (left := self._called_at + _QUIET_SECONDS - time.monotonic()) > 0:
+            await asyncio.sleep(left)
+
     async def _handle(self, request: web.Request) -> web.Response:
         """A failure here is an HTTP error, which the API server treats by the webhook's failurePolicy."""
         assert self._review
+        self._called_at = time.monotonic()
         about_a_pod = request.path == "/default-class"
         if not about_a_pod and not await self._knows_the_secret_path(request.path):
             raise web.HTTPNotFound
-        body, answer = await request.read(), object()
+        answer = object()
         try:
+            body = await request.read()
             if about_a_pod:
                 answer = await review_pod(self._context, body)
             else:
                 answer = await self._review(msgspec.json.decode(body), webhook=kopf.HandlerId(CLASS_HOOK))
+        except ConnectionResetError:  # the caller gave up, which is worth no traceback
+            raise web.HTTPRequestTimeout from None
         except (ValueError, LookupError, TypeError):
             raise web.HTTPBadRequest(text="the body is not an AdmissionReview") from None
-        return web.Response(body=msgspec.json.encode(answer), content_type="application/json")
+        response = web.Response(body=msgspec.json.encode(answer), content_type="application/json")
+        if self._draining:
+            response.force_close()
+        return response
 
     async def _knows_the_secret_path(self, path: str) -> bool:
         """A class review takes the claim on the global default, so it must come from the API server.
