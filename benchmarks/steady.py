@@ -5,8 +5,6 @@ import time
 
 import msgspec
 import uvloop
-from priority_operator.controller.preemption.journal import Journal
-from priority_operator.controller.preemption.witness import Witness
 
 from benchmarks import harness, workloads
 from priority_operator.client.api import Api
@@ -14,7 +12,9 @@ from priority_operator.client.credentials import Credentials
 from priority_operator.client.reflector import Reflector
 from priority_operator.controller.context import Context
 from priority_operator.controller.preemption.loop import PreemptionLoop
-from priority_operator.model.view import PODS
+from priority_operator.controller.preemption.recorder import Recorder
+from priority_operator.controller.preemption.scheduler_watch import SchedulerWatch
+from priority_operator.model.view import PODS, SCHEDULER_NAMES
 from priority_operator.sandbox import objects
 from priority_operator.sandbox.install import Replica
 
@@ -45,10 +45,10 @@ async def _replay(seed, hard):
     steps = (("ADDED", starting), ("MODIFIED", pods), ("MODIFIED", stopping), ("DELETED", stopping))
     lines = [msgspec.json.encode({"type": change, "object": pod}) for change, group in steps for pod in group]
     chunks = [b"\n".join(lines[start : start + 10]) for start in range(0, len(lines), 10)]
-    context = Context(None, "priority-operator")
+    context = Context(None, "priority-operator", SCHEDULER_NAMES)
     async with asyncio.TaskGroup() as tasks:
-        journal = Journal(context)
-        for leader in (PreemptionLoop(context, journal, tasks), Witness(context, journal)):
+        recorder = Recorder(context)
+        for leader in (PreemptionLoop(context, recorder, tasks), SchedulerWatch(context, recorder)):
             tasks.create_task(leader.run())
         await asyncio.sleep(0)
         reflector = Reflector(None, context.cluster.pods)

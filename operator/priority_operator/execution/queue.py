@@ -15,7 +15,8 @@ from priority_operator.planner.plan import Refusal
 from priority_operator.planner.reasons import Reason
 from priority_operator.policy.cluster import Cluster
 
-CPU_SHARE = 0.005  # for each of the two rounds
+CPU_SHARE = 0.005  # for each round of lone pods
+CPU_SHARE_FOR_GANGS = 0.05
 CPU_SAVED_AT_MOST = 0.25
 ROUND_PAUSE = 0.05
 LONGEST_BACK_OFF = 30.0
@@ -65,7 +66,8 @@ class Entry:
 class Round:
     """Refused pods in turn, each with the number of the last change that it has seen."""
 
-    def __init__(self) -> None:
+    def __init__(self, cpu_share: float) -> None:
+        self._share = cpu_share
         self.seen: OrderedDict[str, tuple[int, float]] = OrderedDict()
         self._paid_until = -inf
 
@@ -75,7 +77,9 @@ class Round:
         return inf
 
     def charge(self, seconds: float, now: float) -> None:
-        self._paid_until = max(self._paid_until, now - CPU_SAVED_AT_MOST / CPU_SHARE) + seconds / CPU_SHARE
+        self._paid_until = (
+            max(self._paid_until, now - CPU_SAVED_AT_MOST / self._share) + seconds / self._share
+        )
 
 
 class PendingQueue:
@@ -86,8 +90,12 @@ class PendingQueue:
         self._fresh: list[tuple[_Place, str]] = []
         self._alarms: list[tuple[float, str]] = []
         self._parked: set[str] = set()
-        # Pods that only a shield holds up must not queue behind the hopeless ones.
-        self._hopeful, self._hopeless = Round(), Round()
+        # Pods that only a shield holds up must not queue behind the hopeless ones, nor either behind a gang.
+        self._rounds = self._hopeful, self._hopeless, self._gangs = (
+            Round(CPU_SHARE),
+            Round(CPU_SHARE),
+            Round(CPU_SHARE_FOR_GANGS),
+        )
 
     def add(self, pod: Pod, afresh: bool = False) -> Entry:
         """A refusal stands while only the verdict changes, or a gang would be planned for each member."""
@@ -121,8 +129,8 @@ class PendingQueue:
         self.entries.pop(uid, None)
 
     def _unlist(self, uid: str) -> None:
-        self._hopeful.seen.pop(uid, None)
-        self._hopeless.seen.pop(uid, None)
+        for each in self._rounds:
+            each.seen.pop(uid, None)
         self._parked.discard(uid)
 
     def _decided(self, pod: Pod, refusal: Refusal | None, alarm: float = 0) -> Entry:
@@ -146,7 +154,8 @@ class PendingQueue:
         entry = self._decided(pod, refusal, refusal.until)
         entry.pdb_blocked_since = (entry.pdb_blocked_since or now) if refusal.pdbs_alone else 0
         hopeful = any(obstacle.shield for obstacle in refusal.obstacles)
-        (self._hopeful if hopeful else self._hopeless).seen[pod.uid] = (self._changes, now)
+        round_ = self._gangs if pod.template.lifecycle.gang else self._hopeful if hopeful else self._hopeless
+        round_.seen[pod.uid] = (self._changes, now)
         return entry
 
     def plan_ended(self, pod: Pod, ending: Reason, now: float) -> Entry:
@@ -170,8 +179,7 @@ class PendingQueue:
 
     def cluster_changed(self) -> bool:
         """Returns whether a round had caught up, so that something is due sooner now."""
-        rounds = (self._hopeful, self._hopeless)
-        caught_up = any(each.seen and each.due_at(self._changes) == inf for each in rounds)
+        caught_up = any(each.seen and each.due_at(self._changes) == inf for each in self._rounds)
         self._changes += 1
         return caught_up
 
@@ -190,7 +198,7 @@ class PendingQueue:
             elif entry and entry.queued:
                 entry.queued = False
                 return entry, None
-        for each in (self._hopeful, self._hopeless):
+        for each in self._rounds:
             if each.due_at(self._changes) <= now:
                 return self.entries[each.seen.popitem(last=False)[0]], each
         return None
@@ -199,4 +207,4 @@ class PendingQueue:
         if self._fresh:
             return -inf
         alarm = self._alarms[0][0] if self._alarms else inf
-        return min(alarm, self._hopeful.due_at(self._changes), self._hopeless.due_at(self._changes))
+        return min(alarm, *(each.due_at(self._changes) for each in self._rounds))
