@@ -23,6 +23,7 @@ from priority_operator.controller.preemption.loop import PreemptionLoop
 from priority_operator.controller.preemption.recorder import Recorder
 from priority_operator.controller.preemption.retention import prune_records
 from priority_operator.controller.preemption.scheduler_watch import SchedulerWatch
+from priority_operator.controller.preemption.short_stays import ShortStays
 from priority_operator.controller.probes import probes_app
 from priority_operator.controller.waking import within
 
@@ -127,6 +128,7 @@ async def _act(context: Context, term: asyncio.TaskGroup) -> None:
     recorder = Recorder(context)
     term.create_task(PreemptionLoop(context, recorder, term).run())
     term.create_task(SchedulerWatch(context, recorder).run())
+    term.create_task(ShortStays(context).run())
     term.create_task(report_malformed_annotations(context.cluster, recorder.events))
     term.create_task(PolicyReporter(context).run())
     term.create_task(keep_classes(context))

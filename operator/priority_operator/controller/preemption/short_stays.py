@@ -1,0 +1,70 @@
+"""Notes in a record that its room was needed only for minutes: the victims went for little."""
+
+import asyncio
+import time
+from datetime import UTC, datetime
+from functools import partial
+
+from priority_operator.controller.context import Context
+from priority_operator.controller.waking import observing
+from priority_operator.model.pods import Pod
+from priority_operator.policy.record import PREEMPTIONS, Preemption
+
+SHORT_STAY = 600.0
+_DEPARTURES_KEPT = 60.0  # longer than a record takes to be written
+_CHECK_EVERY = 1.0
+
+
+class ShortStays:
+    def __init__(self, context: Context) -> None:
+        self._context, self._cluster = context, context.cluster
+        self._recent: dict[str, Preemption] = {}
+        self._departures: dict[str, tuple[float, Pod]] = {}  # by UID, and the latest by Deployment
+
+    async def run(self) -> None:
+        for record in self._cluster.preemptions.values():
+            self._record_changed(None, record)
+        with (
+            observing(self._pod_changed, self._cluster.pods),
+            observing(self._record_changed, self._cluster.preemptions),
+        ):
+            while True:
+                await asyncio.sleep(_CHECK_EVERY)
+                self._check(time.time())
+
+    def _record_changed(self, old: Preemption | None, new: Preemption | None) -> None:
+        """Only a stored outcome counts, since writing that would erase the note."""
+        if new and new.bound and new.casualties and not new.status.room_needed_until:
+            self._recent[new.name] = new
+        elif old:
+            self._recent.pop(old.name, None)
+
+    def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
+        if old and old.runs and not (new and new.uid == old.uid and new.runs):
+            departure = self._departures[old.uid] = time.time(), old
+            if old.workload.startswith("Deployment/") and not (new or old).disruption:
+                self._departures[old.template.lifecycle.workload] = departure
+
+    def _check(self, now: float) -> None:
+        for name, record in list(self._recent.items()):
+            if now > record.ended_at + SHORT_STAY:
+                del self._recent[name]
+            elif until := self._needed_until(record):
+                del self._recent[name]
+                patch = {"status": {"roomNeededUntil": datetime.fromtimestamp(until, UTC)}}
+                path = f"{PREEMPTIONS.path(name=name)}/status"
+                self._context.write_queue.do(partial(self._context.api.patch, path, patch))
+        self._departures = {
+            key: each for key, each in self._departures.items() if each[0] > now - _DEPARTURES_KEPT
+        }
+
+    def _needed_until(self, record: Preemption) -> float:
+        """A rollout's surge pod stays, and gives the room back when the pod that it replaces goes."""
+        if own := self._departures.get(record.spec.preemptor.uid):
+            return own[0]
+        pod = self._cluster.current(record.spec.preemptor)
+        if pod and (departure := self._departures.get(pod.template.lifecycle.workload)):
+            at, sibling = departure
+            if sibling.owner != pod.owner and sibling.started <= pod.started <= at:
+                return at
+        return 0
