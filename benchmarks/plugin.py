@@ -8,6 +8,7 @@ from pathlib import Path
 import yaml
 
 from benchmarks import harness, workloads
+from priority_operator.client.lease import micro_time
 from priority_operator.sandbox import objects
 
 PLUGIN = Path(sys.executable).parent / "kubectl-priority"
@@ -41,6 +42,15 @@ def lint(seed):
     return results
 
 
+def _pose_as_the_operator(sandbox):
+    """Without a leader, nobody would preempt for the managed class, and simulations would be too easy."""
+    spec = {"holderIdentity": "benchmark", "renewTime": micro_time()}
+    metadata = {"name": "priority-operator", "namespace": "kube-system"}
+    sandbox.apply(
+        [{"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": metadata, "spec": spec}]
+    )
+
+
 def on_cluster(seed):
     results = {}
     for nodes in (100, 1000):
@@ -69,8 +79,15 @@ def on_cluster(seed):
                 "explain": (PLUGIN, "explain", "urgent/urgent"),
                 "simulate --lose-node": (PLUGIN, "simulate", "--lose-node", "node-0"),
                 "simulate --each-node": (PLUGIN, "simulate", "--each-node"),
+                "simulate --each-node --min-priority 1000": (
+                    PLUGIN,
+                    "simulate",
+                    "--each-node",
+                    "--min-priority=1000",
+                ),
             }
             for name, command in commands.items():
+                _pose_as_the_operator(sandbox)
                 results.setdefault(name, {})[f"seconds_at_{nodes}_nodes"] = _seconds(*command, config)[
                     "seconds"
                 ]

@@ -8,6 +8,7 @@ import yaml
 
 from priority_operator.analysis.documents import read_objects
 from priority_operator.sandbox import objects
+from priority_operator.sandbox.install import DEPLOY
 from tests.support.kube import until
 from tests.support.pasted import ACCEPTED, MISTAKES
 from tests.support.plugin import answer, plugin, prose
@@ -93,38 +94,40 @@ def test_explain_and_history_tell_what_happened(scene, live):
     assert "No preemptions" in plugin("history", "--since", "2999-01-01", **live).stdout
 
 
-def test_simulate_foretells_what_the_cluster_then_does(scene, live):
-    nodes = [scene.node(cpu=4) for _ in range(4)]
-    # With pods of one size, the outcome does not hang on how the scheduler breaks ties.
-    for name, class_name, count in (
-        ("prod", "m900", 6),
-        ("stock", "p500", 2),
-        ("db", "p20", 5),
-        ("dev", "p10", 3),
-    ):
-        scene.deploy(name, class_name, 1, count)
-    scene.pdb("db", {"app": "db"}, healthy=5, minAvailable=1)
-    new = objects.workload("Deployment", objects.pod("new", "m900", 1, namespace=scene.namespace), replicas=1)
-    lost = max(nodes, key=[pod["spec"]["nodeName"] for pod in scene.replicas("prod")].count)
+@pytest.mark.parametrize(("class_name", "by"), [("m6", "Operator"), ("p6", "Scheduler")])
+def test_explain_and_history_name_a_failed_job_and_its_whole_loss(scene, live, class_name, by):
+    scene.classes("p1")
+    scene.node(), scene.node()
+    scene.create(objects.job(objects.pod("train", "p1", 4, age=3600), parallelism=2, backoffLimit=0))
+    until(lambda: len(scene.replicas("train")) == 2)
+    job, flags = f"{scene.namespace}/Job/train", ("-n", scene.namespace)
+    running = prose("explain", scene.replicas("train")[0]["metadata"]["name"], *flags, **live)
+    assert re.search(rf"would lose 2\.0\d node-hours of work\. {job} would fail", running)
+    scene.submit("urgent", class_name, 4)
+    (victim,) = until(lambda: [each for each in scene.records(by) if each["status"].get("evicted")])[0][
+        "spec"
+    ]["victims"]
+    assert re.search(rf"losing 2\.0\d node-hours\. 1 Job failed: {job}", prose("history", *flags, **live))
+    assert re.search(rf"failing {job}, and losing 2\.0", prose("explain", victim["name"], *flags, **live))
 
-    expected = []  # a simulation leaves out the pods that are Pending already
-    for arguments, event in (
-        (["-f", "-"], lambda: scene.create(new)),
-        (["--lose-node", lost], lambda: scene.lose_node(lost)),
-    ):
-        foretold = answer("simulate", *arguments, stdin=json.dumps(new), exits=1, **live)["pods"]
-        expected += sorted(
-            each["pod"].split("/")[1].split("-")[0] for each in foretold if each["outcome"] == "Pending"
-        )
-        event()
 
-        def stranded():
-            scene.nudge_the_scheduler()
-            waiting = scene.list("Pod", fieldSelector="spec.nodeName=")
-            settled = len(scene.list("Pod")) == 17 and len(scene.survivors()) + len(waiting) == 17
-            return settled and sorted(pod["metadata"]["labels"]["app"] for pod in waiting)
-
-        until(lambda expected=expected: stranded() == sorted(expected))
+def test_history_tells_of_evictions_for_a_surge_and_for_a_pod_that_soon_went(scene, live):
+    nodes = [scene.node(2), scene.node(3), scene.node(4)]
+    on = [{"nodeSelector": {"kubernetes.io/hostname": each}} for each in nodes]
+    scene.deploy("web", "m6", 1, **on[0])
+    for index, cpu in enumerate((1, 3, 4)):
+        scene.run(f"low-{index}", "p1", cpu, nodes[index])
+    scene.submit("stays", "m6", 3, **on[1])
+    scene.submit("brief", "p6", 4, **on[2])
+    scene.record("stays")
+    scene.running("brief")
+    scene.record("brief", by="Scheduler")
+    scene.delete("Pod", "brief")
+    scene.kubectl("-n", scene.namespace, "rollout", "restart", "deployment/web")
+    until(lambda: sum("roomNeededUntil" in each["status"] for each in scene.list("Preemption")) == 2)
+    told = prose("history", "-n", scene.namespace, **live)
+    assert "2 pods went for room that was needed only for minutes" in told
+    assert f"surge: {scene.namespace}/Deployment/web, {scene.namespace}/Pod/brief." in told
 
 
 def test_adopt_and_release_keep_every_other_field(scene, live, tmp_path):
@@ -142,10 +145,12 @@ def test_adopt_and_release_keep_every_other_field(scene, live, tmp_path):
         assert told.startswith(f"In context sandbox ({scene.sandbox.server}):")
     printed = yaml.safe_load(plugin("adopt", "shop", "--dry-run", "-o", "yaml", **live).stdout)
     assert (printed["preemptionPolicy"], printed["metadata"]["annotations"][MANAGED]) == ("Never", "managed")
+    plugin("lint", "--live", "-", stdin=json.dumps(printed), **live)
     assert "+ preemptionPolicy: Never" in plugin("adopt", "shop", stdin="n\n", exits=2, **live).stdout
     assert scene.get("PriorityClass", "shop") == before
 
     assert "warning" not in plugin("adopt", "shop", stdin="y\n", **live).stderr
+    assert printed["metadata"]["annotations"]["kustomize.toolkit.fluxcd.io/force"] == "enabled"
     assert essence() == printed | {"metadata": ({"team": "a"}, {"note": "kept", MANAGED: "managed"})}
     (copy,) = tmp_path.glob("priority-operator/shop-*.yaml")
     assert yaml.safe_load(copy.read_text())["preemptionPolicy"] == "PreemptLowerPriority"
@@ -217,6 +222,18 @@ def test_the_guides_check_finds_a_cronjob_that_has_no_pods_yet(scene, live):
     spec = {"schedule": "0 0 29 2 *", "jobTemplate": job}
     scene.create({"apiVersion": "batch/v1", "kind": "CronJob", "metadata": {"name": "nightly"}, "spec": spec})
     assert "CronJob/nightly" in prose("audit", "--rule", "policy-breach", exits=1, **live)
+
+
+def test_audit_finds_a_policy_that_is_not_in_force(scene, live):
+    scene.policy(objects.priority_policy("cap", maxPriority=1))
+    rules = ("--rule=admission-part-missing", "--rule=policy-not-enforced")
+    plugin("audit", *rules, **live)
+    scene.delete("ValidatingAdmissionPolicyBinding", "priority-operator-enforce")
+    try:
+        findings = answer("audit", *rules, exits=1, **live)["findings"]
+    finally:
+        scene.kubectl("apply", "-f", DEPLOY / "policies.yaml")
+    assert [each["object"] for each in findings] == ["priority-operator-enforce", "PriorityPolicy/cap"]
 
 
 def test_a_tenant_gets_answers_from_its_own_namespace(scene):

@@ -6,6 +6,9 @@ import subprocess
 import sys
 from pathlib import Path
 
+from priority_operator.sandbox import objects
+from tests.support.offline import with_classes
+
 BIN = Path(sys.executable).parent
 
 
@@ -29,3 +32,20 @@ def prose(*arguments, **options):
 
 def answer(*arguments, **options):
     return json.loads(plugin(*arguments, "-o", "json", **options).stdout)
+
+
+def write_snapshot(folder, *manifests, dump=json.dumps):
+    """Returns the flag that names it."""
+    basics = [objects.namespace("default"), objects.priority_class("system-node-critical", 2_000_001_000)]
+    items = with_classes([*basics, *manifests])
+    (folder / "snapshot").write_text(dump({"apiVersion": "v1", "kind": "List", "items": items}))
+    return f"--snapshot={folder / 'snapshot'}"
+
+
+def quota(namespace, hard, **spec):
+    metadata = {"name": "quota", "namespace": namespace}
+    return {"apiVersion": "v1", "kind": "ResourceQuota", "metadata": metadata, "spec": {"hard": hard, **spec}}
+
+
+def for_class(name):
+    return {"matchExpressions": [{"scopeName": "PriorityClass", "operator": "In", "values": [name]}]}

@@ -9,6 +9,7 @@ import yaml
 from priority_operator.sandbox import objects
 from tests.support.pasted import ACCEPTED, MISREAD, MISTAKES, priority_class
 from tests.support.plugin import BIN, answer, plugin
+from tests.support.policies import long_selector
 
 
 def lint(text, *arguments):
@@ -86,6 +87,11 @@ def test_input_with_nothing_to_check_is_no_success():
     for text in ("", "# rendering failed\n---\n", "replicas: 3\n---\nError: no such chart"):
         assert "no Kubernetes objects" in plugin("lint", "-", stdin=text, exits=2).stderr
     assert lint(json.dumps([objects.priority_class("a", 1)])) == [(1, "unreadable-file")]
+
+
+def test_a_policy_that_is_too_long_to_enforce_is_a_finding():
+    policy = objects.priority_policy("long", namespaceSelector=long_selector(150_000), maxPriority=1)
+    assert lint(json.dumps(policy)) == [(1, "invalid-policy")]
 
 
 def test_every_error_in_a_policy_is_reported_at_its_line():

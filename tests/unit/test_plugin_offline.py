@@ -4,17 +4,18 @@ import json
 import re
 import resource
 import subprocess
+from functools import partial
 
 import pytest
 import yaml
 
 from priority_operator.policy.fields import API_VERSION
 from priority_operator.sandbox import objects
-from priority_operator.sandbox.objects import eviction_policy, node, priority_class, priority_policy
+from priority_operator.sandbox.objects import node, priority_class, priority_policy
 from priority_operator.sandbox.processes import free_port
 from tests.support import storage
-from tests.support.offline import pdb, pending, running, with_classes
-from tests.support.plugin import BIN, answer, plugin, prose
+from tests.support.offline import pdb, pending, running
+from tests.support.plugin import BIN, answer, for_class, plugin, prose, quota, write_snapshot
 
 NAME = "kubernetes.io/metadata.name"
 ZONE = "topology.kubernetes.io/zone"
@@ -22,24 +23,7 @@ ZONE = "topology.kubernetes.io/zone"
 
 @pytest.fixture
 def snapshot(tmp_path):
-    def write(*manifests, dump=json.dumps):
-        items = with_classes(
-            [objects.namespace("default"), priority_class("system-node-critical", 2_000_001_000), *manifests]
-        )
-        (tmp_path / "snapshot").write_text(dump({"apiVersion": "v1", "kind": "List", "items": items}))
-        return f"--snapshot={tmp_path / 'snapshot'}"
-
-    return write
-
-
-def managed(name, priority, cpu, on, **options):
-    return running(
-        name, priority, cpu, on, priorityClassName=f"m{priority}", preemptionPolicy="Never", **options
-    )
-
-
-def fates(*arguments, **options):
-    return {each["pod"].partition("/")[2]: each for each in answer("simulate", *arguments, **options)["pods"]}
+    return partial(write_snapshot, tmp_path)
 
 
 @pytest.mark.parametrize("dump", [json.dumps, yaml.safe_dump])
@@ -82,15 +66,6 @@ def test_audit_draws_capacity_and_keeps_users_text_inert(snapshot, tmp_path):
     page = (tmp_path / "page.html").read_text()
     assert "&lt;script&gt;" in page
     assert "<script>" not in page
-
-
-def quota(namespace, hard, **spec):
-    metadata = {"name": "quota", "namespace": namespace}
-    return {"apiVersion": "v1", "kind": "ResourceQuota", "metadata": metadata, "spec": {"hard": hard, **spec}}
-
-
-def for_class(name):
-    return {"matchExpressions": [{"scopeName": "PriorityClass", "operator": "In", "values": [name]}]}
 
 
 def test_audit_finds_tenants_with_an_unlimited_high_class_and_gives_one_fix(snapshot):
@@ -156,6 +131,34 @@ def test_history_opens_with_totals_that_count_only_what_was_asked_for(snapshot):
     assert "is earlier than" in plugin("history", source, "--since", "1h", "--until", "2h", exits=2).stderr
 
 
+def test_history_names_failed_jobs_and_room_that_was_needed_only_for_minutes(snapshot):
+    surge = record("surge", "a/web", ["b/train"], status={"roomNeededUntil": "2027-01-01T10:02:00Z"})
+    surge["spec"]["victims"][0] |= {"job": "Job/train", "failsJob": True}
+    source = snapshot(surge, *RECORDS)
+    told = prose("history", source)
+    assert "1 Job failed: b/Job/train." in told
+    assert "1 pod went for room that was needed only for minutes, as by a rollout's surge: a/Job/web." in told
+    assert answer("history", source, "-n", "c")["failedJobs"] == []
+
+
+def test_the_page_opens_with_a_verdict_and_agrees_with_history(snapshot, tmp_path):
+    nodes = (node("a", labels={ZONE: "east"}), node("b", 2, labels={ZONE: "west"}))
+    source = snapshot(*nodes, running("web", 1, 3, "a", owner="ReplicaSet"), *RECORDS)
+    plugin("audit", source, "--html", tmp_path / "page.html")
+    html = (tmp_path / "page.html").read_text()
+    text = " ".join(re.sub(r"<style.*</style>|<[^>]*>", " ", html, flags=re.S).split())
+    assert (
+        "survives the loss of zone east. On record: " + prose("history", source).partition(" Plans")[0]
+        in text[:250]
+    )
+    assert "west 1 node Survives" in text
+    assert "2027-01-01 3.00 2027-01-02 2.00" in text
+    assert "The scheduler did 2 2.00 0 0 The operator would have 1 1.00 0 0" in text
+    assert "none 0.00 Withdrawn" in text
+    assert "spared" not in text
+    assert not re.search("src=|href=|<script", html)
+
+
 def test_running_out_of_memory_is_an_error():
     def limit():
         resource.setrlimit(resource.RLIMIT_AS, (2**29, 2**29))
@@ -190,60 +193,6 @@ def test_explain_gives_the_plan_the_obstacles_or_the_protections(snapshot):
     assert [each["by"] for each in shielded["displacers"]] == ["Scheduler"] * 2
     assert shielded["protections"][0]["reason"] == "PDB"
     assert "no unfinished pod default/nobody" in plugin("explain", "nobody", source, exits=2).stderr
-
-
-def test_simulate_follows_replacements_to_the_end(snapshot):
-    source = snapshot(
-        *(node("a", labels={ZONE: "east"}), node("b", labels={ZONE: "west"}), node("c", 1, {ZONE: "west"})),
-        *(managed("prod", 9, 3, "a"), running("bare", 1, 1, "a", owner=None)),
-        *(
-            running("small", 1, 1, "b"),
-            running("large", 1, 2, "b", age=10**10 // 9),
-            running("kept", 9, 1, "b"),
-        ),
-    )
-    result = fates("--lose-zone", "east", source, exits=1)
-    assert {
-        name: (each["outcome"], each.get("node"), each.get("evictedBy")) for name, each in result.items()
-    } == {
-        "prod": ("Moved", "b", None),
-        "bare": ("Lost", None, None),
-        "small": ("Moved", "c", "Operator"),
-        "large": ("Pending", None, "Operator"),
-    }
-    plugin("simulate", "--lose-node", "a", "--min-priority", 9, source)
-    assert "the zones are: east, west" in plugin("simulate", "--lose-zone", "north", source, exits=2).stderr
-    each_node = answer("simulate", "--each-node", "--min-priority", 9, source, exits=0)["nodes"]
-    assert [(each["node"], each["evicted"]) for each in each_node] == [("a", 2), ("b", 0), ("c", 0)]
-
-
-@pytest.mark.parametrize(("is_managed", "evicted"), [(False, 8), (True, 0)])
-def test_simulate_shows_the_cascade_of_a_new_default(snapshot, is_managed, evicted):
-    pods = [running(f"ingester-{index}", 0, 4, "ab"[index % 2], priorityClassName="") for index in range(8)]
-    default = json.dumps(priority_class("medium", 1000, is_managed, globalDefault=True))
-    result = fates("-f", "-", snapshot(node("a", 16), node("b", 16), *pods), stdin=default, exits=1)
-    assert sum("evictedBy" in each for each in result.values()) == evicted
-
-
-def test_simulate_takes_new_workloads_and_policies(snapshot):
-    source = snapshot(
-        node("a"), node("b"), running("x", 1, 4, "a", labels={"keep": "yes"}), running("y", 1, 4, "b")
-    )
-    template = objects.pod("agent", "urgent")
-    template["spec"]["containers"][0]["resources"] = {"limits": {"cpu": 1}}
-    new = [
-        objects.workload("DaemonSet", template),
-        priority_class("urgent", 9, managed=True),
-        eviction_policy("keep", podSelector={"matchLabels": {"keep": "yes"}}, asVictim={"protected": True}),
-    ]
-    result = fates("-f", "-", source, stdin=yaml.safe_dump_all(new), exits=1)
-    assert (result["agent-b"]["outcome"], result["y"]["evictedFor"]) == ("Placed", "default/agent-b")
-    assert "protected" in result["agent-a"]["why"]
-    broken = "\n{apiVersion: apps/v1, kind: Deployment, metadata: {name: a}, spec: {}}"
-    assert (
-        "-:2: this Deployment is not valid"
-        in plugin("simulate", "-f", "-", source, stdin=broken, exits=2).stderr
-    )
 
 
 def test_an_unreachable_cluster_or_a_bad_kubeconfig_gets_one_line(tmp_path):

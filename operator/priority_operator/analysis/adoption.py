@@ -62,7 +62,7 @@ def _observed(policy: str) -> Objection:
 def _unserved(
     inventory: Inventory, id: WorkloadId, request: Request, template: Manifest
 ) -> Iterator[Objection]:
-    if (scheduler := request.scheduler_name) not in inventory.scheduler_names:
+    if (scheduler := request.scheduler_name) not in inventory.cluster.scheduler_names:
         yield Objection(f"{_NOBODY} pods of the scheduler {scheduler}", scheduler_fix(scheduler))
     metadata = {"namespace": id.namespace, "labels": template.get("metadata", {}).get("labels") or {}}
     pod = read_pod(

@@ -11,7 +11,9 @@ from priority_operator.analysis.tenancy import is_system_namespace, unlimited_cl
 from priority_operator.model.objects import DisruptionBudget
 from priority_operator.model.pods import Template
 from priority_operator.planner.reasons import abridged, counted
+from priority_operator.policy.admission import Admission
 from priority_operator.policy.cluster import Cluster
+from priority_operator.policy.enforcement import enforcement_gaps
 from priority_operator.policy.priority import (
     allowance,
     breaches,
@@ -21,7 +23,8 @@ from priority_operator.policy.priority import (
 )
 
 
-def audit(inventory: Inventory) -> list[Finding]:
+def audit(inventory: Inventory, admission: Admission | None) -> list[Finding]:
+    """`admission` is None where its objects cannot be seen."""
     cluster = inventory.cluster
     groups = Counter((pod.template, pod.workload) for pod in cluster.pods.values() if not pod.finished)
     pods: Counter[tuple[str, ...]] = Counter()
@@ -45,6 +48,7 @@ def audit(inventory: Inventory) -> list[Finding]:
         *_without_operator(inventory),
         *unlimited_classes(inventory),
     ]
+    findings += _enforcement(cluster, admission) if admission else ()
     for key, pdb in cluster.pdbs.items():
         findings += _pdb(cluster, pdb, covered[key])
     return sorted(findings, key=lambda each: (each.rule, each.namespace, each.object, each.message))
@@ -59,6 +63,16 @@ def _classes_and_policies(cluster: Cluster) -> Iterator[Finding]:
             if policy.problem:
                 fix = "correct it; until then no pod that it may cover is evicted"
                 yield Finding("invalid-policy", policy.problem, fix, object=f"{store.kind.name}/{name}")
+
+
+def _enforcement(cluster: Cluster, admission: Admission) -> Iterator[Finding]:
+    if admission.installed or cluster.priority_policies:
+        for name, cause in admission.missing_parts().items():
+            yield Finding(
+                "admission-part-missing", cause, "apply the operator's manifests again", object=name
+            )
+    for name, gap in enforcement_gaps(cluster, admission).items():
+        yield Finding("policy-not-enforced", gap.cause, gap.fix, object=f"PriorityPolicy/{name}")
 
 
 def _missing_class(name: str) -> tuple[str, str, str]:
@@ -111,7 +125,7 @@ def _workloads(inventory: Inventory) -> Iterator[Finding]:
             refusals = mismatches(request, checked_against(cluster, request))
             problems += [("class-mismatch", f"new {each.message}", each.fix) for each in refusals]
         given = class_on_admission(cluster, id.namespace, request.class_name)
-        if given and given.annotated and request.scheduler_name not in inventory.scheduler_names:
+        if given and given.annotated and request.scheduler_name not in inventory.cluster.scheduler_names:
             message = f"class {given.name} is managed, but not for the scheduler {request.scheduler_name}"
             problems.append(("unknown-scheduler", message, scheduler_fix(request.scheduler_name)))
         yield from (Finding(*each, "", 0, *id) for each in problems)

@@ -70,7 +70,7 @@ def explain(cluster: Cluster, key: str, now: float) -> Explanation | None:
     return explanation
 
 
-def _introduction(pod: Pod) -> str:
+def introduction(pod: Pod) -> str:
     return f"Priority {pod.priority}, {f'class {name}' if (name := pod.template.class_name) else 'no class'}."
 
 
@@ -79,7 +79,7 @@ def _blocker(obstacle: Obstacle) -> Blocker:
 
 
 def _pending(cluster: Cluster, pod: Pod, now: float) -> Explanation:
-    answer = Explanation(pod.key, "Pending", [_introduction(pod)])
+    answer = Explanation(pod.key, "Pending", [introduction(pod)])
     if reason := left_alone(cluster, pod):
         answer.summary.append(f"The operator leaves it alone: {reason.value}. Were it to act:")
     elif observers := terms_of(cluster, pod.template).observed:
@@ -141,7 +141,7 @@ def _fate_of_job(victim: Victim) -> str:
 def _running(cluster: Cluster, pod: Pod, now: float) -> Explanation:
     draft, row = Draft(cluster, now), cluster.running.rows[pod.uid]
     info, (victim,) = victim_infos(draft).at(row), losses(draft).victims([row])
-    summary = [_introduction(pod), f"Evicting it would lose {victim.lost_work:.2f} node-hours of work."]
+    summary = [introduction(pod), f"Evicting it would lose {victim.lost_work:.2f} node-hours of work."]
     if victim.job:
         summary.append(_fate_of_job(victim))
     if info.rank != pod.priority:

@@ -19,6 +19,8 @@ RULES = {
     "class-mismatch": "A pod sets another priority or preemptionPolicy than its class, and is refused.",
     "invalid-policy": "A PriorityPolicy or EvictionPolicy is not valid.",
     "policy-breach": "A workload's class breaks a PriorityPolicy.",
+    "policy-not-enforced": "A PriorityPolicy is not in force as it is written.",
+    "admission-part-missing": "A webhook or admission policy of the operator's is missing or broken.",
     "priority-drift": "Pods run with another number than their replacements would get.",
     "system-class": "A system class is used outside the system namespaces.",
     "no-operator": "A class is managed, but no operator runs, so nobody preempts for it.",

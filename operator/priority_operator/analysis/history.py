@@ -84,6 +84,27 @@ def real(losses: Iterable[Loss]) -> list[Loss]:
     return [each for each in losses if not each.record.observed]
 
 
+def failed_jobs(losses: Iterable[Loss]) -> list[str]:
+    return sorted(
+        {f"{each.namespace}/{each.job or each.owner}" for _, each in real(losses) if each.fails_job}
+    )
+
+
+def stopped_groups(losses: list[Loss]) -> list[str]:
+    stopped = {f"{each.namespace}/{each.job}" for _, each in real(losses) if each.job}
+    return sorted(stopped - set(failed_jobs(losses)))
+
+
+def short_lived(losses: Iterable[Loss]) -> list[Loss]:
+    """Those for a pod that was gone within minutes, or whose rollout gave the room back as soon."""
+    return [each for each in real(losses) if each.record.status.room_needed_until]
+
+
+def in_vain(losses: Iterable[Loss]) -> list[Loss]:
+    ended = (each for each in real(losses) if each.record.finished)
+    return [each for each in ended if not each.record.bound and not each.record.status.room_used]
+
+
 def grouped(losses: Iterable[Loss], *groupings: str) -> dict[tuple[str, ...], list[Loss]]:
     groups: defaultdict[tuple[str, ...], list[Loss]] = defaultdict(list)
     for loss in losses:
@@ -95,7 +116,7 @@ def total(losses: list[Loss], group: str = "", by: str = "") -> Total:
     return Total(
         group,
         by,
-        preemptions=len({record.name for record, _ in losses}),
+        preemptions=len({record.spec.plan or record.name for record, _ in losses}),
         victims=len(losses),
         lost_work=round(sum(victim.lost_work for _, victim in losses), 6),
         pdbs_broken=len(

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
-from priority_operator.analysis.admission import DEFAULT_SCHEDULER, Request
-from priority_operator.analysis.manifests import WORKLOAD_KINDS, Manifest, pod_template
-from priority_operator.analysis.pod_details import PodDetails, read_details
+from priority_operator.analysis.admission import Request
+from priority_operator.analysis.manifests import WORKLOAD_KINDS, Manifest, dig, pod_template
+from priority_operator.analysis.pod_details import PodDetails
 from priority_operator.analysis.quotas import QUOTAS, Quota
 from priority_operator.model.pods import Pod
 from priority_operator.model.store import Json, Keyed, Kind, Store
@@ -17,8 +17,6 @@ from priority_operator.model.wire import Named
 from priority_operator.policy.cluster import Cluster
 
 T = TypeVar("T", bound=Keyed)
-
-SCHEDULER_NAMES = (DEFAULT_SCHEDULER, "gke.io/optimize-utilization-scheduler")
 
 
 class WorkloadId(NamedTuple):
@@ -36,12 +34,14 @@ class WorkloadId(NamedTuple):
 class Inventory:
     def __init__(self) -> None:
         self.cluster = cluster = Cluster()
-        self.workloads = {kind.name: Store(kind, reader(Named)) for kind in WORKLOAD_KINDS}
+        self.workloads: dict[str, Store[Any]] = {
+            kind.name: Store(kind, reader(Named)) for kind in WORKLOAD_KINDS
+        }
+        self.workloads["Job"] = cluster.jobs
         self.quotas = Store(QUOTAS, reader(Quota))
         self.limit_ranges = Store(Kind("v1", "LimitRange", "limitranges"), reader(Named))
         self.runtime_classes = Store(Kind("node.k8s.io/v1", "RuntimeClass", "runtimeclasses"), reader(Named))
         self.operator_runs: bool | None = None  # None where the source does not show it
-        self.scheduler_names: tuple[str, ...] = SCHEDULER_NAMES
         own: list[Store[Any]] = [self.quotas, self.limit_ranges, self.runtime_classes]
         self.stores: dict[str, Store[Any]] = self.workloads | {each.kind.name: each for each in own}
         self.stores |= cluster.stores
@@ -53,9 +53,11 @@ class Inventory:
     def put(self, store: Store[T], json: Json) -> T:
         value = store.read(json)
         store.put(value)
+        if store is self.cluster.eviction_policies:
+            self.cluster.may_delete_pods |= _shows_the_right_to_delete(msgspec.json.decode(json))
         if isinstance(value, Pod):
             if (key := _replicas_of(value)) not in self._details:
-                self._details[key] = read_details(json)
+                self._details[key] = PodDetails(json)
         elif store.kind is not self.cluster.preemptions.kind:
             self._stored[store.kind.name, value.key] = bytes(json)
         return value
@@ -88,8 +90,8 @@ class Inventory:
     def pod_sources(self) -> Iterator[tuple[WorkloadId, Request, Manifest]]:
         """Whatever may yet make a pod, with its template. If its kind is not listed, a pod stands in."""
         for kind, store in self.workloads.items():
-            for each in store.values():
-                id = WorkloadId(each.metadata.namespace, f"{kind}/{each.name}")
+            for namespace, _, name in (key.partition("/") for key in store):
+                id = WorkloadId(namespace, f"{kind}/{name}")
                 if (manifest := self.workload(id)) and not has_ended(manifest):
                     template = pod_template(manifest)
                     yield id, Request.of(template.get("spec", {})), template
@@ -102,6 +104,13 @@ class Inventory:
 def has_ended(workload: Manifest) -> bool:
     conditions = workload.get("status", {}).get("conditions") or ()
     return any(each["type"] in ("Complete", "Failed") and each["status"] == "True" for each in conditions)
+
+
+def _shows_the_right_to_delete(policy: Manifest) -> bool:
+    """Without that right, a policy that overrides PDBs is not Ready."""
+    conditions = dig(policy, "status").get("conditions") or ()
+    is_ready = any((each["type"], each["status"]) == ("Ready", "True") for each in conditions)
+    return is_ready and "overridePDBsAfter" in dig(policy, "spec", "asPreemptor")
 
 
 def _start(pod: Pod) -> float:

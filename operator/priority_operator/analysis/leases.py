@@ -8,15 +8,14 @@ from msgspec import field
 from priority_operator.analysis.inventory import Inventory
 from priority_operator.model.store import Kind
 from priority_operator.model.wire import Meta, Named, Wire
-from priority_operator.policy.cluster import NAME
-from priority_operator.policy.fields import GROUP
+from priority_operator.policy.cluster import NAME, SCHEDULER_NAMES_ANNOTATION
 
 LEASES = Kind("coordination.k8s.io/v1", "Lease", "leases")
 _STALE_AFTER = 60  # a failover, and clocks that differ
 
 
 class _Annotations(Wire, frozen=True):
-    scheduler_names: str = field(name=f"{GROUP}/scheduler-names", default="")
+    scheduler_names: str = field(name=SCHEDULER_NAMES_ANNOTATION, default="")
 
 
 class _Meta(Meta, frozen=True):
@@ -44,4 +43,9 @@ def note_operator(inventory: Inventory, leases: Iterable[Lease], now: float) -> 
     inventory.operator_runs = bool(lease.spec.holder_identity) and now - lease.renewed < _STALE_AFTER
     inventory.cluster.home = lease.metadata.namespace or NAME
     if names := lease.metadata.annotations.scheduler_names:
-        inventory.scheduler_names = tuple(names.split(","))
+        cluster = inventory.cluster
+        cluster.scheduler_names = tuple(names.split(","))
+        # Which of them the view counts as Pending follows from these names.
+        for pod in [each for each in cluster.pods.values() if each.waiting]:
+            cluster.pods.drop(pod.key)
+            cluster.pods.put(pod)

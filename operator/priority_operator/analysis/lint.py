@@ -22,7 +22,9 @@ from priority_operator.analysis.manifests import (
 from priority_operator.analysis.spelling import Slip
 from priority_operator.model.objects import MANAGED_ANNOTATION, PriorityClass
 from priority_operator.model.view import CLASSES, NAMESPACES
+from priority_operator.policy import cel
 from priority_operator.policy.classes import SYSTEM_CLASSES
+from priority_operator.policy.gitops import for_git
 from priority_operator.policy.policies import PriorityPolicy
 from priority_operator.policy.priority import allowance, breaches
 from priority_operator.policy.resources import (
@@ -54,6 +56,7 @@ class Linter:
         self._classes: dict[str, tuple[str, Map, PriorityClass]] = {}
         self._broken_classes: set[str] = set()
         self._uses: list[_Use] = []
+        self._policies: dict[str, tuple[str, int]] = {}
         self._spelled_out: list[tuple[str, Map]] = []
         self._workloads: set[WorkloadId] = set()
         self.objects = 0
@@ -92,6 +95,9 @@ class Linter:
         self._check_uses()
         self._check_spelled_out()
         self._check_live_workloads()
+        for name, cause in cel.too_long(self._cluster).items() if self._policies else ():
+            if place := self._policies.get(name):
+                self._findings.append(Finding("invalid-policy", cause, cel.SHORTEN, *place))
         return sorted(set(self._findings), key=lambda each: (each.file, each.line, each.rule, each.message))
 
     def _report(self, file: str, slips: Iterable[Slip]) -> bool:
@@ -145,6 +151,7 @@ class Linter:
         policies, spec = self._cluster.priority_policies, manifest.child("spec")
         stored = {"metadata": {"name": manifest["metadata"]["name"]}, "spec": without_nulls(spec)}
         policies.put(policy := policies.read(msgspec.json.encode(stored)))
+        self._policies[policy.name] = file, manifest.line
         self._uses += [
             _Use(file, spec.line_of("allowedClasses"), name) for name in policy.spec.allowed_classes or ()
         ]
@@ -170,6 +177,8 @@ class Linter:
                     "value": (str(live.value), str(defined.value)),
                     "preemptionPolicy": (live.preemption_policy, defined.preemption_policy),
                 }
+                if _is_recreated_from_git(manifest):
+                    del changes["preemptionPolicy"]
                 fix = (
                     "make a class with a new name, or recreate it; `kubectl priority adopt` does that safely"
                 )
@@ -253,6 +262,12 @@ class Linter:
         """Of a namespace that is defined nowhere, only the name is known."""
         by_name = all(each.key == "kubernetes.io/metadata.name" for each in policy.namespaces.requirements)
         return by_name or namespace in self._cluster.namespaces
+
+
+def _is_recreated_from_git(manifest: Map) -> bool:
+    """Whether it has a mark by which Argo CD or Flux deletes a class that it cannot patch."""
+    written, marks = manifest.child("metadata").child("annotations"), for_git({"metadata": {}})["metadata"]
+    return any(mark.partition(",")[0] in str(written.get(key)) for key, mark in marks["annotations"].items())
 
 
 def _meaning(defined: PriorityClass) -> tuple[object, ...]:

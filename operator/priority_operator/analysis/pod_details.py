@@ -1,7 +1,7 @@
 """What decides how a pod would be made again. The operator's view has no need of it."""
 
 import math
-from typing import NamedTuple
+from functools import cached_property
 
 import msgspec
 from msgspec import Raw, field
@@ -12,10 +12,12 @@ from priority_operator.model.placement import Taint, Toleration
 from priority_operator.model.quantity import Quantity
 from priority_operator.model.requests import Amounts, pod_requests
 from priority_operator.model.store import Json
+from priority_operator.model.unmodelled import unmodelled
 from priority_operator.model.wire import Wire
 
 UNREACHABLE = Taint("node.kubernetes.io/unreachable", "NoExecute")
-_DEFAULT_TOLERATION = 300
+NOT_TO_BE_SCHEDULED = Taint(UNREACHABLE.key, "NoSchedule")
+DEFAULT_TOLERATION = 300
 
 
 class _Resources(Wire, frozen=True):
@@ -65,14 +67,17 @@ class _Pod(Wire, frozen=True):
     spec: _Spec = _Spec()
 
 
-class PodDetails(NamedTuple):
-    json: bytes
+class PodDetails:
+    """Few are ever asked for, so each is decoded only then."""
 
-    @property
+    def __init__(self, json: Json) -> None:
+        self.json = bytes(json)
+
+    @cached_property
     def _pod(self) -> _Pod:
         return _decode(self.json)
 
-    @property
+    @cached_property
     def request(self) -> Request:
         """What admission filled in has no manager."""
         pod = self._pod
@@ -85,15 +90,15 @@ class PodDetails(NamedTuple):
             spec.scheduler_name or DEFAULT_SCHEDULER,
         )
 
-    @property
+    @cached_property
     def stays_when_unreachable(self) -> float:
         """For how many seconds. The first toleration that matches decides."""
         for each in self._pod.spec.tolerations:
             if Toleration(each.key, each.operator, each.value, each.effect).tolerates(UNREACHABLE):
                 return math.inf if each.toleration_seconds is None else each.toleration_seconds
-        return _DEFAULT_TOLERATION
+        return DEFAULT_TOLERATION
 
-    @property
+    @cached_property
     def limits(self) -> Amounts:
         """They add up as requests do."""
 
@@ -113,7 +118,7 @@ class PodDetails(NamedTuple):
         )
         return pod_requests(limits, pod_wire.Status())
 
-    @property
+    @cached_property
     def unset(self) -> set[str]:
         """Such as `limits.cpu`, if a container lacks it. A quota on that refuses the pod."""
         spec = self._pod.spec
@@ -125,13 +130,13 @@ class PodDetails(NamedTuple):
             if resource not in amounts
         }
 
-    @property
+    @cached_property
+    def unmodelled(self) -> tuple[str, ...]:
+        return unmodelled(self.json)
+
+    @cached_property
     def terminating(self) -> bool:
         return self._pod.spec.active_deadline_seconds is not None
 
 
 _decode = msgspec.json.Decoder(_Pod).decode
-
-
-def read_details(json: Json) -> PodDetails:
-    return PodDetails(bytes(json))

@@ -95,31 +95,31 @@ def class_slips(manifest: Map) -> Iterator[Slip]:
             _UNINDENT,
         )
     elif not isinstance(description, str | Map | None):
-        yield _invalid(manifest, "description", "text", "put it in quotes")
+        yield invalid(manifest, "description", "text", "put it in quotes")
     yield from _name_slips(manifest.child("metadata"), "name")
     yield from _number_slips(manifest, "value")
     if not isinstance(flag := manifest.get("globalDefault"), bool | None):
         fix = "start a comment with #, not //" if "//" in str(flag) else "write true or false, without quotes"
-        yield _invalid(manifest, "globalDefault", "true or false", fix)
+        yield invalid(manifest, "globalDefault", "true or false", fix)
     yield from _preemption_policy_slips(manifest)
 
 
 def _number_slips(manifest: Map, key: str) -> Iterator[Slip]:
     value = manifest.get(key)
     if type(value) is int and not -(2**31) <= value < 2**31:
-        yield _invalid(manifest, key, "within 32 bits", "choose a value from -2147483648 to 1000000000")
+        yield invalid(manifest, key, "within 32 bits", "choose a value from -2147483648 to 1000000000")
     elif value is not None and type(value) is not int:
         digits = re.sub(r"[, ']", "", str(value))
         example = digits if re.fullmatch(r"-?[0-9]{1,10}", digits) else "1000"
-        yield _invalid(manifest, key, "a whole number", f"write digits alone, such as {example}")
+        yield invalid(manifest, key, "a whole number", f"write digits alone, such as {example}")
 
 
 def _name_slips(parent: Map, key: str) -> Iterator[Slip]:
     name = parent.get(key)
     if not isinstance(name, str):
-        yield _invalid(parent, key, "text", "give a name, in quotes if it looks like a number or a yes")
+        yield invalid(parent, key, "text", "give a name, in quotes if it looks like a number or a yes")
     elif fix := _name_fix(name):
-        yield _invalid(parent, key, "a valid name", fix)
+        yield invalid(parent, key, "a valid name", fix)
 
 
 @lru_cache(maxsize=1024)
@@ -134,7 +134,7 @@ def _name_fix(name: str) -> str:
 def _preemption_policy_slips(parent: Map) -> Iterator[Slip]:
     if (policy := parent.get("preemptionPolicy")) not in (None, *_PREEMPTION_POLICIES):
         meant = _closest(str(policy), _PREEMPTION_POLICIES) or " or ".join(_PREEMPTION_POLICIES)
-        yield _invalid(parent, "preemptionPolicy", "a preemption policy", f"write {meant}")
+        yield invalid(parent, "preemptionPolicy", "a preemption policy", f"write {meant}")
 
 
 def workload_slips(manifest: Map, path: tuple[str, ...]) -> Iterator[Slip]:
@@ -194,7 +194,7 @@ def _take_out(written: Any, remaining: Any, steps: list[Any]) -> int:
     return int(line)
 
 
-def _invalid(parent: Map, key: str, wanted: str, fix: str) -> Slip:
+def invalid(parent: Map, key: str, wanted: str, fix: str) -> Slip:
     shown = msgspec.json.encode(parent.get(key)).decode()[:60]
     return Slip("invalid-value", parent.line_of(key), f"{key} is {shown}, which is not {wanted}", fix)
 

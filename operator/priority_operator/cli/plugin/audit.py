@@ -26,15 +26,14 @@ def audit(
     """Find priority problems in a cluster, and show who holds its capacity."""
     from priority_operator.analysis import audit as analysis
     from priority_operator.analysis.capacity import capacity
-    from priority_operator.analysis.history import Query
     from priority_operator.cli.plugin.bars import draw
-    from priority_operator.cli.plugin.page import page
     from priority_operator.cli.plugin.source import Source
+    from priority_operator.policy.admission import Admission
 
     if unknown := [each for each in rule or () if each not in RULES]:
         raise Failure(f"there is no rule {unknown[0]}; the rules are: {', '.join(RULES)}")
     source, only = Source(kubeconfig, context, snapshot), "" if all_namespaces else namespace
-    inventory, cluster = source.inventory, source.cluster
+    inventory, cluster, admission = source.inventory, source.cluster, Admission()
     needed: list[Store[Any]] = [
         cluster.pods,
         cluster.nodes,
@@ -48,17 +47,19 @@ def audit(
         inventory.quotas,
         *inventory.workloads.values(),
     ]
-    source.load(*inventory.stores.values() if html else needed, optional=[source.leases])
+    source.load(*inventory.stores.values() if html else needed, optional=[source.leases, *admission.stores])
     findings = [
         each
-        for each in analysis.audit(inventory)
+        for each in analysis.audit(inventory, admission if source.shows(admission.stores) else None)
         if (not only or each.namespace in ("", only)) and (not rule or each.rule in rule)
     ]
     shares = capacity(cluster, pool_label)
     if html:
+        from priority_operator.cli.plugin.page import page
+
+        text = page(inventory, shares, findings, only, source.now)
         try:
-            records = Query(only).select(cluster.preemptions.values())
-            Path(html).write_text(page(shares, findings, records, source.now), "utf-8")
+            Path(html).write_text(text, "utf-8")
         except OSError as error:
             raise Failure(f"cannot write {html}: {error.strerror}") from None
     if output is Format.text:

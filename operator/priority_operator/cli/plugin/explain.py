@@ -10,6 +10,7 @@ from priority_operator.cli.plugin.terminal import dump, paragraph, say, table
 
 if TYPE_CHECKING:
     from priority_operator.analysis.explain import Explanation
+    from priority_operator.policy.record import Preemption
 
 
 def explain(
@@ -24,22 +25,32 @@ def explain(
     from priority_operator.analysis import explain as analysis
     from priority_operator.cli.plugin.source import Forbidden, Source
     from priority_operator.cli.plugin.tenant import explain_from_events
+    from priority_operator.planner.eligibility import is_managed
 
     source = Source(kubeconfig, context, snapshot)
     prefix, _, name = pod.rpartition("/")
     key = pod if prefix not in ("", "pod", "pods") else f"{namespace or source.namespace}/{name}"
     try:
-        source.load(*source.cluster.stores.values())
+        source.load(*source.cluster.stores.values(), optional=[source.leases])
     except Forbidden as forbidden:
         raise typer.Exit(explain_from_events(source, key, forbidden.kinds, output)) from None
     answer = analysis.explain(source.cluster, key, source.now)
     if answer is None:
         raise Failure(f"there is no unfinished pod {key}, and no record of its eviction")
+    found = source.cluster.pods.get(key)
+    unserved = (
+        found
+        and found.waiting
+        and is_managed(source.cluster, found.template)
+        and source.inventory.operator_runs is False
+    )
+    if unserved:
+        answer.summary.insert(1, "No operator is running, so nobody preempts for it. Were one to run:")
     if output is Format.text:
         _print(answer)
     else:
         dump(answer, output)
-    raise typer.Exit(options.FINDINGS if answer.obstacles else options.CLEAN)
+    raise typer.Exit(options.FINDINGS if answer.obstacles or unserved else options.CLEAN)
 
 
 def _print(answer: "Explanation") -> None:
@@ -69,12 +80,22 @@ def _print(answer: "Explanation") -> None:
             ((each.priority_class, each.value, each.by) for each in answer.displacers),
         )
     for record in answer.records:
-        spec = record.spec
         say("")
         paragraph(f"{timestamp(record.time)}  {actor(record)}  preemption/{record.name}")
-        victims = abridged(tuple(each.key for each in record.casualties))
-        pod = f"{spec.preemptor.key} (priority {spec.preemptor.priority})"
-        verb = "Would have evicted" if record.observed else "Evicted"
-        deed = f"{verb} {victims} from node {spec.node}" if victims else f"{verb} nothing"
-        for line in (f"{deed} for {pod}.", spec.reason, record.status.message or "It is under way."):
+        for line in (_deed(record), record.spec.reason, record.status.message or "It is under way."):
             paragraph(line, "  ")
+
+
+def _deed(record: "Preemption") -> str:
+    from priority_operator.planner.reasons import abridged
+
+    spec, victims = record.spec, record.casualties
+    verb = "Would have evicted" if record.observed else "Evicted"
+    purpose = f"for {spec.preemptor.key} (priority {spec.preemptor.priority})"
+    if not victims:
+        return f"{verb} nothing {purpose}."
+    jobs = {f"{each.namespace}/{each.job}": False for each in victims if each.job}
+    jobs |= {f"{each.namespace}/{each.job}": True for each in victims if each.fails_job}
+    names, work = abridged(tuple(each.key for each in victims)), sum(each.lost_work for each in victims)
+    ended = "".join(f", {'failing' if fails else 'stopping all of'} {job}" for job, fails in jobs.items())
+    return f"{verb} {names} from node {spec.node} {purpose}{ended}, and losing {work:.2f} node-hours."

@@ -52,6 +52,7 @@ def _hand_over(
     from priority_operator.analysis.handover import adopted, changes, portable, released
     from priority_operator.client.classes import replace_class
     from priority_operator.model.view import CLASSES
+    from priority_operator.policy.gitops import for_git
 
     if name.startswith("system-"):
         raise Failure(f"{name} is a system class, and stays with kube-scheduler")
@@ -76,7 +77,7 @@ def _hand_over(
                 raise Failure(f"{failure} (the copy is {copy})") from None
             event(f"{name} is now {'managed' if adopting else 'not managed'}, for pods created from here on.")
     if output is not Format.text:
-        dump(new, output)
+        dump(for_git(new), output)
 
 
 def _tell(line: str) -> None:

@@ -39,7 +39,7 @@ def history(
     context: options.Context = "",
 ) -> None:
     """Say who lost what to preemption, and for whom."""
-    from priority_operator.analysis.history import Query, totals
+    from priority_operator.analysis.history import Query, failed_jobs, short_lived, totals
     from priority_operator.cli.plugin.history_report import print_history
     from priority_operator.cli.plugin.source import Forbidden, Source
     from priority_operator.cli.plugin.tenant import history_from_events
@@ -63,7 +63,10 @@ def history(
     if output is Format.text:
         print_history(query, records, by)
     else:
-        dump({"preemptions": records, "totals": totals(query.losses(records), by)}, output)
+        losses = query.losses(records)
+        brief = sorted({each.record.name for each in short_lived(losses)})
+        data = {"preemptions": records, "totals": totals(losses, by)}
+        dump(data | {"failedJobs": failed_jobs(losses), "shortLived": brief}, output)
 
 
 def _moment(flag: str, text: str, now: float) -> float:

@@ -1,11 +1,17 @@
 """`history` in the terminal: the totals first, then each preemption."""
 
+from collections.abc import Iterator
+
 from priority_operator.analysis.history import (
     Loss,
     Query,
     actor,
+    failed_jobs,
     grouped,
+    in_vain,
     real,
+    short_lived,
+    stopped_groups,
     total,
     totals,
 )
@@ -25,6 +31,20 @@ def headline(losses: list[Loss]) -> str:
     return f"{counted(whole.victims, 'pod')} evicted {who}, losing {whole.lost_work:.2f} node-hours.{broken}"
 
 
+def remarks(losses: list[Loss]) -> Iterator[str]:
+    if jobs := failed_jobs(losses):
+        yield f"{counted(len(jobs), 'Job')} failed: {abridged(tuple(jobs), _COSTLIEST)}."
+    if groups := stopped_groups(losses):
+        yield f"{counted(len(groups), 'group')} stopped whole: {abridged(tuple(groups), _COSTLIEST)}."
+    for some, purpose in (
+        (short_lived(losses), "room that was needed only for minutes, as by a rollout's surge"),
+        (in_vain(losses), "a pod that was never bound"),
+    ):
+        if some:
+            preemptors = abridged(tuple(name for (name,) in grouped(some, "preemptor")), _COSTLIEST)
+            yield f"{counted(len(some), 'pod')} went for {purpose}: {preemptors}."
+
+
 def print_history(query: Query, records: list[Preemption], grouping: str) -> None:
     if not records:
         say("No preemptions are on record." if query == Query() else "No preemptions on record match.")
@@ -38,6 +58,8 @@ def print_history(query: Query, records: list[Preemption], grouping: str) -> Non
             f"Plans that were only observed would have evicted {counted(observed.victims, 'pod')}, "
             f"losing {observed.lost_work:.2f} node-hours."
         )
+    for remark in remarks(losses):
+        paragraph(remark)
     if grouping == "none":
         _who_lost_what(real(losses))
     elif losses:

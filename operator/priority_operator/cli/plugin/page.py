@@ -1,68 +1,210 @@
-"""Requested capacity by priority: as bars in the terminal, and as a page."""
+"""The audit as one self-contained page, with the verdict first."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from html import escape
 from importlib.resources import files
 from itertools import groupby
 from string import Template
 
 from priority_operator.analysis.capacity import Capacity
-from priority_operator.analysis.findings import Finding
-from priority_operator.analysis.history import actor
+from priority_operator.analysis.findings import Finding, by_fix
+from priority_operator.analysis.history import Loss, Query, actor, grouped, real, total
+from priority_operator.analysis.inventory import Inventory
+from priority_operator.analysis.simulation.stage import Stage
 from priority_operator.cli.plugin.bars import COLOURS, Legend
+from priority_operator.cli.plugin.forecast_report import evictions
+from priority_operator.cli.plugin.history_report import headline, remarks
+from priority_operator.cli.plugin.losses import Aftermath, lose_in_turn, zones_of
+from priority_operator.cli.plugin.terminal import inert, short_time
 from priority_operator.planner.reasons import abridged, counted, timestamp
 from priority_operator.policy.record import Preemption
 
 _RECENT = 50
+_OPEN_ROWS = 5
+_MOST_ROWS = 200
+_BADGES = {"yes": "Survives", "unsure": "Unsure", "no": "Does not survive"}
 
 
-def page(shares: list[Capacity], findings: list[Finding], records: list[Preemption], now: float) -> str:
-    legend = Legend(shares)
-
-    def bar(each: Capacity) -> str:
-        bands = "".join(
-            f'<span style="width:{band.share:.2%};background:{COLOURS[legend.index[band.priority]]}" '
-            f'title="{escape(f"{band.priority}: {band.share:.1%}")}"></span>'
-            for band in each.bands
-        )
-        total = sum(band.share for band in each.bands)
-        cells = f'<span>{escape(each.resource)}</span><div class="bar">{bands}</div><span>{total:.0%}</span>'
-        return f'<div class="row">{cells}</div>'
-
-    pools = [
-        f"<h3>{escape(pool)} <small>{counted(nodes, 'node')}</small></h3>{''.join(map(bar, rows))}"
-        for (pool, nodes), rows in groupby(shares, lambda each: (each.pool, each.nodes))
-    ]
-    keys = (
-        f'<li><i style="background:{COLOURS[index]}"></i>{escape(label)}</li>'
-        for index, label in enumerate(legend.labels)
-    )
-    problems = [
-        (each.rule, f"{each.namespace}/{each.object}".lstrip("/"), each.message, each.fix)
-        for each in findings
-    ]
-    recent = [
-        (
-            timestamp(each.time),
-            actor(each),
-            each.spec.preemptor.key,
-            abridged(tuple(victim.key + " (broke a PDB)" * victim.broke_pdb for victim in each.spec.victims)),
-            f"{each.spec.lost_work:.2f}",
-            each.status.outcome,
-        )
-        for each in reversed(records[-_RECENT:])
-    ]
+def page(
+    inventory: Inventory, shares: list[Capacity], findings: list[Finding], namespace: str, now: float
+) -> str:
+    stage, query, legend = Stage(inventory, inventory.cluster, now), Query(namespace), Legend(shares)
+    zones = zones_of(stage)
+    aftermaths = lose_in_turn(stage, zones, namespace=namespace)
+    records = query.select(inventory.cluster.preemptions.values())
+    losses = query.losses(records)
     return Template(files(__package__).joinpath("audit.html").read_text("utf-8")).substitute(
-        when=timestamp(now),
-        legend="".join(keys),
-        pools="".join(pools),
-        findings=_table(("Rule", "Object", "Problem", "Fix"), problems),
-        preemptions=_table(("Time", "By", "For", "Victims", "Node-hours lost", "Outcome"), recent),
+        when=_text(timestamp(now) + f", namespace {namespace}" * bool(namespace)),
+        verdict=_verdict(aftermaths, losses, findings),
+        zones="".join(_zone(name, len(zones[name]), each) for name, each in aftermaths.items())
+        or "<p>No node has a zone label.</p>",
+        lost_work=_lost_work(losses),
+        shadows=_shadows(query, records),
+        findings="".join(_findings(*key, group) for key, group in by_fix(findings).items()) or "<p>None.</p>",
+        legend=_legend(legend.labels),
+        pools=_pools(shares, legend),
+        preemptions=_preemptions(query, records),
     )
 
 
-def _table(header: tuple[str, ...], rows: Sequence[tuple[str, ...]]) -> str:
-    def row(cells: tuple[str, ...], tag: str = "td") -> str:
-        return f"<tr>{''.join(f'<{tag}>{escape(cell)}</{tag}>' for cell in cells)}</tr>"
+def _verdict(aftermaths: dict[str, Aftermath], losses: list[Loss], findings: list[Finding]) -> str:
+    zones = {
+        answer: tuple(name for name, each in aftermaths.items() if each.answer == answer)
+        for answer in _BADGES
+    }
+    if zones["no"]:
+        level, survival = "no", f"Not every workload survives the loss of zone {' or '.join(zones['no'])}."
+    elif zones["unsure"] or not aftermaths:
+        level, survival = "unsure", "It is unsure whether every workload survives the loss of a zone."
+    else:
+        level, survival = "yes", "Every workload survives the loss of any one zone."
+    rest = (
+        f"On record: {headline(losses)} {counted(len(findings), 'finding') if findings else 'No findings'}."
+    )
+    return f'<div class="verdict {level}"><strong>{_text(survival)}</strong><p>{_text(rest)}</p></div>'
 
-    return f"<table>{row(header, 'th')}{''.join(map(row, rows))}</table>" if rows else "<p>None.</p>"
+
+def _zone(name: str, nodes: int, aftermath: Aftermath) -> str:
+    harmed = sorted(aftermath.harmed, key=lambda each: -each.priority)
+    summary = f"{evictions(aftermath.evictions)}."
+    if harmed:
+        summary += f" The highest priority at risk is {harmed[0].priority}."
+    rows = [
+        (each.workload, each.priority, each.verdict, f"{each.running} of {each.wanted}", each.why)
+        for each in harmed
+    ]
+    badge = f'<b class="badge {aftermath.answer}">{_BADGES[aftermath.answer]}</b>'
+    details = _folded(
+        counted(len(rows), "workload"),
+        len(rows),
+        _table(("Workload", "Priority", "Outcome", "Running", "Why"), rows),
+    )
+    return f"<h3>{_text(name)} <small>{counted(nodes, 'node')}</small> {badge}</h3><p>{summary}</p>{details}"
+
+
+def _lost_work(losses: list[Loss]) -> str:
+    if not (evictions := real(losses)):
+        return "<p>No eviction is on record.</p>"
+    by_namespace = {name: total(each) for (name,), each in grouped(evictions, "namespace").items()}
+    ranked = sorted(by_namespace, key=lambda name: -by_namespace[name].lost_work)
+    colour = {name: min(place, len(COLOURS) - 1) for place, name in enumerate(ranked)}
+    days = grouped(evictions, "day")
+    most = max(total(each).lost_work for each in days.values()) or 1
+    bars = []
+    for (day,), members in days.items():
+        parts = sorted(
+            (colour[name], name, total(each).lost_work)
+            for (name,), each in grouped(members, "namespace").items()
+        )
+        bands = [(work / most, index, f"{name}: {work:.2f}") for index, name, work in parts]
+        bars.append(_bar(day, bands, f"{total(members).lost_work:.2f}"))
+    labels = [
+        f"{name}: {by_namespace[name].lost_work:.2f} ({counted(by_namespace[name].victims, 'pod')})"
+        for name in ranked
+    ]
+    if len(labels) > len(COLOURS):
+        labels[len(COLOURS) - 1 :] = [f"{len(labels) - len(COLOURS) + 1} other namespaces"]
+    return "".join([*(f"<p>{_text(each)}</p>" for each in remarks(losses)), _legend(labels), *bars])
+
+
+def _shadows(query: Query, records: list[Preemption]) -> str:
+    by_name = {each.name: each for each in records}
+    shadows = [each for each in records if each.spec.shadow_of in by_name]
+    if not shadows:
+        return ""
+    theirs = list({each.spec.shadow_of: by_name[each.spec.shadow_of] for each in shadows}.values())
+    rows = [
+        (who, cost.victims, f"{cost.lost_work:.2f}", cost.pdbs_broken, waiting)
+        for who, cost, waiting in (
+            ("The scheduler did", total(query.losses(theirs)), 0),
+            (
+                "The operator would have",
+                total(query.losses(shadows)),
+                sum(not each.spec.node for each in shadows),
+            ),
+        )
+    ]
+    header = (
+        f"In {counted(len(theirs), 'preemption')}",
+        "Pods evicted",
+        "Node-hours lost",
+        "PDBs broken",
+        "Pods left waiting",
+    )
+    return f"<h2>The operator beside the scheduler</h2>{_table(header, rows)}"
+
+
+def _findings(rule: str, fix: str, group: list[Finding]) -> str:
+    items = "".join(f"<li><b>{_text(each.place)}</b>: {_text(each.message)}</li>" for each in group)
+    listed = _folded(counted(len(group), "object"), len(group), f"<ul>{items}</ul>")
+    return f"<h3>{_text(rule)} <small>Fix: {_text(fix)}</small></h3>{listed}"
+
+
+def _pools(shares: list[Capacity], legend: Legend) -> str:
+    def bar(each: Capacity) -> str:
+        bands = [
+            (band.share, legend.index[band.priority], f"{band.priority}: {band.share:.1%}")
+            for band in each.bands
+        ]
+        return _bar(each.resource, bands, f"{sum(band.share for band in each.bands):.0%}")
+
+    return "".join(
+        f"<h3>{_text(pool)} <small>{counted(nodes, 'node')}</small></h3>{''.join(map(bar, rows))}"
+        for (pool, nodes), rows in groupby(shares, lambda each: (each.pool, each.nodes))
+    )
+
+
+def _preemptions(query: Query, records: list[Preemption]) -> str:
+    rows = []
+    for record in reversed(records[-_RECENT:]):
+        losses = query.losses([record])
+        victims = (
+            abridged(tuple(each.key + " (broke a PDB)" * each.broke_pdb for _, each in losses)) or "none"
+        )
+        who = (short_time(record.time), actor(record), record.spec.preemptor.key)
+        rows.append((*who, victims, f"{total(losses).lost_work:.2f}", record.status.outcome))
+    return (
+        _table(("Time (UTC)", "By", "For", "Victims", "Node-hours lost", "Outcome"), rows) or "<p>None.</p>"
+    )
+
+
+def _text(value: object) -> str:
+    return escape(inert(value))
+
+
+def _folded(summary: str, count: int, body: str) -> str:
+    return body if count <= _OPEN_ROWS else f"<details><summary>{summary}</summary>{body}</details>"
+
+
+def _legend(labels: list[str]) -> str:
+    keys = (
+        f'<li><i style="background:{colour}"></i>{_text(label)}</li>'
+        for colour, label in zip(COLOURS, labels, strict=False)
+    )
+    return f'<ul class="legend">{"".join(keys)}</ul>'
+
+
+def _bar(label: str, bands: Iterable[tuple[float, int, str]], figure: str) -> str:
+    spans = "".join(
+        f'<span style="width:{share:.2%};background:{COLOURS[colour]}" title="{_text(title)}"></span>'
+        for share, colour, title in bands
+    )
+    cells = f'<span>{_text(label)}</span><div class="bar">{spans}</div><span>{figure}</span>'
+    return f'<div class="row">{cells}</div>'
+
+
+def _table(header: tuple[str, ...], rows: Sequence[tuple[object, ...]]) -> str:
+    """On a narrow screen a row becomes a card, so each cell carries its column's name."""
+
+    def row(cells: tuple[object, ...]) -> str:
+        named = zip(header, cells, strict=True)
+        return (
+            "<tr>" + "".join(f'<td data-name="{name}">{_text(cell)}</td>' for name, cell in named) + "</tr>"
+        )
+
+    head = "".join(f"<th>{name}</th>" for name in header)
+    more = f"<p>And {len(rows) - _MOST_ROWS:,} more.</p>" * (len(rows) > _MOST_ROWS)
+    return (
+        f"<table><thead><tr>{head}</tr></thead>{''.join(map(row, rows[:_MOST_ROWS]))}</table>{more}"
+        * bool(rows)
+    )

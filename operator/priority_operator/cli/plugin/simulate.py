@@ -1,22 +1,18 @@
 """`kubectl priority simulate`."""
 
-from collections import Counter
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from priority_operator.cli.plugin import options
-from priority_operator.cli.plugin.files import expand, objects_in, read_bytes
 from priority_operator.cli.plugin.options import Failure, Format
-from priority_operator.cli.plugin.terminal import dump, note, progress, say, table
+from priority_operator.cli.plugin.terminal import dump, note, progress
 
 if TYPE_CHECKING:
-    from priority_operator.analysis.simulation import Fate, Simulation
-    from priority_operator.policy.cluster import Cluster
-
-_ZONE = "topology.kubernetes.io/zone"
-_UNPLACED = ("Pending", "Lost")
+    from priority_operator.analysis.documents import Map
+    from priority_operator.analysis.simulation.rollouts import Rollout
+    from priority_operator.analysis.simulation.stage import Stage
+    from priority_operator.cli.plugin.source import Source
 
 
 def simulate(
@@ -25,100 +21,98 @@ def simulate(
         list[str] | None, typer.Option(metavar="ZONE", help="Take this zone's nodes away.")
     ] = None,
     each_node: Annotated[bool, typer.Option("--each-node", help="Take each node away in turn.")] = False,
+    delete_nodes: Annotated[
+        bool, typer.Option("--delete-nodes", help="Lost nodes are deleted, and do not stay unreachable.")
+    ] = False,
     files: options.Files = None,
+    ignore_kind: Annotated[
+        list[str] | None, typer.Option(metavar="KIND", help="Leave this kind in the files out.")
+    ] = None,
     min_priority: Annotated[
         int | None, typer.Option(metavar="N", help="Only pods from this priority up must find a place.")
     ] = None,
+    pods: Annotated[bool, typer.Option("--pods", help="List each affected pod too.")] = False,
     output: options.Output = Format.text,
     namespace: options.Namespace = "",
     snapshot: options.Snapshot = "",
     kubeconfig: options.Kubeconfig = "",
     context: options.Context = "",
 ) -> None:
-    """Show who would be evicted, move or stay Pending. Nothing is changed."""
-    from priority_operator.analysis.scenarios import start_cascade
-    from priority_operator.analysis.simulation import Simulation
-    from priority_operator.cli.plugin.each_node import report_each_node
+    """Say whether workloads get their pods after a loss or a change. Nothing is changed."""
+    from priority_operator.analysis.simulation.forecast import Forecaster
+    from priority_operator.analysis.simulation.scenario import Scenario
+    from priority_operator.cli.plugin.forecast_report import print_each_node, print_forecast
+    from priority_operator.cli.plugin.losses import lose_in_turn
+    from priority_operator.cli.plugin.scenario_files import read_scenario
     from priority_operator.cli.plugin.source import Source
-    from priority_operator.planner.draft import Draft
 
     if not (lose_node or lose_zone or each_node or files):
         raise Failure("nothing to simulate: give --lose-node, --lose-zone, --each-node or -f")
     source = Source(kubeconfig, context, snapshot)
-    cluster = source.cluster
-    source.load(*cluster.stores.values())
-    simulation, default = Simulation(Draft(cluster, source.now)), cluster.global_default
-    cluster = simulation.cluster
-    already_pending = {pod.key: pod for pods in cluster.pending.values() for pod in pods.values()}
-    for pod in already_pending.values():
-        simulation.adopt(pod)
-    _apply(simulation, files or [], namespace or source.namespace)
-    lost = _nodes(cluster, lose_node or [], lose_zone or [])
-    simulation.lose_nodes(lost)
-    if cluster.global_default not in (None, default) and not lost and (copied := start_cascade(simulation)):
-        note(f"to show what the new default would start, one more pod like {copied} arrives")
-    with progress("Simulating"):
-        fates = simulation.settle()
-    affected = [each for each in fates if each.outcome != "Pending" or each.pod not in already_pending]
-    if unaffected := len(fates) - len(affected):
-        note(f"left out, as Pending both now and then: {unaffected:,}")
+    manifests = read_scenario(files or [], source.inventory, ignore_kind or [])
+    source.load(*source.inventory.stores.values(), optional=[source.leases])
+    cascades = not (lose_node or lose_zone)
+    stage, rollouts = _applied(source, manifests, namespace or source.namespace, cascades)
+    scenario = Scenario(rollouts, _nodes(stage, lose_node or [], lose_zone or []), delete_nodes)
+    forecaster = Forecaster(stage, min_priority)
+    with progress("Simulating") as show:
+        forecast = (
+            forecaster.forecast(scenario, show=show)
+            if rollouts or scenario.lost_nodes or not each_node
+            else None
+        )
+    answers = [forecast.answer] if forecast else []
+    results = {}
+    # What fails before a node is lost is the whole answer.
+    if each_node and (output is not Format.text or not forecast or forecast.answer == "yes"):
+        nodes = {name: (name,) for name in sorted(stage.cluster.nodes.keys() - set(scenario.lost_nodes))}
+        if not nodes:
+            raise Failure("there is no node to lose")
+        results = lose_in_turn(
+            forecaster.after(scenario) if forecast else stage, nodes, min_priority, delete_nodes
+        )
+        answers += [each.answer for each in results.values()]
+    answer = min(answers, key=("no", "unsure", "yes").index)
+    if output is not Format.text:
+        data: dict[str, object] = {"answer": answer}
+        if forecast:
+            data |= {"workloads": forecast.workloads, "pods": forecast.pods, "runs": forecast.runs}
+        if results:
+            data["nodes"] = [{"node": node, **each._asdict()} for node, each in results.items()]
+        dump(data, output)
+    elif results:
+        print_each_node(results, min_priority)
+    elif forecast:
+        print_forecast(forecast, min_priority, pods)
+    raise typer.Exit(options.CLEAN if answer == "yes" else options.FINDINGS)
 
-    def fails(fate: "Fate") -> bool:
-        return fate.outcome in _UNPLACED and (min_priority is None or fate.priority >= min_priority)
 
-    failed = (
-        report_each_node(cluster, source.now, fails, output)
-        if each_node
-        else _report(affected, fails, output)
-    )
-    raise typer.Exit(options.FINDINGS if failed else options.CLEAN)
+def _applied(
+    source: "Source", manifests: list[tuple[str, "Map"]], namespace: str, cascades: bool
+) -> tuple["Stage", tuple["Rollout", ...]]:
+    from priority_operator.analysis.simulation.scenario import BadManifest, apply_manifests, cascade
 
-
-def _apply(simulation: "Simulation", files: list[str], namespace: str) -> None:
-    from priority_operator.analysis.scenarios import BadManifest, apply_manifests
-
-    manifests = [(path, each) for path in expand(files) for each in objects_in(path, read_bytes(path))]
+    default = source.cluster.global_default
     try:
-        apply_manifests(simulation, manifests, namespace)
+        stage, rollouts, notes = apply_manifests(source.inventory, manifests, namespace, source.now)
     except BadManifest as error:
         raise Failure(str(error)) from None
+    if cascades and source.cluster.global_default not in (None, default) and (more := cascade(stage)):
+        notes.append(f"to show what the new default would start, {more.workload} gets one more pod")
+        rollouts += (more,)
+    for each in notes:
+        note(each)
+    return stage, rollouts
 
 
-def _nodes(cluster: "Cluster", names: list[str], zones: list[str]) -> list[str]:
+def _nodes(stage: "Stage", names: list[str], zones: list[str]) -> tuple[str, ...]:
+    from priority_operator.cli.plugin.losses import zones_of
+
     for name in names:
-        if name not in cluster.nodes:
+        if name not in stage.cluster.nodes:
             raise Failure(f"there is no node {name}")
-    known = {node.labels[_ZONE] for node in cluster.nodes.values() if _ZONE in node.labels}
+    known = zones_of(stage)
     for zone in zones:
         if zone not in known:
-            raise Failure(f"no node is in zone {zone}; the zones are: {', '.join(sorted(known)) or 'none'}")
-    return [name for name, node in cluster.nodes.items() if name in names or node.labels.get(_ZONE) in zones]
-
-
-def _report(fates: list["Fate"], fails: Callable[["Fate"], bool], output: Format) -> bool:
-    if output is not Format.text:
-        dump({"pods": fates}, output)
-    elif not fates:
-        say("No pod is affected.")
-    else:
-        rows = (
-            (each.pod, each.priority, each.outcome, each.origin, each.node, _story(each)) for each in fates
-        )
-        table(("POD", "PRIORITY", "OUTCOME", "FROM", "TO", "WHY"), rows)
-        outcomes = ", ".join(
-            f"{count} {name}" for name, count in sorted(Counter(each.outcome for each in fates).items())
-        )
-        evicted = [each for each in fates if each.evicted_by]
-        lost = sum(each.lost_work for each in evicted)
-        say("", f"{outcomes}. Evicted: {len(evicted)}, losing {lost:.2f} node-hours.")
-    return any(map(fails, fates))
-
-
-def _story(fate: "Fate") -> str:
-    breaking = ", breaking a PDB" if fate.broke_pdb else ""
-    evicted = (
-        f"Evicted by the {fate.evicted_by.lower()} for {fate.evicted_for}{breaking}."
-        if fate.evicted_by
-        else ""
-    )
-    return f"{evicted} {fate.why}".strip()
+            raise Failure(f"no node is in zone {zone}; the zones are: {', '.join(known) or 'none'}")
+    return (*names, *(name for zone in zones for name in known[zone]))

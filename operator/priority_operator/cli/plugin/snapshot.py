@@ -26,7 +26,10 @@ class _List(Wire, frozen=True):
     items: list[msgspec.Raw]
 
 
-def load_snapshot(path: str, inventory: Inventory, stores: list[Store[Any]]) -> None:
+def load_snapshot(
+    path: str, inventory: Inventory, needed: Sequence[Store[Any]], optional: Sequence[Store[Any]]
+) -> None:
+    stores = (*needed, *optional)
     wanted = {(store.kind.api_version.partition("/")[0], store.kind.name): store for store in stores}
     if not (items := _items(path)):
         raise Failure(f"{path} holds no Kubernetes objects")
@@ -37,7 +40,11 @@ def load_snapshot(path: str, inventory: Inventory, stores: list[Store[Any]]) -> 
                 inventory.put(store, item)
         except ValueError as error:
             raise Failure(f"{path}: object {index} cannot be read: {error}") from None
-    _name_missing_kinds(path, inventory.cluster, [store for store in stores if not store])
+    _name_missing_kinds(path, inventory.cluster, [store for store in needed if not store])
+    if inventory.cluster.priority_policies and (
+        unseen := [each.kind.plural for each in optional if not each]
+    ):
+        note(f"{path} has no {', '.join(unseen)}, so the operator's own health may go unchecked")
 
 
 def _items(path: str) -> Sequence[Json]:
@@ -65,6 +72,6 @@ def _name_missing_kinds(path: str, cluster: Cluster, empty: list[Store[Any]]) ->
     assumed = [
         store.kind.plural for store in empty if cluster.claims or "storage" not in store.kind.api_version
     ]
-    assumed = [plural for plural in assumed if not plural.startswith(("persistent", "leases"))]
+    assumed = [plural for plural in assumed if not plural.startswith("persistent")]
     if assumed:
         note(f"{path} has no {', '.join(assumed)}; the answer assumes that the cluster has none")

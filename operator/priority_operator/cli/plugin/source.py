@@ -40,6 +40,7 @@ class Source:
         self.inventory = Inventory()
         self.cluster = self.inventory.cluster
         self.leases = Store(LEASES, reader(Lease))
+        self._unseen: list[Store[Any]] = []
         self.now = time.time()
 
     @cached_property
@@ -79,7 +80,7 @@ class Source:
         gc.disable()  # it would only walk the growing view again and again
         with progress("Reading the cluster") as show:
             if self._snapshot:
-                load_snapshot(self._snapshot, self.inventory, stores)
+                load_snapshot(self._snapshot, self.inventory, needed, optional)
                 refused = []
             else:
                 refused = self.call(lambda api: self._list_all(api, stores, namespace, show))
@@ -89,10 +90,15 @@ class Source:
             raise Forbidden(lacking, namespace)
         if refused:
             note(f"you cannot list {', '.join(each.kind.plural for each in refused)}, so they are left out")
-        if self._snapshot and self.leases:  # the newest Lease tells when the snapshot was taken
-            note_operator(self.inventory, self.leases.values(), max(x.renewed for x in self.leases.values()))
-        elif not self._snapshot and _among(self.leases, stores) and not _among(self.leases, refused):
-            note_operator(self.inventory, self.leases.values(), self.now)
+        self._unseen += refused
+        if _among(self.leases, stores) and self.shows([self.leases]):
+            # The newest Lease tells when a snapshot was taken.
+            now = max(each.renewed for each in self.leases.values()) if self._snapshot else self.now
+            note_operator(self.inventory, self.leases.values(), now)
+
+    def shows(self, stores: Sequence[Store[Any]]) -> bool:
+        """Whether an object that these optional stores lack is really missing."""
+        return any(stores) if self._snapshot else not any(_among(each, self._unseen) for each in stores)
 
     async def _list_all(
         self, api: "Api", stores: list[Store[Any]], namespace: str, show: Callable[[str], None]

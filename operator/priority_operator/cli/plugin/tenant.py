@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from priority_operator.analysis.explain import _introduction as introduction
+from priority_operator.analysis.explain import introduction
 from priority_operator.analysis.history import Query
 from priority_operator.analysis.pod_events import EVENTS, EVICTED, MADE_ROOM, Event, PodEvent, pod_events
 from priority_operator.cli.plugin import options

@@ -1,0 +1,237 @@
+"""Runs a scenario in many of the ways that it could go, and says what holds in all of them."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Literal, NamedTuple
+
+import msgspec
+
+from priority_operator.analysis.inventory import WorkloadId
+from priority_operator.analysis.simulation.chance import Chance
+from priority_operator.analysis.simulation.placer import ExactPlacer
+from priority_operator.analysis.simulation.run import UNPLACED, Fate, Replica, Run
+from priority_operator.analysis.simulation.scenario import Scenario
+from priority_operator.analysis.simulation.shortcut import ShortcutPlacer, TooIntricate
+from priority_operator.analysis.simulation.stage import Stage
+
+Verdict = Literal["fails", "delayed", "unsure", "survives"]
+Answer = Literal["no", "unsure", "yes"]
+VERDICTS: tuple[Verdict, ...] = ("fails", "delayed", "unsure", "survives")
+
+WORK = 12_000  # a few seconds' worth
+MOST_RUNS = 120
+_QUIET_RUNS = 24  # with no new ending, after which there is taken to be none
+_FEWEST_RUNS = 4  # before anything is said to survive
+
+
+class Span(NamedTuple):
+    least: int
+    most: int
+
+    def __str__(self) -> str:
+        return f"{self.least:,}" if self.least == self.most else f"{self.least:,}-{self.most:,}"
+
+
+class Prospect(msgspec.Struct, rename="camel", frozen=True):
+    """What becomes of one workload."""
+
+    workload: str
+    priority: int
+    verdict: Verdict
+    wanted: int
+    running: Span
+    pending: Span
+    evicted: Span
+    delay: int
+    why: str
+
+
+class Forecast(NamedTuple):
+    answer: Answer
+    workloads: list[Prospect]
+    pods: list[Fate]  # of the likeliest run
+    evicted: Span
+    runs: int
+    thorough: bool
+
+
+class _Result(NamedTuple):
+    """Of one workload in one run. The counts of pods are changes."""
+
+    priority: int = -(2**31)
+    short: int = 0
+    gained: int = 0
+    pending: int = 0
+    evicted: int = 0
+    delay: int = 0
+    held_up: bool = False
+    why: str = ""
+    doubt: str = ""
+    resized: int = 0
+
+
+class Forecaster:
+    def __init__(
+        self, stage: Stage, min_priority: int | None = None, namespace: str = "", shortcuts: bool = False
+    ) -> None:
+        self._stage, self._prefix = stage, namespace and f"{namespace}/"
+        self._floor = -(2**31) if min_priority is None else min_priority
+        self._running: dict[WorkloadId, int] = {}
+        self._exact = ExactPlacer(stage)
+        self._shortcut = ShortcutPlacer(ExactPlacer(stage), self._floor) if shortcuts else None
+
+    def matters(self, priority: int, key: object) -> bool:
+        return priority >= self._floor and (not self._prefix or str(key).startswith(self._prefix))
+
+    def forecast(
+        self, scenario: Scenario, work: float = WORK, show: Callable[[str], None] = lambda text: None
+    ) -> Forecast:
+        first, cost = self._play(scenario, 0)
+        results, runs = [_results(first)], 1
+        # With shortcuts, only the workloads that matter are reported.
+        certain = first.is_beyond_chance(self._floor) if self._shortcut else first.is_beyond_chance()
+        if not certain:
+            fails = any(each.short and self.matters(each.priority, id) for id, each in results[0].items())
+            runs = max(1 if fails else _FEWEST_RUNS, min(MOST_RUNS, int(work / max(1, cost))))
+        endings, newest = set(), 0
+        for number in range(1, runs):
+            show(f"run {number + 1} of at most {runs}")
+            results.append(_results(run := self._play(scenario, number)[0]))
+            ending = frozenset(
+                (key, each.fate.node, each.fate.evicted_for) for key, each in run.replicas.items()
+            )
+            if ending not in endings:
+                endings.add(ending)
+                newest = number
+            elif number - newest >= _QUIET_RUNS:
+                break
+        runs = len(results)
+        prospects = [self._prospect(id, results) for id in {id: None for each in results for id in each}]
+        prospects.sort(key=lambda each: (VERDICTS.index(each.verdict), -each.priority, each.workload))
+        verdicts = {each.verdict for each in prospects if self.matters(each.priority, each.workload)}
+        answer: Answer = (
+            "no" if verdicts & {"fails", "delayed"} else "unsure" if "unsure" in verdicts else "yes"
+        )
+        # Each may go either way, and yet one of them must lose.
+        if all(
+            any(
+                (each.short or each.held_up) and not each.doubt and self.matters(each.priority, id)
+                for id, each in run.items()
+            )
+            for run in results
+        ):
+            answer = "no"
+        fates = sorted(
+            (each.fate for each in first.replicas.values() if _is_affected(each)),
+            key=lambda each: (-each.priority, each.pod),
+        )
+        evicted = _span([sum(each.evicted for each in run.values()) for run in results])
+        return Forecast(answer, prospects, fates, evicted, runs, certain or runs >= _QUIET_RUNS)
+
+    def after(self, scenario: Scenario) -> Stage:
+        """The cluster once the scenario has gone its likeliest way."""
+        placer = ExactPlacer(self._stage)
+        scenario.play(run := Run(self._stage, placer, Chance(0)))
+        return Stage(
+            self._stage.inventory,
+            placer.draft.cluster,
+            placer.now,
+            {key: each.origin for key, each in run.replicas.items()},
+        )
+
+    def _play(self, scenario: Scenario, number: int) -> tuple[Run, float]:
+        if shortcut := self._shortcut:
+            shortcut.reset()
+            try:
+                scenario.play(run := Run(self._stage, shortcut, Chance(number)))
+                return run, shortcut.work
+            except TooIntricate:
+                pass
+        with self._exact.trial():
+            scenario.play(run := Run(self._stage, self._exact, Chance(number)))
+        return run, self._exact.work
+
+    def _prospect(self, id: WorkloadId, runs: list[dict[WorkloadId, _Result]]) -> Prospect:
+        pods = self._stage.pods_of[id]
+        if (running := self._running.get(id)) is None:
+            running = self._running[id] = sum(1 for each in pods if each.node)
+        results = [run.get(id) or _Result(pending=len(pods) - running) for run in runs]
+        worst = max(results, key=lambda each: (each.short, each.held_up, each.evicted, each.delay))
+        doubt, why = next((each.doubt for each in results if each.doubt), ""), worst.why
+        verdict: Verdict = "survives"
+        if doubt:
+            verdict, why = "unsure", f"{doubt} {why}".strip()
+        elif all(each.short for each in results):
+            verdict = "fails"
+        elif all(each.short or each.held_up for each in results):
+            verdict = "delayed"
+        elif worst.short or worst.held_up:
+            verdict, why = "unsure", f"Timing or a tie decides. At worst: {why}"
+        return Prospect(
+            str(id),
+            max(each.priority for each in results),
+            verdict,
+            len(pods) + worst.resized,
+            _span([running + each.gained for each in results]),
+            _span([each.pending for each in results]),
+            _span([each.evicted for each in results]),
+            max(each.delay for each in results),
+            why,
+        )
+
+
+def _span(values: list[int]) -> Span:
+    return Span(min(values), max(values))
+
+
+def _is_affected(replica: Replica) -> bool:
+    fate = replica.fate
+    stays_pending = replica.pending_anyway and fate.outcome == "Pending"
+    return bool(fate.outcome) and not stays_pending and (replica.wanted or bool(fate.evicted_by))
+
+
+def _results(run: Run) -> dict[WorkloadId, _Result]:
+    by_workload: defaultdict[WorkloadId, list[Replica]] = defaultdict(list)
+    for each in run.replicas.values():
+        by_workload[each.origin.workload].append(each)
+    results = {}
+    for id, replicas in by_workload.items():
+        affected = [each for each in replicas if _is_affected(each)]
+        if not affected and not (
+            run.resized[id] and replicas[0].model.template.owner_kind not in ("DaemonSet", "Node")
+        ):
+            continue
+        wanted = [each for each in replicas if each.wanted]
+        unplaced = [each.fate for each in wanted if each.fate.outcome in UNPLACED]
+        # Which of its like pods waits makes no difference to a workload.
+        short = max(0, len(unplaced) - sum(each.pending_anyway for each in wanted))
+        late = [each.fate for each in affected if each.runs and each.held_up and not each.pending_anyway]
+        evicted = [each.fate for each in affected if each.fate.evicted_by]
+        why = unplaced[0].why if short else late[0].why if late else ""
+        results[id] = _Result(
+            max(each.fate.priority for each in affected or replicas),
+            short,
+            run.gained[id],
+            sum(each.outcome == "Pending" for each in unplaced),
+            len(evicted),
+            max((each.fate.delay for each in affected if each.runs), default=0),
+            bool(late),
+            f"{eviction_of(evicted[0]) if evicted else ''} {why}".strip(),
+            next((each.origin.doubt for each in affected if each.origin.doubt), ""),
+            run.resized[id],
+        )
+    for id, (priority, why) in run.barred.items():
+        result = results.get(id) or _Result(
+            priority, pending=sum(not each.node for each in run.stage.pods_of[id])
+        )
+        results[id] = result._replace(short=max(1, result.short), why=why)
+    return results
+
+
+def eviction_of(fate: Fate) -> str:
+    breaking = ", breaking a PDB" if fate.broke_pdb else ""
+    return (
+        f"Evicted by the {fate.evicted_by.lower()} for {fate.evicted_for}{breaking}."
+        if fate.evicted_by
+        else ""
+    )

@@ -1,0 +1,179 @@
+"""Where the scheduler puts a pod, or whom it or the operator evicts for it."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+from msgspec.structs import replace
+
+from priority_operator.analysis.pod_details import UNREACHABLE
+from priority_operator.analysis.simulation.chance import Chance
+from priority_operator.analysis.simulation.stage import Stage
+from priority_operator.analysis.simulation.stock import stock_victims
+from priority_operator.execution.records import closed, with_evictions, with_records
+from priority_operator.model.arrays import Mask
+from priority_operator.model.disruptions import PdbCount
+from priority_operator.model.pods import Pod, Template
+from priority_operator.planner.decision import decide_for
+from priority_operator.planner.draft import Draft, Lessons
+from priority_operator.planner.eligibility import is_managed
+from priority_operator.planner.fit import Fit, minds_other_pods
+from priority_operator.planner.loss import losses
+from priority_operator.planner.plan import Assignment, Plan, Refusal
+from priority_operator.planner.reasons import Reason
+from priority_operator.planner.rules.topology import term_matches
+
+SCHEDULER, OPERATOR = "Scheduler", "Operator"
+_PREEMPTION_WORK = 8  # against 1 for a pod that fits
+_PODS_PER_WORK = 10_000
+
+
+class Placed(NamedTuple):
+    assignments: tuple[Assignment, ...]
+    by: str = ""
+    choices: int = 0  # the nodes that would have served as well, if only room mattered
+
+
+class Stuck(NamedTuple):
+    why: str
+    until: float = 0  # when time alone may help
+    by_design: bool = False  # the wait is for an autoscaler, or for the rest of a group
+
+
+class Placer(Protocol):
+    now: float
+    work: float  # a measure of the CPU spent
+
+    def put(self, kind: str, key: str, value: Any) -> None: ...
+
+    def place(self, pod: Pod, chance: Chance, may_preempt: bool) -> Placed | Stuck: ...
+
+
+class ExactPlacer:
+    """Asks the operator's own rules and planner each time."""
+
+    def __init__(self, stage: Stage) -> None:
+        self.draft = Draft(
+            stage.cluster, stage.now, lessons=Lessons(pdb_blocked_since=_waiting_since), terminating_stay=True
+        )
+        self.now, self.work, self._operator_runs = stage.now, 0.0, stage.inventory.operator_runs is not False
+        self._stuck: dict[tuple[Template, bool], Stuck] = {}
+
+    @contextmanager
+    def trial(self) -> Iterator[None]:
+        now, self.work = self.now, 0
+        with self.draft.trial():
+            yield
+            self.now = self.draft.now = now
+        self._stuck.clear()
+
+    def put(self, kind: str, key: str, value: Any) -> None:
+        self.draft.put(kind, key, value)
+        self._stuck.clear()
+
+    def place(self, pod: Pod, chance: Chance, may_preempt: bool) -> Placed | Stuck:
+        """A pod that does not fit at once joins the Pending pods of the view."""
+        if self.draft.now != self.now:
+            self.draft.now = self.now
+            self.put("Pod", pod.key, pod)
+        if stuck := self._stuck.get((pod.template, may_preempt)):
+            self._show(pod)
+            return stuck
+        fit = Fit(self.draft, pod.template)
+        self._count_work(1)
+        if fit.as_is.any():
+            return self._as_is(pod, fit.as_is, chance)
+        why = no_room(self.draft, fit)
+        self._show(pod)
+        answer = self._preempt(pod, chance, why) if may_preempt else Stuck(why)
+        if isinstance(answer, Stuck):
+            self._stuck[pod.template, may_preempt] = answer
+        return answer
+
+    def _count_work(self, amount: int) -> None:
+        self.work += amount * (1 + len(self.draft.running) / _PODS_PER_WORK)
+
+    def _show(self, pod: Pod) -> None:
+        if self.draft.cluster.pods.get(pod.key) is not pod:
+            self.draft.put("Pod", pod.key, pod)
+
+    def _as_is(self, pod: Pod, nodes: Mask, chance: Chance) -> Placed:
+        table, slots = self.draft.nodes, np.flatnonzero(nodes)
+        shares = (
+            table.free[each][slots] / table.average[each]
+            for each in ("cpu", "memory")
+            if each in table.average
+        )
+        slot = chance.node(slots, sum(shares, np.zeros(len(slots))), table.name_order)
+        choices = len(slots) if only_room_matters(self.draft, pod.template) else 0
+        return Placed((Assignment(pod, table.name(slot)),), choices=choices)
+
+    def _preempt(self, pod: Pod, chance: Chance, why: str) -> Placed | Stuck:
+        draft = self.draft
+        self._count_work(_PREEMPTION_WORK)
+        if not pod.template.never_preempts:
+            assignment = by_the_scheduler(draft, pod, Fit(draft, pod.template), chance)
+            return self._recorded(Plan((assignment,)), SCHEDULER) if assignment else Stuck(why)
+        if idle := self.why_nobody_acts(pod):
+            return Stuck(f"{why} {idle}")
+        with draft.trial():
+            decision = decide_for(draft, pod)
+        if isinstance(decision, Plan):
+            return self._recorded(decision, OPERATOR)
+        by_design = decision.names(Reason.WaitFor, Reason.GroupIncomplete)
+        return Stuck(f"{why} {held_back(decision)}".strip(), decision.until, by_design)
+
+    def why_nobody_acts(self, pod: Pod) -> str:
+        if not is_managed(self.draft.cluster, pod.template):
+            return "Its class does not preempt."
+        return "" if self._operator_runs else "No operator is running to preempt for it."
+
+    def _recorded(self, plan: Plan, by: str) -> Placed:
+        """Budgets and later choices of victims go by the records."""
+        for record in with_records(self.draft.cluster, plan, self.now)[1]:
+            record = replace(record, spec=replace(record.spec, by=by))
+            record = with_evictions(record, [each.uid for each in record.spec.victims], self.now)
+            self.put("Preemption", record.name, closed(record, Reason.Bound, self.now, record.spec.node))
+        return Placed(plan.assignments, by)
+
+
+def by_the_scheduler(draft: Draft, pod: Pod, fit: Fit, chance: Chance) -> Assignment | None:
+    if not (rows := stock_victims(draft, pod, fit, chance)):
+        return None
+    pdbs, over = PdbCount(draft.cluster.pdbs), draft.cluster.pdb_index.over
+    victims = tuple(
+        replace(each, broke_pdb=bool(pdbs.take(each.pod, [pdb.key for pdb in over(each.pod.template)])))
+        for each in losses(draft).victims(rows)
+    )
+    return Assignment(pod, victims[0].pod.node, victims)
+
+
+def only_room_matters(draft: Draft, template: Template) -> bool:
+    """Whether only the amounts that others request on a node decide if it fits there."""
+    terms = draft.templates.repellers
+    repelled = any(term_matches(draft, term, home, template) for term, home in terms)
+    return not (minds_other_pods(template) or template.disks or repelled)
+
+
+def no_room(draft: Draft, fit: Fit) -> str:
+    """Names what rules out the nodes that come closest."""
+    lost = draft.nodes.flagged("unreachable", lambda node: UNREACHABLE in node.taints)
+    left, causes = draft.nodes.present & ~lost, []
+    for check in (*fit.fixed, *fit.relievable):
+        if (failing := left & (check.excess > 0)).any():
+            short = check.reason is Reason.Insufficient
+            causes.append(f"too little {check.detail} is free" if short else check.reason.value)
+            left = left & ~failing
+    return f"No node fits: {'; '.join(dict.fromkeys(reversed(causes))) or 'none is left'}."
+
+
+def held_back(refusal: Refusal) -> str:
+    """What keeps the operator from making room, where evictions could."""
+    causes = [each for each in refusal.obstacles if each.shield or not each.nodes]
+    told = (replace(each, nodes=(), until=0).describe(with_names=True) for each in causes)
+    return f"The operator makes no room: {'; '.join(told)}." if causes else ""
+
+
+def _waiting_since(pod: Pod) -> float:
+    return pod.waiting.since if pod.waiting else 0

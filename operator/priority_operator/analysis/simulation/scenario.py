@@ -1,0 +1,178 @@
+"""What is to happen: manifests that are applied, and then nodes that are lost."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+import msgspec
+
+from priority_operator.analysis.applying import applied, last_applied
+from priority_operator.analysis.class_rules import class_breaches
+from priority_operator.analysis.documents import Map
+from priority_operator.analysis.inventory import Inventory, WorkloadId
+from priority_operator.analysis.manifests import Manifest, dig, template_path
+from priority_operator.analysis.simulation.pdb_status import counted_anew
+from priority_operator.analysis.simulation.rollouts import Barred, Rollout, Scaling
+from priority_operator.analysis.simulation.run import Run
+from priority_operator.analysis.simulation.stage import Stage, refusal
+from priority_operator.analysis.simulation.workloads import Change
+from priority_operator.model.wire import object_key
+from priority_operator.policy.priority import class_on_admission
+
+AUTOSCALER = "HorizontalPodAutoscaler"
+_NAMESPACED = (
+    "PodDisruptionBudget",
+    "PersistentVolumeClaim",
+    "ResourceQuota",
+    "LimitRange",
+    "CSIStorageCapacity",
+)
+
+
+class BadManifest(Exception):
+    pass
+
+
+class Scenario(NamedTuple):
+    rollouts: tuple[Rollout, ...] = ()
+    lost_nodes: tuple[str, ...] = ()
+    nodes_deleted: bool = False
+    with_pending: bool = True
+
+    def play(self, run: Run) -> None:
+        if self.with_pending:
+            run.adopt_pending()
+        for rollout in self.rollouts:
+            rollout.start(run)
+        if self.rollouts:
+            run.settle()
+        run.lose_nodes(self.lost_nodes, self.nodes_deleted)
+        run.settle()
+
+
+class Applied(NamedTuple):
+    stage: Stage
+    rollouts: tuple[Rollout, ...]
+    notes: list[str]
+
+
+def apply_manifests(
+    inventory: Inventory, manifests: list[tuple[str, Map]], namespace: str, now: float
+) -> Applied:
+    """Takes each with its file. Classes, policies and the like are laid over the inventory at once."""
+    cluster, notes = inventory.cluster, list[str]()
+    nodes, workloads, floors = len(cluster.nodes), [], dict[WorkloadId, int]()
+    barred = _barred(inventory) if manifests else {}
+    for file, manifest in manifests:
+        with _blaming(file, manifest):
+            if template_path(manifest) is not None:
+                workloads.append((file, manifest))
+            elif manifest["kind"] == AUTOSCALER:
+                target, home = (
+                    manifest["spec"]["scaleTargetRef"],
+                    manifest["metadata"].get("namespace") or namespace,
+                )
+                floors[WorkloadId(home, f"{target['kind']}/{target['name']}")] = (
+                    manifest["spec"].get("minReplicas") or 1
+                )
+            else:
+                _lay_over(inventory, manifest, namespace)
+    for file, manifest in manifests:
+        with _blaming(file, manifest):
+            written = (
+                cluster.classes[manifest["metadata"]["name"]] if manifest["kind"] == "PriorityClass" else None
+            )
+            others = (each for each in cluster.classes.values() if each.global_default and each != written)
+            for breach in class_breaches(written, next(others, None)) if written else ():
+                raise ValueError(breach.message)
+
+    stage, rollouts = Stage(inventory, cluster, now), dict[WorkloadId, Rollout]()
+    rollouts |= {id: each for id, each in _barred(inventory).items() if id not in barred} if manifests else {}
+    for key in inventory.workloads["DaemonSet"] if len(cluster.nodes) > nodes else ():
+        id = WorkloadId(*key.replace("/", "/DaemonSet/").split("/", 1))
+        if stored := inventory.workload(id):
+            rollouts[id] = Change(stage, id, stored, stored).rollout()
+    for file, manifest in workloads:
+        with _blaming(file, manifest):
+            metadata = manifest["metadata"]
+            name = metadata.get("name") or f"{metadata['generateName']}{len(rollouts)}"
+            id = WorkloadId(metadata.get("namespace") or namespace, f"{manifest['kind']}/{name}")
+            stored = inventory.workload(id)
+            result = applied(stored, manifest) | {"status": dig(stored or {}, "status")}
+            if stored and "replicas" in dig(last_applied(stored), "spec").keys() - result["spec"].keys():
+                notes.append(f"{id} was last applied with replicas, so without them kubectl apply sets 1")
+            if id in floors:
+                result["spec"]["replicas"] = max(
+                    floors[id], result["spec"].get("replicas", len(stage.pods_of[id]))
+                )
+            if manifest["kind"] == "Job":
+                result["metadata"] |= {"name": name, "namespace": id.namespace}
+                cluster.jobs.put(cluster.jobs.read(msgspec.json.encode(result)))
+            rollouts[id] = Change(stage, id, result, stored).rollout()
+    return Applied(stage, tuple(rollouts.values()), notes)
+
+
+def _barred(inventory: Inventory) -> dict[WorkloadId, Barred]:
+    cluster, barred = inventory.cluster, {}
+    for id, request, _ in inventory.pod_sources():
+        if not id.name.startswith("Pod/") and (why := refusal(cluster, id.namespace, request)):
+            given = class_on_admission(cluster, id.namespace, request.class_name)
+            barred[id] = Barred(id, given.value if given else 0, why)
+    return barred
+
+
+@contextmanager
+def _blaming(file: str, manifest: Map) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, LookupError, TypeError, AttributeError) as error:  # any field may be of any shape
+        why = f"it has no {error}" if isinstance(error, KeyError) else str(error)
+        raise BadManifest(f"{file}:{manifest.line}: this {manifest['kind']} is not valid: {why}") from None
+
+
+def _lay_over(inventory: Inventory, manifest: Manifest, namespace: str) -> None:
+    cluster, kind, name = inventory.cluster, manifest["kind"], manifest["metadata"]["name"]
+    store = inventory.stores[kind]
+    home = manifest["metadata"].get("namespace") or namespace if kind in _NAMESPACED else ""
+    before = store.get(key := object_key(home, name))
+    result = applied(inventory.stored(store.kind, key), manifest)
+    result["metadata"]["namespace"] = home
+    if store is cluster.namespaces:
+        result["metadata"]["labels"] = dig(result, "metadata", "labels") | {
+            "kubernetes.io/metadata.name": name
+        }
+    value = inventory.put(store, msgspec.json.encode(result))
+    if problem := getattr(value, "problem", ""):
+        raise ValueError(problem)
+    if store is cluster.pdbs:
+        pods = [each for each in cluster.pods.values() if value.covers(each.namespace, each.template.labels)]
+        pods = [each for each in pods if not each.deadline and not each.finished]
+        store.put(counted_anew(value, sum(each.ready for each in pods), len(pods)))
+    elif store is inventory.quotas:
+        value.caps  # noqa: B018  # reading them checks the quantities
+    elif (
+        store is cluster.nodes
+        and before
+        and any(each.effect == "NoExecute" for each in {*value.taints} - {*before.taints})
+    ):
+        raise ValueError("evictions by a NoExecute taint are not simulated; use --lose-node")
+    elif store is cluster.classes and value.annotated and not (before and before.annotated):
+        inventory.operator_runs = (
+            inventory.operator_runs or None
+        )  # whoever plans to adopt plans to install it
+
+
+def cascade(stage: Stage) -> Scaling | None:
+    """A new default moves no pod until one more classless pod arrives."""
+    classless = [
+        pod
+        for pod in stage.cluster.pods.values()
+        if pod.runs
+        and not pod.template.class_name
+        and pod.template.owner_kind not in ("", "DaemonSet", "Node")
+    ]
+    if not classless:
+        return None
+    largest = max(classless, key=lambda pod: (pod.template.requests.get("cpu", 0), pod.key))
+    origin = stage.origin(largest)
+    return Scaling(origin.workload, (largest, origin), len(stage.pods_of[origin.workload]) + 1)

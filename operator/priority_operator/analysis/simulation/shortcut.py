@@ -1,0 +1,203 @@
+"""A placer for many small scenarios on one large cluster, which works out each kind of decision only once.
+
+For each shape of pod it keeps the planner's best plans on the untouched cluster, one to a node. A scenario
+takes the first whose node it has not changed. Where that is not enough, it gives up for the exact placer.
+"""
+
+from collections import ChainMap
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from msgspec.structs import replace
+
+from priority_operator.analysis.pod_details import NOT_TO_BE_SCHEDULED
+from priority_operator.analysis.simulation.chance import Chance
+from priority_operator.analysis.simulation.placer import (
+    OPERATOR,
+    SCHEDULER,
+    ExactPlacer,
+    Placed,
+    Stuck,
+    by_the_scheduler,
+    only_room_matters,
+)
+from priority_operator.model.arrays import Ints, Mask
+from priority_operator.model.disruptions import PdbCount
+from priority_operator.model.pods import Pod, Template
+from priority_operator.planner.allowance import budget_left, budgets
+from priority_operator.planner.choice import choose
+from priority_operator.planner.eligibility import objection
+from priority_operator.planner.fit import Fit
+from priority_operator.planner.plan import Assignment, Refusal
+from priority_operator.planner.rules.node import suitable
+from priority_operator.planner.scope import Scope, exposure
+from priority_operator.planner.victim_info import victim_infos
+from priority_operator.policy.terms import terms_of
+
+_WORK = 0.2  # of a decision here, against 1 for the exact placer's cheapest
+
+
+class TooIntricate(Exception):
+    pass
+
+
+@dataclass
+class _Shape:
+    suitable: Mask
+    needs: list[tuple[str, int]]
+    unasked: Mask  # the nodes on which no plan is known yet
+    freeable: int  # the nodes that pods which do not matter, and which nothing shields, could free
+    plans: list[Assignment] = field(default_factory=list)
+
+
+class ShortcutPlacer:
+    def __init__(self, exact: ExactPlacer, floor: int) -> None:
+        """Pods below the priority `floor` do not matter."""
+        self._exact, self.now, self._floor = exact, exact.now, floor
+        self._shapes: dict[Hashable, _Shape] = {}
+        self._shape_of: dict[Template, _Shape | None] = {}
+        templates = exact.draft.templates.slots
+        self._lowest = min((each.priority for each in templates), default=0)
+        self.reset()
+
+    def reset(self) -> None:
+        self._draft = draft = self._exact.draft
+        self._free: dict[str, Ints] = {each: draft.nodes.free[each].copy() for each in draft.nodes.average}
+        self._open = draft.nodes.present.copy()
+        self._touched: set[str] = set()
+        self._changed: dict[str, dict[str, Any]] = {"Pod": {}, "PodDisruptionBudget": {}, "Job": {}}
+        self._lowest_bound, self._evictions, self.work = float("inf"), 0, 0.0
+        self._full: dict[int, str] = {}
+
+    def put(self, kind: str, key: str, value: Any) -> None:
+        if kind == "Node":
+            self._open[self._draft.nodes.slots[key]] = False
+            self._touched.add(key)
+            return
+        changed = self._changed[kind]
+        if kind == "Pod":
+            self._account(changed[key] if key in changed else self._draft.cluster.pods.get(key), 1)
+            self._account(value, -1)
+        changed[key] = value
+
+    def _account(self, pod: Pod | None, sign: int) -> None:
+        if pod and (slot := self._draft.nodes.slots.get(pod.node)) is not None and self._open[slot]:
+            self._touched.add(pod.node)
+            for resource, amount in pod.template.requests.items():
+                if resource in self._free:
+                    self._free[resource][slot] += sign * amount
+            if sign > 0:
+                self._full.clear()
+            else:
+                self._lowest_bound = min(self._lowest_bound, pod.priority)
+
+    def place(self, pod: Pod, chance: Chance, may_preempt: bool) -> Placed | Stuck:
+        self.work += _WORK
+        shape, table = self._shape(pod), self._draft.nodes
+        if id(shape) not in self._full:
+            fits = open_nodes = shape.suitable & self._open
+            for resource, amount in shape.needs:
+                fits = fits & (self._free[resource] >= amount)
+            if len(slots := fits.nonzero()[0]):
+                shares = (
+                    self._free[each][slots] / table.average[each]
+                    for each in ("cpu", "memory")
+                    if each in self._free
+                )
+                slot = chance.node(slots, sum(shares, np.zeros(len(slots))), table.name_order)
+                return Placed(
+                    (Assignment(pod, table.name(slot)),),
+                    choices=max(len(slots), shape.freeable - len(self._touched)),
+                )
+            self._full[id(shape)] = self._no_room(shape, open_nodes)
+        why = self._full[id(shape)]
+        if pod.template.never_preempts and (idle := self._exact.why_nobody_acts(pod)):
+            return Stuck(f"{why} {idle}")
+        if pod.priority <= min(self._lowest, self._lowest_bound):
+            return Stuck(why)
+        plan = next(
+            each for each in self._plans(shape, pod) if each.node not in self._touched and self._allows(each)
+        )
+        by = OPERATOR if pod.template.never_preempts else SCHEDULER
+        return Placed((replace(plan, pod=pod),), by, shape.freeable - len(self._touched))
+
+    def _no_room(self, shape: _Shape, nodes: Mask) -> str:
+        for resource, amount in shape.needs if nodes.any() else ():
+            if not (nodes := nodes & (self._free[resource] >= amount)).any():
+                return f"No node fits: too little {resource} is free."
+        return "No other node suits it."
+
+    def _shape(self, pod: Pod) -> _Shape:
+        if pod.template not in self._shape_of:
+            self._shape_of[pod.template] = self._find_shape(pod) if self._is_plain(pod) else None
+        if not (shape := self._shape_of[pod.template]):
+            raise TooIntricate
+        return shape
+
+    def _is_plain(self, pod: Pod) -> bool:
+        template, draft = pod.template, self._draft
+        return not (
+            not only_room_matters(draft, template)
+            or template.requests.keys() - self._free.keys()
+            or template.lifecycle.gang
+            or any(each.tolerates(NOT_TO_BE_SCHEDULED) for each in template.placement.tolerations)
+            or terms_of(draft.cluster, template).wait_for
+            or (template.never_preempts and not self._exact.why_nobody_acts(pod) and objection(draft, pod))
+        )
+
+    def _find_shape(self, pod: Pod) -> _Shape:
+        template, draft = pod.template, self._draft
+        needs, confined = sorted(template.requests.items()), terms_of(draft.cluster, template).confined
+        key = (
+            template.placement,
+            *needs,
+            template.class_name,
+            template.priority,
+            confined and template.namespace,
+        )
+        if key not in self._shapes:
+            fit, nodes, info = (
+                Fit(draft, template),
+                suitable(draft.nodes, template.placement),
+                victim_infos(draft),
+            )
+            rows = exposure(draft, template, fit, Scope())[2]
+            expendable = ((info.rank < self._floor) & (info.pdb == 0))[draft.running.template[rows]]
+            capped = any(each.hard for each in budgets(draft).limits)
+            freeable = 0 if capped else int(fit.fits_without(rows[expendable]).sum())
+            acts = not (template.never_preempts and self._exact.why_nobody_acts(pod))
+            self._shapes[key] = _Shape(nodes, needs, nodes & ~fit.as_is, freeable * acts)
+        return self._shapes[key]
+
+    def _plans(self, shape: _Shape, pod: Pod) -> Iterator[Assignment]:
+        yield from shape.plans
+        while shape.unasked.any() and (plan := self._next_plan(pod, shape.unasked)):
+            shape.unasked[self._draft.nodes.slots[plan.node]] = False
+            shape.plans.append(plan)
+            yield plan
+        shape.unasked[:] = False
+        raise TooIntricate
+
+    def _next_plan(self, pod: Pod, within: Mask) -> Assignment | None:
+        if not pod.template.never_preempts:
+            return by_the_scheduler(self._draft, pod, Fit(self._draft, pod.template, within), Chance(0))
+        choice = choose(self._draft, pod, Scope(within=within))
+        return None if isinstance(choice, Refusal) else choice.assignment
+
+    def _allows(self, plan: Assignment) -> bool:
+        """The scenario's own evictions must not have used up a PDB or a budget."""
+        draft = self._draft
+        if draft.cluster.pdbs:
+            pdbs = PdbCount(ChainMap(self._changed["PodDisruptionBudget"], draft.cluster.pdbs))
+            for each in plan.victims:
+                keys = [pdb.key for pdb in draft.cluster.pdb_index.over(each.pod.template)]
+                if pdbs.take(each.pod, keys) and not each.broke_pdb:
+                    return False
+        if plan.pod.template.never_preempts:
+            self._evictions += len(plan.victims)
+            hard = (each for each in budgets(draft).limits if each.hard)
+            if any(budget_left(draft, each, plan.pod.priority) < self._evictions for each in hard):
+                raise TooIntricate
+        return True

@@ -1,0 +1,146 @@
+"""The cluster as all runs of a simulation find it, and what they can work out once between them."""
+
+from collections import defaultdict
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from msgspec.structs import replace
+
+from priority_operator.analysis.admission import Request, checked_against, mismatches
+from priority_operator.analysis.inventory import Inventory, WorkloadId
+from priority_operator.analysis.manifests import POD_KINDS, dig, pod_template
+from priority_operator.analysis.pod_details import PodDetails
+from priority_operator.model.arrays import Floats
+from priority_operator.model.jobs import Job
+from priority_operator.model.pods import Pod, Template
+from priority_operator.planner.draft import Draft
+from priority_operator.planner.loss import losses
+from priority_operator.policy.cluster import Cluster
+from priority_operator.policy.priority import allowance, breaches, class_on_admission, enforced
+
+HOSTNAME = "kubernetes.io/hostname"
+_BUILT_IN = {"", "Node", *(kind.name for kind in POD_KINDS)}
+
+
+class Origin(NamedTuple):
+    """Who makes a pod, and how."""
+
+    workload: WorkloadId
+    request: Request
+    details: PodDetails
+    doubt: str = ""  # why the simulation cannot be sure of such pods
+
+
+class Stage:
+    def __init__(
+        self, inventory: Inventory, cluster: Cluster, now: float, origins: dict[str, Origin] | None = None
+    ) -> None:
+        """`origins` are those of the pods that an earlier simulation made."""
+        self.inventory, self.cluster, self.now = inventory, cluster, now
+        self._simulated = origins or {}
+        self._origins: dict[tuple[str, int], Origin] = {}
+        self._admitted: dict[tuple[Template, Request], Template | str] = {}
+
+    @cached_property
+    def pods_of(self) -> defaultdict[WorkloadId, list[Pod]]:
+        pods = defaultdict(list)
+        for pod in self.cluster.pods.values():
+            if not pod.finished and not pod.deadline:
+                pods[WorkloadId.of(pod)].append(pod)
+        return pods
+
+    @cached_property
+    def pods_in(self) -> defaultdict[str, list[Pod]]:
+        pods = defaultdict[str, list[Pod]](list)
+        for id, own in self.pods_of.items():
+            pods[id.namespace] += own
+        return pods
+
+    @cached_property
+    def watched_namespaces(self) -> set[str]:
+        """Those whose pods can sway the placing of others from afar. "" stands for all."""
+        return {
+            name for each in {pod.template for pod in self.cluster.pods.values()} for name in watched_by(each)
+        }
+
+    def prepare(self) -> None:
+        """Works out now what forked workers would each have to."""
+        _ = self.pods_of, self.watched_namespaces, self._work
+
+    def origin(self, pod: Pod) -> Origin:
+        if known := self._simulated.get(pod.key):
+            return known
+        details = self.inventory.details(pod)
+        if (key := (pod.owner, id(details))) not in self._origins:
+            workload, kind = WorkloadId.of(pod), pod.template.owner_kind
+            manifest = self.inventory.workload(workload)
+            request = Request.of(pod_template(manifest).get("spec", {})) if manifest else details.request
+            doubt = "" if kind in _BUILT_IN else f"Its {kind} may not replace a pod."
+            self._origins[key] = Origin(workload, request, details, doubt or self.doubt(request, details))
+        return self._origins[key]
+
+    def doubt(self, request: Request, details: PodDetails) -> str:
+        if request.scheduler_name not in self.cluster.scheduler_names:
+            return f"The scheduler {request.scheduler_name} has rules of its own."
+        return f"The simulation does not model {details.unmodelled[0]}." if details.unmodelled else ""
+
+    def job(self, workload: str) -> Job | None:
+        return self.cluster.jobs.get(workload.replace("/Job/", "/", 1)) if workload else None
+
+    def waits_for_the_old_pod(self, pod: Pod) -> bool:
+        """Whether its controller makes a replacement only once the pod has really stopped."""
+        if pod.template.owner_kind != "Job":
+            return pod.template.owner_kind == "StatefulSet"
+        spec = dig(self.inventory.workload(WorkloadId.of(pod)) or {}, "spec")
+        return "podFailurePolicy" in spec or spec.get("podReplacementPolicy") == "Failed"
+
+    def lost_work(self, pod: Pod) -> float:
+        row = self.cluster.running.rows.get(pod.uid)
+        return 0 if row is None else round(float(self._work[row]), 6)
+
+    @cached_property
+    def _work(self) -> Floats:
+        return losses(Draft(self.cluster, self.now)).own(np.arange(len(self.cluster.running.at)))
+
+    def admitted(self, template: Template, request: Request) -> Template | str:
+        """The pod as admission would leave it, or why it would be refused."""
+        if (template, request) not in self._admitted:
+            self._admitted[template, request] = _admitted(self.cluster, template, request)
+        return self._admitted[template, request]
+
+
+def watched_by(template: Template) -> set[str]:
+    placement = template.placement
+    terms = (
+        *placement.affinity,
+        *(each for each in placement.anti_affinity if each.topology_key != HOSTNAME),
+    )
+    others = (("",) if each.namespace_selector else each.namespaces for each in terms)
+    return {template.namespace}.union(*others) if terms else set()
+
+
+def refusal(cluster: Cluster, namespace: str, request: Request) -> str:
+    """Why admission would refuse such a pod, if it would."""
+    name = request.class_name
+    if name and name not in cluster.classes:
+        return f"New pods are refused: class {name} does not exist."
+    if mismatch := next(mismatches(request, checked_against(cluster, request)), None):
+        return f"New {mismatch.message}."
+    if name and (broken := enforced(breaches(cluster, namespace, name, cluster.classes[name].value))):
+        return f"New pods are refused: {allowance(broken[0])}."
+    return ""
+
+
+def _admitted(cluster: Cluster, template: Template, request: Request) -> Template | str:
+    if why := refusal(cluster, template.namespace, request):
+        return why
+    asked_for = request.class_name
+    given = class_on_admission(cluster, template.namespace, asked_for)
+    traits = (given.name, given.value, given.preemption_policy == "Never") if given else ("", 0, False)
+    if traits == (template.class_name, template.priority, template.never_preempts):
+        return template
+    name, priority, never = traits
+    return replace(
+        template, class_name=name, priority=priority, never_preempts=never, class_was_defaulted=not asked_for
+    )

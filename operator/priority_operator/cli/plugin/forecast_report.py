@@ -1,0 +1,116 @@
+"""`simulate` in the terminal: the answer first, then a line for each workload or node."""
+
+from collections import Counter
+
+from priority_operator.analysis.simulation.forecast import VERDICTS, Forecast, Prospect, Span, eviction_of
+from priority_operator.cli.plugin.losses import Aftermath
+from priority_operator.cli.plugin.terminal import paragraph, say, table
+from priority_operator.planner.reasons import abridged, counted
+
+_WORST_NODES = 30
+_PHRASES = {
+    "fails": "would be left short of pods",
+    "delayed": "would have to wait",
+}
+
+
+def scope(min_priority: int | None) -> str:
+    return "" if min_priority is None else f" of priority {min_priority} or more"
+
+
+def evictions(span: Span) -> str:
+    return (
+        f"{span} {'pod' if span.most == 1 else 'pods'} would be evicted"
+        if span.most
+        else "No pod would be evicted"
+    )
+
+
+def print_forecast(forecast: Forecast, min_priority: int | None, with_pods: bool) -> None:
+    judged = [each for each in forecast.workloads if min_priority is None or each.priority >= min_priority]
+    paragraph(_opening(forecast, Counter(each.verdict for each in judged), scope(min_priority)))
+    if forecast.evicted.most:
+        lost = sum(each.lost_work for each in forecast.pods if each.evicted_by)
+        paragraph(
+            f"{evictions(forecast.evicted)}{f', losing about {lost:.2f} node-hours' * (lost >= 0.005)}."
+        )
+    if not forecast.thorough:
+        paragraph(f"At this size it made only {counted(forecast.runs, 'run')}; ties may hit other workloads.")
+    if forecast.workloads:
+        say("")
+        rows = (
+            (each.workload, each.priority, _outcome(each), f"{each.running} of {each.wanted}")
+            for each in forecast.workloads
+        )
+        table(("WORKLOAD", "PRIORITY", "OUTCOME", "RUNNING"), rows, (each.why for each in forecast.workloads))
+    if with_pods and forecast.pods:
+        say("")
+        table(
+            ("POD", "OUTCOME", "FROM", "TO"),
+            ((each.pod, each.outcome, each.origin, each.node) for each in forecast.pods),
+            (f"{eviction_of(each)} {each.why}".strip() for each in forecast.pods),
+        )
+
+
+def _opening(forecast: Forecast, verdicts: Counter[str], which: str) -> str:
+    if forecast.answer == "yes":
+        return (
+            f"Yes: every workload{which} gets its pods." if forecast.workloads else "Yes: no pod is affected."
+        )
+    if verdicts["fails"] or verdicts["delayed"]:
+        parts = [
+            f"{counted(verdicts[each], 'workload')}{which} {_PHRASES[each]}"
+            for each in VERDICTS[:2]
+            if verdicts[each]
+        ]
+        unsure = f" For {verdicts['unsure']:,} more it is unsure." if verdicts["unsure"] else ""
+        return f"No: {', and '.join(parts)}.{unsure}"
+    workloads = f"{counted(verdicts['unsure'], 'workload')}{which}"
+    if forecast.answer == "no":
+        return f"No: at least one of {workloads} would lose out, and it is unsure which."
+    return f"Unsure: {workloads} may be left short of pods."
+
+
+def _outcome(prospect: Prospect) -> str:
+    minutes = f"{prospect.delay / 60:.0f}m" if prospect.delay >= 120 else f"{prospect.delay}s"
+    if prospect.verdict == "delayed" or (prospect.verdict == "survives" and prospect.delay >= 10):
+        return f"{prospect.verdict} {'by' if prospect.verdict == 'delayed' else 'after'} {minutes}"
+    return prospect.verdict
+
+
+def print_each_node(results: dict[str, Aftermath], min_priority: int | None) -> None:
+    answers, which = Counter(each.answer for each in results.values()), scope(min_priority)
+    if answers["yes"] == len(results):
+        most = max(each.evictions.most for each in results.values())
+        cost = f"up to {counted(most, 'eviction')}" if most else "no eviction"
+        paragraph(f"Yes: every workload{which} survives the loss of any one node, with {cost}.")
+        if few := sum(not each.thorough for each in results.values()):
+            paragraph(f"For {counted(few, 'node')} that rests on a few runs only; --lose-node makes more.")
+        return
+    nodes = counted(len(results), "node")
+    if answers["no"]:
+        unsure = f" For {answers['unsure']:,} more it is unsure." if answers["unsure"] else ""
+        paragraph(
+            f"No: for {answers['no']:,} of {nodes}, its loss leaves workloads{which} short of pods.{unsure}"
+        )
+    else:
+        paragraph(f"Unsure: for {answers['unsure']:,} of {nodes}, its loss may leave workloads{which} short.")
+    bad = [(node, each) for node, each in results.items() if each.harmed]
+    bad.sort(key=lambda pair: (-max(each.priority for each in pair[1].harmed), pair[1].answer, pair[0]))
+    worst = bad[:_WORST_NODES]
+    say("")
+    table(
+        ("LOST NODE", "SURVIVED", "EVICTED", "UNPLACED", "TOP PRIORITY"),
+        (
+            (node, each.answer, each.evictions, len(each.unplaced), max(x.priority for x in each.harmed))
+            for node, each in worst
+        ),
+        (
+            abridged(tuple(x.workload for x in sorted(each.harmed, key=lambda x: -x.priority)))
+            for _, each in worst
+        ),
+    )
+    if len(bad) > len(worst):
+        say(f"and {len(bad) - len(worst):,} more; -o json lists all")
+    say("")
+    paragraph(f"For the reasons: kubectl priority simulate --lose-node {bad[0][0]}")

@@ -1,0 +1,71 @@
+"""Reads the files of `simulate -f`. Whatever might bear on pods is simulated, or else refused."""
+
+from collections.abc import Iterable
+
+from priority_operator.analysis.documents import Map
+from priority_operator.analysis.inventory import Inventory
+from priority_operator.analysis.manifests import POD_KINDS, embedded_pod_specs, version_and_kind
+from priority_operator.analysis.simulation.scenario import AUTOSCALER
+from priority_operator.analysis.spelling import Slip, kind_slips, policy_slips
+from priority_operator.cli.plugin.files import expand, objects_in, read_bytes
+from priority_operator.cli.plugin.options import Failure
+from priority_operator.cli.plugin.schema import fields_of, schema_slips
+from priority_operator.cli.plugin.terminal import note
+from priority_operator.model.store import Kind
+from priority_operator.policy.resources import EvictionSpec, PrioritySpec
+
+_AUTOSCALERS = [Kind(f"autoscaling/{version}", AUTOSCALER, "") for version in ("v1", "v2")]
+_POLICIES: dict[str, type[PrioritySpec | EvictionSpec]] = {
+    "PriorityPolicy": PrioritySpec,
+    "EvictionPolicy": EvictionSpec,
+}
+# Custom resources that are often shipped beside a workload, and make no pods.
+_HARMLESS = (
+    *("ServiceMonitor", "PodMonitor", "PrometheusRule", "Certificate", "Issuer", "ClusterIssuer"),
+    *("ExternalSecret", "SealedSecret", "VirtualService", "DestinationRule", "Route"),
+)
+
+
+def read_scenario(paths: list[str], inventory: Inventory, ignored: list[str]) -> list[tuple[str, Map]]:
+    """Each manifest that is to be simulated, with its file."""
+    known = [*_AUTOSCALERS, *POD_KINDS, *(store.kind for store in inventory.stores.values())]
+    served = {(kind.api_version, kind.name) for kind in known}
+    found = [(path, each) for path in expand(paths) for each in objects_in(path, read_bytes(path))]
+    if paths and not found:
+        raise Failure(f"{', '.join(paths)}: the input is empty, so there is nothing to simulate")
+    simulated, skipped = [], set()
+    for path, manifest in found:
+        version, kind = version_and_kind(manifest)
+        if kind not in ignored and (version, kind) in served:
+            model = version.rpartition("/")[2].capitalize() + kind
+            _refuse(
+                path,
+                policy_slips(manifest, _POLICIES[kind])
+                if kind in _POLICIES
+                else schema_slips(manifest, model),
+            )
+            simulated.append((path, manifest))
+            continue
+        if kind not in ignored:
+            _refuse(path, kind_slips(manifest, known))
+            _refuse(path, _unless_harmless(manifest, version, kind))
+        skipped.add(kind)
+    if skipped:
+        note(f"taken to have no bearing on pods: {', '.join(sorted(skipped))}")
+    return simulated
+
+
+def _unless_harmless(manifest: Map, version: str, kind: str) -> Iterable[Slip]:
+    group = version.rpartition("/")[0]
+    if "." not in group and not fields_of(f"V1{kind}"):
+        yield Slip("", manifest.line, f"there is no kind {kind} in {version}", "correct it")
+    elif not ("." not in group or group.endswith(".k8s.io") or kind in _HARMLESS) or any(
+        embedded_pod_specs(manifest)
+    ):
+        fix = f"give its pods as a Deployment or a Job, or pass --ignore-kind {kind}"
+        yield Slip("", manifest.line, f"the kind {kind} cannot be simulated, and may make pods", fix)
+
+
+def _refuse(path: str, slips: Iterable[Slip]) -> None:
+    for slip in slips:
+        raise Failure(f"{path}:{slip.line}: {slip.message}; {slip.fix}")
