@@ -140,8 +140,9 @@ def test_what_is_not_replaced_on_an_unreachable_node(snapshot):
         *app_on("retries", "p1", 1, "ab", "Job", job={}),
         *app_on("careful", "p1", 1, "a", "Job", job={"podFailurePolicy": ignores}),
         *app_on("foreign", "p1", 1, "a", schedulerName="volcano"),
+        *app_on("pinned", "p1", 1, "a", nodeName="a"),
     )
-    always = {"frail": "fails", "retries": "survives", "foreign": "unsure"}
+    always = {"frail": "fails", "retries": "survives", "foreign": "unsure", "pinned": "unsure"}
     workloads = forecast("--lose-node", "a", source, exits=1)[0]
     stuck = dict.fromkeys(("db", "tough", "careful"), "fails") | {"slow": "delayed"}
     assert {name: each["verdict"] for name, each in workloads.items()} == always | stuck
@@ -164,6 +165,12 @@ def test_a_budget_that_runs_out_is_a_delay(snapshot, terms, outcome, exits):
     pods = (*app_on("prod", "m9", 1, "aaa"), *app_on("dev", "p1", 1, "bbb"))
     source = snapshot(*zones(3, 3), *pods, eviction_policy("cap", **terms))
     assert f"prod 9 {outcome}" in told("--lose-zone", "a", "--min-priority", 9, source, exits=exits)
+
+
+def test_a_pod_on_a_lost_node_holds_its_quota_for_minutes(snapshot):
+    source = snapshot(*zones(4, 4), *app_on("web", "p1", 1, "ab"), quota("default", {"pods": 2}))
+    assert "web 1 delayed by 6m" in told("--lose-node", "a", source, exits=1)
+    told("--lose-node", "a", "--delete-nodes", source)
 
 
 def test_where_a_tie_decides_it_is_unsure(snapshot):

@@ -16,11 +16,14 @@ class Request(NamedTuple):
     priority: int | None = None
     preemption_policy: str | None = None
     scheduler_name: str = DEFAULT_SCHEDULER
+    node_name: str = ""
 
     @classmethod
     def of(cls, spec: Mapping[str, Any]) -> "Request":
         name, scheduler = spec.get("priorityClassName") or "", spec.get("schedulerName") or DEFAULT_SCHEDULER
-        return cls(name, spec.get("priority"), spec.get("preemptionPolicy"), scheduler)
+        return cls(
+            name, spec.get("priority"), spec.get("preemptionPolicy"), scheduler, spec.get("nodeName") or ""
+        )
 
 
 class Mismatch(NamedTuple):

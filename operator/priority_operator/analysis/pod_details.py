@@ -30,11 +30,7 @@ class _Container(Wire, frozen=True):
     restart_policy: str = ""
 
 
-class _Toleration(Wire, frozen=True):
-    key: str = ""
-    operator: str = "Equal"
-    value: str = ""
-    effect: str = ""
+class _Toleration(Toleration, frozen=True):
     toleration_seconds: int | None = None
 
 
@@ -46,6 +42,7 @@ class _Spec(Wire, frozen=True):
     priority: int | None = None
     preemption_policy: str | None = None
     scheduler_name: str = DEFAULT_SCHEDULER
+    node_name: str = ""
     tolerations: tuple[_Toleration, ...] = ()
     active_deadline_seconds: int | None = None
 
@@ -88,13 +85,14 @@ class PodDetails:
             spec.priority if "f:priority" in written else None,
             spec.preemption_policy if "f:preemptionPolicy" in written else None,
             spec.scheduler_name or DEFAULT_SCHEDULER,
+            spec.node_name if "f:nodeName" in written else "",
         )
 
     @cached_property
     def stays_when_unreachable(self) -> float:
         """For how many seconds. The first toleration that matches decides."""
         for each in self._pod.spec.tolerations:
-            if Toleration(each.key, each.operator, each.value, each.effect).tolerates(UNREACHABLE):
+            if each.tolerates(UNREACHABLE):
                 return math.inf if each.toleration_seconds is None else each.toleration_seconds
         return DEFAULT_TOLERATION
 

@@ -9,7 +9,8 @@ import msgspec
 from priority_operator.analysis.inventory import WorkloadId
 from priority_operator.analysis.simulation.chance import Chance
 from priority_operator.analysis.simulation.placer import ExactPlacer
-from priority_operator.analysis.simulation.run import UNPLACED, Fate, Replica, Run
+from priority_operator.analysis.simulation.replica import UNPLACED, Fate, Replica
+from priority_operator.analysis.simulation.run import Run
 from priority_operator.analysis.simulation.scenario import Scenario
 from priority_operator.analysis.simulation.shortcut import ShortcutPlacer, TooIntricate
 from priority_operator.analysis.simulation.stage import Stage

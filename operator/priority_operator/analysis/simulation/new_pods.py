@@ -53,7 +53,7 @@ def new_pod(stage: Stage, workload: WorkloadId, template: Manifest, name: str = 
         raise ValueError(pod.waiting.unmodelled[0])
     pod, doubt = _with_label_keys(pod, spec.get("affinity", {})), stage.doubt(request, details)
     if pinned_to:
-        pod, doubt = pinned(pod, pinned_to), "It names its node, and so bypasses the scheduler."
+        pod = pinned(pod, pinned_to)
     if spec.get("schedulingGates"):
         doubt = "It waits until its scheduling gates are removed."
     if any(f"{workload.namespace}/{claim}" not in stage.cluster.claims for claim in pod.template.claims):

@@ -8,7 +8,8 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from priority_operator.analysis.inventory import WorkloadId
-from priority_operator.analysis.simulation.run import Replica, Run
+from priority_operator.analysis.simulation.replica import Replica
+from priority_operator.analysis.simulation.run import Run
 from priority_operator.analysis.simulation.stage import Origin
 from priority_operator.model.pods import Pod
 

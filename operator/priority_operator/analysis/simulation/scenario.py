@@ -11,6 +11,7 @@ from priority_operator.analysis.class_rules import class_breaches
 from priority_operator.analysis.documents import Map
 from priority_operator.analysis.inventory import Inventory, WorkloadId
 from priority_operator.analysis.manifests import Manifest, dig, template_path
+from priority_operator.analysis.simulation.node_loss import lose_nodes
 from priority_operator.analysis.simulation.pdb_status import counted_anew
 from priority_operator.analysis.simulation.rollouts import Barred, Rollout, Scaling
 from priority_operator.analysis.simulation.run import Run
@@ -46,7 +47,7 @@ class Scenario(NamedTuple):
             rollout.start(run)
         if self.rollouts:
             run.settle()
-        run.lose_nodes(self.lost_nodes, self.nodes_deleted)
+        lose_nodes(run, self.lost_nodes, self.nodes_deleted)
         run.settle()
 
 

@@ -76,11 +76,15 @@ class Stage:
             workload, kind = WorkloadId.of(pod), pod.template.owner_kind
             manifest = self.inventory.workload(workload)
             request = Request.of(pod_template(manifest).get("spec", {})) if manifest else details.request
-            doubt = "" if kind in _BUILT_IN else f"Its {kind} may not replace a pod."
-            self._origins[key] = Origin(workload, request, details, doubt or self.doubt(request, details))
+            doubt = (
+                self.doubt(request, details) if kind in _BUILT_IN else f"Its {kind} may not replace a pod."
+            )
+            self._origins[key] = Origin(workload, request, details, doubt if kind else "")
         return self._origins[key]
 
     def doubt(self, request: Request, details: PodDetails) -> str:
+        if request.node_name:
+            return f"It names node {request.node_name}, and so bypasses the scheduler."
         if request.scheduler_name not in self.cluster.scheduler_names:
             return f"The scheduler {request.scheduler_name} has rules of its own."
         return f"The simulation does not model {details.unmodelled[0]}." if details.unmodelled else ""

@@ -9,7 +9,7 @@ from concurrent.futures.process import BrokenProcessPool
 from typing import NamedTuple
 
 from priority_operator.analysis.simulation.forecast import WORK, Answer, Forecaster, Prospect, Span
-from priority_operator.analysis.simulation.run import UNPLACED, Fate
+from priority_operator.analysis.simulation.replica import UNPLACED, Fate
 from priority_operator.analysis.simulation.scenario import Scenario
 from priority_operator.analysis.simulation.stage import Stage
 from priority_operator.cli.plugin.options import Failure
