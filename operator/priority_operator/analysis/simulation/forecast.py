@@ -72,6 +72,8 @@ class _Result(NamedTuple):
 
 
 class Forecaster:
+    """With `shortcuts`, for many small scenarios, it tells only of workloads that matter and come to harm."""
+
     def __init__(
         self, stage: Stage, min_priority: int | None = None, namespace: str = "", shortcuts: bool = False
     ) -> None:
@@ -87,13 +89,40 @@ class Forecaster:
     def forecast(
         self, scenario: Scenario, work: float = WORK, show: Callable[[str], None] = lambda text: None
     ) -> Forecast:
+        first, results, thorough = self._sample(scenario, work, show)
+        harmed = [
+            [
+                id
+                for id, each in run.items()
+                if (each.short or each.held_up or each.doubt) and self.matters(each.priority, id)
+            ]
+            for run in results
+        ]
+        ids = {id: None for run in (harmed if self._shortcut else results) for id in run}
+        prospects = [self._prospect(id, results) for id in ids]
+        prospects.sort(key=lambda each: (VERDICTS.index(each.verdict), -each.priority, each.workload))
+        # Each workload may go either way, and yet in every run one of them loses.
+        always = all(any(not run[id].doubt for id in ids) for run, ids in zip(results, harmed, strict=True))
+        fates = [each.fate for each in first.replicas.values() if _is_affected(each)]
+        return Forecast(
+            "no" if always else "unsure" if any(harmed) else "yes",
+            prospects,
+            sorted(fates, key=lambda each: (-each.priority, each.pod)),
+            _span([sum(each.evicted for each in run.values()) for run in results]),
+            len(results),
+            thorough,
+        )
+
+    def _sample(
+        self, scenario: Scenario, work: float, show: Callable[[str], None]
+    ) -> tuple[Run, list[dict[WorkloadId, _Result]], bool]:
+        """The likeliest run, the results of all, and whether these were enough to trust."""
         first, cost = self._play(scenario, 0)
-        results, runs = [_results(first)], 1
-        # With shortcuts, only the workloads that matter are reported.
-        certain = first.is_beyond_chance(self._floor) if self._shortcut else first.is_beyond_chance()
-        if not certain:
-            fails = any(each.short and self.matters(each.priority, id) for id, each in results[0].items())
-            runs = max(1 if fails else _FEWEST_RUNS, min(MOST_RUNS, int(work / max(1, cost))))
+        results = [_results(first)]
+        if first.is_beyond_chance(self._floor) if self._shortcut else first.is_beyond_chance():
+            return first, results, True
+        fails = any(each.short and self.matters(each.priority, id) for id, each in results[0].items())
+        runs = max(1 if fails else _FEWEST_RUNS, min(MOST_RUNS, int(work / max(1, cost))))
         endings, newest = set(), 0
         for number in range(1, runs):
             show(f"run {number + 1} of at most {runs}")
@@ -106,28 +135,7 @@ class Forecaster:
                 newest = number
             elif number - newest >= _QUIET_RUNS:
                 break
-        runs = len(results)
-        prospects = [self._prospect(id, results) for id in {id: None for each in results for id in each}]
-        prospects.sort(key=lambda each: (VERDICTS.index(each.verdict), -each.priority, each.workload))
-        verdicts = {each.verdict for each in prospects if self.matters(each.priority, each.workload)}
-        answer: Answer = (
-            "no" if verdicts & {"fails", "delayed"} else "unsure" if "unsure" in verdicts else "yes"
-        )
-        # Each may go either way, and yet one of them must lose.
-        if all(
-            any(
-                (each.short or each.held_up) and not each.doubt and self.matters(each.priority, id)
-                for id, each in run.items()
-            )
-            for run in results
-        ):
-            answer = "no"
-        fates = sorted(
-            (each.fate for each in first.replicas.values() if _is_affected(each)),
-            key=lambda each: (-each.priority, each.pod),
-        )
-        evicted = _span([sum(each.evicted for each in run.values()) for run in results])
-        return Forecast(answer, prospects, fates, evicted, runs, certain or runs >= _QUIET_RUNS)
+        return first, results, len(results) >= _QUIET_RUNS
 
     def after(self, scenario: Scenario) -> Stage:
         """The cluster once the scenario has gone its likeliest way."""

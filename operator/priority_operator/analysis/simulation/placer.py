@@ -39,6 +39,7 @@ class Stuck(NamedTuple):
     why: str
     until: float = 0  # when time alone may help
     by_design: bool = False  # the wait is for an autoscaler, or for the rest of a group
+    only_room: bool = False  # nothing helps but that a pod goes
 
 
 class Placer(Protocol):

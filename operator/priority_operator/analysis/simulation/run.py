@@ -48,7 +48,7 @@ class Run:
             if not stuck(pod, placer.now):
                 self._at(pod.deadline, partial(placer.put, "Pod", pod.key, None))
         self._choices: list[tuple[int, int]] = []  # for each placement, with its priority
-        self._worth_retrying = False
+        self._worth_retrying = self._waits_for_more_than_room = False
         self._run_timers(placer.now + SOON)
 
     def is_beyond_chance(self, floor: float = -math.inf) -> bool:
@@ -207,9 +207,10 @@ class Run:
             fate.outcome, fate.why, replica.stuck = "Pending", answer.why, answer
             self._stranded.append(replica)
             self._worth_retrying |= first_of_gang
+            self._waits_for_more_than_room |= not answer.only_room
 
     def _carry_out(self, placed: Placed) -> None:
-        self._worth_retrying |= bool(self._stranded)
+        self._worth_retrying |= self._waits_for_more_than_room
         self._choices += [(each.pod.priority, placed.choices) for each in placed.assignments]
         for each in placed.assignments:
             for victim in each.victims:

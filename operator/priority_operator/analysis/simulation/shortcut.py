@@ -50,6 +50,7 @@ class _Shape:
     unasked: Mask  # the nodes on which no plan is known yet
     freeable: int  # the nodes that pods which do not matter, and which nothing shields, could free
     plans: list[Assignment] = field(default_factory=list)
+    no_room: str = ""
 
 
 class ShortcutPlacer:
@@ -69,7 +70,7 @@ class ShortcutPlacer:
         self._touched: set[str] = set()
         self._changed: dict[str, dict[str, Any]] = {"Pod": {}, "PodDisruptionBudget": {}, "Job": {}}
         self._lowest_bound, self._evictions, self.work = float("inf"), 0, 0.0
-        self._full: dict[int, str] = {}
+        self._full: set[int] = set()  # the shapes that fit nowhere just now
 
     def put(self, kind: str, key: str, value: Any) -> None:
         if kind == "Node":
@@ -111,12 +112,13 @@ class ShortcutPlacer:
                     (Assignment(pod, table.name(slot)),),
                     choices=max(len(slots), shape.freeable - len(self._touched)),
                 )
-            self._full[id(shape)] = self._no_room(shape, open_nodes)
-        why = self._full[id(shape)]
+            self._full.add(id(shape))
+            shape.no_room = shape.no_room or self._no_room(shape, open_nodes)
+        why = shape.no_room
         if pod.template.never_preempts and (idle := self._exact.why_nobody_acts(pod)):
             return Stuck(f"{why} {idle}")
         if pod.priority <= min(self._lowest, self._lowest_bound):
-            return Stuck(why)
+            return Stuck(why, only_room=True)
         plan = next(
             each for each in self._plans(shape, pod) if each.node not in self._touched and self._allows(each)
         )

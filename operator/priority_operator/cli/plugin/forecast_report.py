@@ -80,12 +80,13 @@ def _outcome(prospect: Prospect) -> str:
 
 def print_each_node(results: dict[str, Aftermath], min_priority: int | None) -> None:
     answers, which = Counter(each.answer for each in results.values()), scope(min_priority)
+    few = sum(not each.thorough for each in results.values())
+    caveat = f"For {counted(few, 'node')} that rests on a few runs only; --lose-node makes more." * bool(few)
     if answers["yes"] == len(results):
         most = max(each.evictions.most for each in results.values())
         cost = f"up to {counted(most, 'eviction')}" if most else "no eviction"
         paragraph(f"Yes: every workload{which} survives the loss of any one node, with {cost}.")
-        if few := sum(not each.thorough for each in results.values()):
-            paragraph(f"For {counted(few, 'node')} that rests on a few runs only; --lose-node makes more.")
+        paragraph(caveat)
         return
     nodes = counted(len(results), "node")
     if answers["no"]:
@@ -95,6 +96,7 @@ def print_each_node(results: dict[str, Aftermath], min_priority: int | None) -> 
         )
     else:
         paragraph(f"Unsure: for {answers['unsure']:,} of {nodes}, its loss may leave workloads{which} short.")
+    paragraph(caveat)
     bad = [(node, each) for node, each in results.items() if each.harmed]
     bad.sort(key=lambda pair: (-max(each.priority for each in pair[1].harmed), pair[1].answer, pair[0]))
     worst = bad[:_WORST_NODES]
