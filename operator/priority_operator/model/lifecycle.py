@@ -30,6 +30,9 @@ class Lifecycle(msgspec.Struct, frozen=True, gc=False):
         """Its group, if that can only run whole."""
         return self.group if self.group and self.group.role == "member" else None
 
+    def same_gang(self, other: "Lifecycle") -> bool:
+        return bool(self.gang and other.gang and self.gang.key == other.gang.key)
+
     @property
     def units(self) -> list[str]:
         return [key for key in (self.job, self.group and self.group.key) if key]

@@ -72,7 +72,7 @@ def _soonest(draft: Draft, demand: Demand, scope: Scope) -> Plan | Refusal:
 def _longest_wait(draft: Draft, decision: Plan | Refusal) -> float:
     if isinstance(decision, Refusal):
         return max(draft.late.values(), default=-inf) - draft.now + 1
-    return max((victim.pod.template.lifecycle.grace for victim in decision.victims), default=0)
+    return max((decision.patience, *(victim.pod.template.lifecycle.grace for victim in decision.victims)))
 
 
 def _after_a_wait(draft: Draft, plan: Plan, otherwise: Plan | Refusal) -> Plan:

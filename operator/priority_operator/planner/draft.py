@@ -259,9 +259,11 @@ class Draft:
         return free
 
     def holds_against(self, template: Template, test: Callable[[Template], Any]) -> Iterator[Hold]:
-        """The holds that bind this pod and whose holder passes the test."""
+        """The holds that bind this pod and whose holder passes the test. Its own gang's always bind."""
         for holder, holds in self.holds.items():
-            if holder.priority >= template.priority and test(holder):
+            if (
+                holder.priority >= template.priority or template.lifecycle.same_gang(holder.lifecycle)
+            ) and test(holder):
                 yield from holds.values()
 
     def rows_of(self, templates: NDArray[Any]) -> Ints:

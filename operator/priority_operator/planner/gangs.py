@@ -27,11 +27,11 @@ _SMALL = 32  # for a gang up to this size, the pod-by-pod choice is tried as wel
 def place_gang(draft: Draft, demand: Demand, scope: Scope) -> Plan | Refusal:
     """The draft is left as it was."""
     share = draft.nodes.share
-    # Pods that follow others come last, and before them the small ones, which fit in more places.
+    # Pods that count others come last, and before them the small ones, which fit in more places.
     pods = sorted(
         demand.pods,
         key=lambda pod: (
-            bool(pod.template.placement.affinity),
+            bool(pod.template.placement.affinity or pod.template.placement.spread),
             -pod.priority,
             -share(pod.template.requests),
             pod.key,
@@ -53,7 +53,10 @@ def place_gang(draft: Draft, demand: Demand, scope: Scope) -> Plan | Refusal:
         return _plan(draft, best[1])
     assert furthest
     placed, refusal = furthest
-    whole = Obstacle(Reason.GroupDoesNotFit, f"only for {placed:,} of {counted(len(pods), 'Pending pod')}")
+    whole = Obstacle(
+        Reason.GroupDoesNotFit,
+        f"only for {min(placed, len(pods) - 1):,} of {counted(len(pods), 'Pending pod')}",
+    )
     shielded = [each for each in refusal.obstacles if each.shield]
     return Refusal((*shielded, whole, *(each for each in refusal.obstacles if not each.shield)))
 
@@ -88,7 +91,7 @@ def _attempts(draft: Draft, pods: list[Pod], scope: Scope) -> Iterator[tuple[Sco
 def _one_by_one(draft: Draft, pods: list[Pod], scope: Scope) -> tuple[list[Choice], Refusal | None]:
     choices: list[Choice] = []
     with draft.trial():
-        queue, deferred = list(reversed(pods)), set()
+        queue, deferred, top = list(reversed(pods)), set(), max(pod.priority for pod in pods)
         while queue:
             pod = queue.pop()
             choice = choose(draft, pod, scope)
@@ -99,11 +102,26 @@ def _one_by_one(draft: Draft, pods: list[Pod], scope: Scope) -> tuple[list[Choic
                 queue.insert(0, pod)
                 continue
             draft.assign(choice.assignment)
+            if pod.priority < top:  # or a higher member would overlook it
+                draft.hold(replace(pod, template=replace(pod.template, priority=top)), choice.assignment.node)
             choices.append(choice)
             graces = (victim.pod.template.lifecycle.grace for victim in choice.assignment.victims)
             scope = scope._replace(longest_grace=max((scope.longest_grace, *graces)))
             draft.wait(scope.longest_grace)
-    return choices, None
+        return choices, _displaced(draft, choices) if len(
+            {pod.template.placement for pod in pods}
+        ) > 1 else None
+
+
+def _displaced(draft: Draft, choices: list[Choice]) -> Refusal | None:
+    """A later member without a spread rule of its own can break an earlier one's."""
+    for pod, node in ((each.assignment.pod, each.assignment.node) for each in choices):
+        if pod.template.placement.spread:
+            with draft.trial():
+                draft.release(pod)
+                if check := Fit(draft, pod.template).failure(draft.nodes.slots[node], []):
+                    return Refusal((Obstacle(check.reason, check.detail, (node,)),))
+    return None
 
 
 def _score(draft: Draft, pods: list[Pod], choices: list[Choice]) -> tuple[float, float]:
@@ -143,7 +161,10 @@ def _plan(draft: Draft, choices: list[Choice]) -> Plan:
     why = (
         f"All {len(assignments):,} Pending pods of its group get room together, on {counted(nodes, 'node')}."
     )
-    return Plan(tuple(assignments), why, fits_now=all(each.fits_now for each in choices))
+    graces = (victim.pod.template.lifecycle.grace for each in choices for victim in each.assignment.victims)
+    return Plan(
+        tuple(assignments), why, all(each.fits_now for each in choices), max((draft.patience, *graces))
+    )
 
 
 def _without_needless_victims(draft: Draft, assignments: list[Assignment]) -> list[Assignment]:

@@ -2,8 +2,6 @@
 
 from collections.abc import Collection, Iterable
 
-import numpy as np
-
 from priority_operator.model.pods import Pod
 from priority_operator.planner.allowance import budget_left, budgets, counts_against
 from priority_operator.planner.decision import override_after
@@ -157,13 +155,12 @@ class _Review:
     def _room_appeared(self, pod: Pod, fit: Fit) -> bool:
         if len(self._plan.assignments) == 1:
             return bool(fit.as_is.any())
+        if not any(each.pod.uid == pod.uid and each.victims for each in self._plan.assignments):
+            return False  # it only shares the room of another member's victims
         # What the gang's own victims leave over is no news, and where members mind each other, order decides.
         elsewhere = fit.as_is & ~self._draft.nodes.named(tuple(each.node for each in self._plan.assignments))
-        return (
-            bool(np.any(elsewhere))
-            and not minds_other_pods(pod.template)
-            and not self._draft.templates.repellers
-        )
+        minding = (minds_other_pods(each.pod.template) for each in self._plan.assignments)
+        return bool(elsewhere.any()) and not self._draft.templates.repellers and not any(minding)
 
     def _fits_by_itself(self, pod: Pod, slot: int, rows: list[int]) -> bool:
         """Any plan whose victims still run may yet be withdrawn, and the pod must fit then too."""

@@ -13,7 +13,7 @@ class Rivals:
         """A patient rival is one for which nobody will ever preempt. To serve it is to let it take room."""
         self._draft = draft
         self._fits: dict[Template, Fit] = {}
-        cluster, gang = draft.cluster, template.lifecycle.gang
+        cluster = draft.cluster
 
         def may_run(rival: Template) -> bool:
             """Of a pod that is not modelled, nothing shows that room is all it lacks."""
@@ -28,7 +28,7 @@ class Rivals:
             for each in higher
             if len(cluster.pending[each]) > len(draft.holds.get(each, ()))
             and not (serve_patient and each.never_preempts and not is_managed(cluster, each))
-            and not (gang and each.lifecycle.gang == gang)
+            and not template.lifecycle.same_gang(each.lifecycle)
         ]
 
     def taker(self, slot: int, victims: list[int]) -> Pod | None:

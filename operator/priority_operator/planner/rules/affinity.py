@@ -28,8 +28,10 @@ def pod_affinity(draft: Draft, template: Template) -> Iterator[Check | Keep]:
     partners = partners_of(draft, template)
     domains = [draft.nodes.domains(term.topology_key) for term in terms]
     present = draft.per_node(draft.rows_of(partners))
-    if gang := template.lifecycle.gang:  # its members are placed together, so they can count on each other
-        fellows = draft.holds_against(template, lambda other: _in_gang(other, gang.key) and is_partner(other))
+    if template.lifecycle.gang:  # its members are placed together, so they can count on each other
+        fellows = draft.holds_against(
+            template, lambda other: template.lifecycle.same_gang(other.lifecycle) and is_partner(other)
+        )
         present = present + count_holds(draft, fellows)[0]
     counts = [in_domain(each, present) for each in domains]
     if is_partner(template) and not np.any(counts):
@@ -41,11 +43,6 @@ def pod_affinity(draft: Draft, template: Template) -> Iterator[Check | Keep]:
         fewest = np.min(counts, axis=0)
         yield Check(Reason.PodAffinity, fewest == 0)
         yield Keep(partners, fewest - 1)
-
-
-def _in_gang(template: Template, key: str) -> bool:
-    gang = template.lifecycle.gang
-    return gang is not None and gang.key == key
 
 
 def partners_of(draft: Draft, template: Template) -> Mask:
