@@ -9,7 +9,6 @@ from priority_operator.sandbox.objects import eviction_policy, node
 from tests.support.offline import NOW, OWNER, ago, cluster_of, decision, pending, put, running
 
 DAY = 86_400
-NO_BUDGET = [eviction_policy("roomy", clusterBudget={"maxEvictions": 999})]
 
 
 def record(age, outcome, owner="ReplicaSet/web", evicted=("v",), **spec):
@@ -39,8 +38,12 @@ def replica_after(*records):
     ("tries", "pause"), [(3, 300), (4, 600), (5, 1200), (11, 76_800), (12, DAY), (99, DAY)]
 )
 def test_tries_in_vain_pause_a_whole_workload_for_ever_longer(tries, pause):
-    refusal = replica_after(*(record(100 * age, "Failed") for age in range(1, tries + 1)), *NO_BUDGET)
+    refusal = replica_after(*(record(100 + DAY * index, "Failed") for index in range(tries)))
     assert (refusal.reason, refusal.until) == (Reason.TriesExhausted, NOW - 100 + pause)
+
+
+def test_a_try_during_a_pause_does_not_double_it():
+    assert replica_after(*(record(age, "Failed") for age in (10, 20, 30, 40, 50))).until == NOW - 30 + 300
 
 
 def test_tries_come_back_with_a_success_or_with_time_and_need_an_eviction():

@@ -47,14 +47,15 @@ def _paused_until(cluster: Cluster, workload: Workload) -> float:
     if len(failures) < FREE_TRIES:
         return 0
     last_binding = _last_binding(cluster, workload, min(each.time for each in failures))
-    tries: list[float] = []
+    tries, pause, next_try = 0, 0.0, 0.0
     for record in sorted(failures, key=lambda each: each.ended_at):
-        follows = not tries or record.spec.planned_at.timestamp() >= tries[-1]
+        # One that slipped in while the room of an earlier try seemed used does not double a pause not served.
+        follows = record.spec.planned_at.timestamp() >= next_try
         if follows and record.time > last_binding and not room_was_used(cluster, record):
-            tries.append(record.ended_at)
-    if len(tries) < FREE_TRIES:
-        return 0
-    return tries[-1] + min(LONGEST_PAUSE, FIRST_PAUSE * 2.0 ** min(len(tries) - FREE_TRIES, 20))
+            tries += 1
+            pause = min(LONGEST_PAUSE, max(FIRST_PAUSE, 2 * pause)) if tries >= FREE_TRIES else 0
+            next_try = record.ended_at + pause
+    return next_try if pause else 0
 
 
 def _last_binding(cluster: Cluster, workload: Workload, since: float) -> float:
