@@ -364,7 +364,15 @@ class Game:
             case 6 if running:
                 server.denies.add(rng.choice(running).uid)
             case 7:
-                spec = rng.choice(({"clusterBudget": {"maxEvictions": 0}}, {"asVictim": {"protected": True}}))
+                spec = rng.choice(
+                    (
+                        {
+                            "clusterBudget": {"maxEvictions": 0},
+                            "podSelector": {"matchLabels": {"of": "nobody"}},
+                        },
+                        {"asVictim": {"protected": True}},
+                    )
+                )
                 server.put("EvictionPolicy", "stop", read(objects.eviction_policy("stop", **spec)))
             case 8:
                 server.put("Node", rng.choice("abc"), None)

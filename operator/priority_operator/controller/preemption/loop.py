@@ -118,7 +118,7 @@ class PreemptionLoop:
             )
         )
         while lasts() and self._driver.wants_plans.is_set() and (item := self._queue.next(time.time())):
-            pod, round_, started = item[0].pod, item[1], time.monotonic()
+            pod, round_, started = item[0].pod, item[1], time.process_time()
             if pod.uid in self._driver:
                 continue
             if left_alone(self._cluster, pod) is Reason.NotTried and pod.priority > highest_tried():
@@ -133,7 +133,7 @@ class PreemptionLoop:
 
     async def _answer_aside(self, pod: Pod, round_: Round | None) -> None:
         """A gang can take seconds, so it is planned in a thread, on a copy of the view."""
-        started, copy = time.monotonic(), self._cluster.fork()
+        started, copy = time.process_time(), self._cluster.fork()
         if member := copy.current(pod):
             self._act_on(await asyncio.to_thread(_answer, self._planning(copy), member), round_, started)
 
@@ -155,7 +155,7 @@ class PreemptionLoop:
             if entry.pod.nominated:
                 self._housekeeper.clear_nominations_now()
         if round_:
-            round_.charge(time.monotonic() - started, now)
+            round_.charge(time.process_time() - started, now)
         return decision is answer.decision and decision.reason is not Reason.InternalError
 
     def _entry_of(self, planned: Pod) -> Entry | None:
