@@ -1,4 +1,4 @@
-from priority_operator.execution.queue import CPU_SAVED_AT_MOST, CPU_SHARE, PendingQueue
+from priority_operator.execution.queue import CPU_SAVED_AT_MOST, CPU_SHARE, RECENT, PendingQueue
 from priority_operator.planner.plan import Refusal, refuse
 from priority_operator.planner.reasons import Obstacle, Reason
 from priority_operator.sandbox.objects import node
@@ -39,7 +39,8 @@ def test_thousands_of_hopeless_pods_get_a_small_share_of_time_and_delay_no_other
     cluster = cluster_of(pending("blocked", 6, 1), *(pending(f"pod-{index}", 6, 9) for index in range(2000)))
     queue, now, spent, looks_at_blocked = PendingQueue(cluster), NOW, 0, 0
     for pod in cluster.pods.values():
-        queue.refused(pod, BLOCKED if pod.name == "blocked" else HOPELESS, now)
+        for moment in (now - RECENT, now):
+            queue.refused(pod, BLOCKED if pod.name == "blocked" else HOPELESS, moment)
     while now < NOW + 100:
         queue.cluster_changed()
         now = max(now + 0.001, queue.due_at())
@@ -50,3 +51,18 @@ def test_thousands_of_hopeless_pods_get_a_small_share_of_time_and_delay_no_other
         queue.refused(entry.pod, entry.refusal, now)
     assert spent < 2.02 * (CPU_SAVED_AT_MOST + 100 * CPU_SHARE)
     assert looks_at_blocked > 400
+
+
+def test_a_new_refusal_does_not_queue_behind_old_ones():
+    cluster = cluster_of(pending("new", 6, 1), *(pending(f"old-{index}", 6, 1) for index in range(100)))
+    queue, now = PendingQueue(cluster), NOW
+    for pod in cluster.pods.values():
+        if pod.name != "new":
+            for moment in (now - RECENT, now):
+                queue.refused(pod, BLOCKED, moment)
+    queue.refused(cluster.pods["default/new"], BLOCKED, now)
+    queue.cluster_changed()
+    while (item := queue.next(now := max(now, queue.due_at())))[0].pod.name != "new":
+        item[1].charge(0.005, now)
+        queue.refused(item[0].pod, BLOCKED, now)
+    assert now < NOW + 1

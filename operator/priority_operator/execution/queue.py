@@ -17,6 +17,8 @@ from priority_operator.policy.cluster import Cluster
 
 CPU_SHARE = 0.005  # for each round of lone pods
 CPU_SHARE_FOR_GANGS = 0.05
+CPU_SHARE_FOR_RECENT = 0.1
+RECENT = 30.0  # what a new refusal rests on is often still in motion: another plan, a rival, a rollout
 CPU_SAVED_AT_MOST = 0.25
 ROUND_PAUSE = 0.05
 LONGEST_BACK_OFF = 30.0
@@ -43,6 +45,7 @@ class Entry:
     alarm: float = 0
     backing_off: bool = False
     refusal: Refusal | None = None
+    refused_since: float = 0  # for the same reason
     ending: Reason | None = None  # of its last plan
     failed_plans: int = 0
     left_unbound: bool = False  # the scheduler did not bind it although it fitted
@@ -91,7 +94,8 @@ class PendingQueue:
         self._alarms: list[tuple[float, str]] = []
         self._parked: set[str] = set()
         # Pods that only a shield holds up must not queue behind the hopeless ones, nor either behind a gang.
-        self._rounds = self._hopeful, self._hopeless, self._gangs = (
+        self._rounds = self._recent, self._hopeful, self._hopeless, self._gangs = (
+            Round(CPU_SHARE_FOR_RECENT),
             Round(CPU_SHARE),
             Round(CPU_SHARE),
             Round(CPU_SHARE_FOR_GANGS),
@@ -151,12 +155,20 @@ class PendingQueue:
         self._decided(pod, None)
 
     def refused(self, pod: Pod, refusal: Refusal, now: float) -> Entry:
+        before = self.entries[pod.uid].refusal if pod.uid in self.entries else None
         entry = self._decided(pod, refusal, refusal.until)
+        if not before or before.reason is not refusal.reason:
+            entry.refused_since = now
         entry.pdb_blocked_since = (entry.pdb_blocked_since or now) if refusal.pdbs_alone else 0
-        hopeful = any(obstacle.shield for obstacle in refusal.obstacles)
-        round_ = self._gangs if pod.template.lifecycle.gang else self._hopeful if hopeful else self._hopeless
-        round_.seen[pod.uid] = (self._changes, now)
+        self._round_for(entry, refusal, now).seen[pod.uid] = (self._changes, now)
         return entry
+
+    def _round_for(self, entry: Entry, refusal: Refusal, now: float) -> Round:
+        if entry.pod.template.lifecycle.gang:
+            return self._gangs
+        if now < entry.refused_since + RECENT:
+            return self._recent
+        return self._hopeful if any(each.shield for each in refusal.obstacles) else self._hopeless
 
     def plan_ended(self, pod: Pod, ending: Reason, now: float) -> Entry:
         """Plans that keep falling through slow down, whatever the cause."""
