@@ -14,8 +14,8 @@ def stands(cluster, plan):
     return flaw(Draft(cluster, NOW, [plan]), plan) is None
 
 
-def slow(name, on, due_in, cpu=4):
-    return terminating(running(name, 9, cpu, on), -due_in)
+def slow(name, on, due_in, cpu=4, priority=1):
+    return terminating(running(name, priority, cpu, on), -due_in)
 
 
 @pytest.mark.parametrize(
@@ -26,7 +26,9 @@ def test_a_terminating_pod_is_awaited_only_if_it_is_due_soon_or_victims_would_be
     due_in, grace, evicted
 ):
     low = running("low", 1, 4, "b", terminationGracePeriodSeconds=grace)
-    cluster = cluster_of(node("a"), node("b"), slow("leaving", "a", due_in), low, pending("urgent", 6, 4))
+    cluster = cluster_of(
+        node("a"), node("b"), slow("leaving", "a", due_in, 4, 9), low, pending("urgent", 6, 4)
+    )
     plan = decision(cluster)
     assert (victims(plan), plan.fits_now, stands(cluster, plan)) == (evicted, False, True)
 
@@ -37,6 +39,18 @@ def test_with_no_other_way_it_waits_for_the_first_to_go_and_says_for_what_and_un
     plan = decision(put(cluster, priority_class("m6", 6, True), pending("urgent", 6, 4)))
     assert (plan.node, plan.instead_of, stands(cluster, plan)) == ("b", Reason.PDB, True)
     assert plan.why == f"It waits for 1 terminating pod, due by {timestamp(NOW + 3600)}."
+
+
+def test_no_room_is_held_or_made_an_hour_early_behind_a_pod_that_is_not_lower():
+    cluster = cluster_of(
+        *(node("a", 5), slow("leaving", "a", 3600, 2, priority=6), running("low", 1, 1, "a")),
+        *(pending("urgent", 6, 5), pending("small", 2, 2)),
+    )
+    draft = Draft(cluster, NOW)
+    refusal = decision(cluster, "urgent", draft)
+    assert (refusal.reason, refusal.until) == (Reason.Terminating, NOW + 3600)
+    assert decision(cluster, "small", draft).fits_now
+    assert victims(decision(cluster, "urgent", Draft(cluster, NOW + 3600))) == ["low"]
 
 
 def test_nobody_waits_an_hour_for_what_another_plans_slow_victim_leaves_over():

@@ -11,7 +11,7 @@ from priority_operator.planner.draft import Draft
 from priority_operator.planner.eligibility import autoscalers_turn, demand_of
 from priority_operator.planner.gangs import place_gang
 from priority_operator.planner.plan import SOON, Demand, Plan, Refusal
-from priority_operator.planner.reasons import Reason, counted, timestamp
+from priority_operator.planner.reasons import Obstacle, Reason, counted, timestamp
 from priority_operator.planner.rivals import Rivals
 from priority_operator.planner.scope import PDB_REASONS, Scope
 from priority_operator.policy.terms import terms_of
@@ -75,17 +75,23 @@ def _longest_wait(draft: Draft, decision: Plan | Refusal) -> float:
     return max((decision.patience, *(victim.pod.template.lifecycle.grace for victim in decision.victims)))
 
 
-def _after_a_wait(draft: Draft, plan: Plan, otherwise: Plan | Refusal) -> Plan:
+def _after_a_wait(draft: Draft, plan: Plan, otherwise: Plan | Refusal) -> Plan | Refusal:
     slots = {draft.nodes.slots[each.node] for each in plan.assignments}
     slow = {row: due for row, due in draft.leaving.items() if due > draft.now + SOON}
-    here = [due for row, due in slow.items() if draft.running.node[row] in slots]
-    awaited = here or ([] if plan.victims else list(slow.values()))
+    here = {row: due for row, due in slow.items() if draft.running.node[row] in slots}
+    awaited = here or ({} if plan.victims else slow)
+    shields = [each for each in otherwise.obstacles if each.shield] if isinstance(otherwise, Refusal) else []
     why = plan.why
     if awaited:
-        waits = f"It waits for {counted(len(awaited), 'terminating pod')}, due by {timestamp(max(awaited))}."
+        due = max(awaited.values())
+        # Stock preemption holds room only behind a lower pod, and lets others run there meanwhile.
+        if isinstance(otherwise, Refusal) and all(
+            draft.running.pod(row).priority >= plan.priority for row in awaited
+        ):
+            return Refusal((*shields, Obstacle(Reason.Terminating, counted(len(awaited), "pod"), until=due)))
+        waits = f"It waits for {counted(len(awaited), 'terminating pod')}, due by {timestamp(due)}."
         why = f"{plan.why} {waits}" if plan.victims else waits
-    blocked = isinstance(otherwise, Refusal) and any(each.shield for each in otherwise.obstacles)
-    instead_of = otherwise.reason if blocked and isinstance(otherwise, Refusal) else None
+    instead_of = shields[0].reason if shields else None
     return replace(plan, why=why, fits_now=False, patience=draft.patience, instead_of=instead_of)
 
 
