@@ -7,6 +7,7 @@ from priority_operator.planner.draft import Draft, Lessons
 from priority_operator.planner.reasons import Reason, timestamp
 from priority_operator.planner.review import flaw
 from priority_operator.sandbox.objects import eviction_policy, node, priority_class
+from tests.support import storage
 from tests.support.offline import NOW, cluster_of, decision, pdb, pending, put, running, terminating, victims
 
 
@@ -205,3 +206,21 @@ def test_the_search_stays_bounded_when_a_rival_would_take_the_room_on_most_nodes
     urgent = pending("urgent", 6, 4, tolerations=[{"operator": "Exists"}])
     assert victims(decision(cluster_of(*full_nodes(120), *apart, pending("rival", 9, 4), urgent))) == ["old"]
     assert len(searches) <= choice.RIVAL_LIMIT + 1
+
+
+@pytest.mark.parametrize(("taken", "reason"), [(False, Reason.AttachLimit), (True, Reason.RoomTaken)])
+def test_a_plan_waits_for_a_volume_to_detach_but_not_for_a_slot_that_another_pod_took(taken, reason):
+    drivers = [{"name": storage.DRIVER, "nodeID": "a", "allocatable": {"count": 1}}]
+    volumes = [*storage.bound_claim("theirs"), *storage.bound_claim("ours")]
+    for claim in volumes[1::2]:
+        claim["metadata"]["namespace"] = "default"
+    attachment = {"attacher": storage.DRIVER, "nodeName": "a", "source": {"persistentVolumeName": "theirs"}}
+    after = [
+        *(node("a"), storage.manifest("CSINode", "a", spec={"drivers": drivers}), *volumes),
+        storage.manifest("VolumeAttachment", "theirs", spec=attachment),
+        pending("urgent", 6, 1, volumes=storage.mounts("ours")),
+    ]
+    low, replacement = (running(name, 1, 1, "a", volumes=storage.mounts("theirs")) for name in ("low", "new"))
+    plan = decision(cluster_of(*after, low))
+    assert victims(plan) == ["low"]
+    assert flaw(Draft(cluster_of(*after, *[replacement] * taken), NOW, [plan]), plan, ()) is reason

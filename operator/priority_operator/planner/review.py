@@ -12,6 +12,7 @@ from priority_operator.planner.gangs import needless_victim
 from priority_operator.planner.plan import Assignment, Plan, Victim
 from priority_operator.planner.reasons import Reason
 from priority_operator.planner.rivals import Rivals
+from priority_operator.planner.rules.attach import detaching
 from priority_operator.planner.rules.node import suitable
 from priority_operator.planner.scope import PDB_REASONS
 from priority_operator.planner.shields import own_shields
@@ -114,6 +115,8 @@ class _Review:
         gone = (self._cluster.current(victim.pod) for victim in self._plan.victims if victim.pod.node == node)
         if any(each and stuck(each, draft.now) for each in gone):
             return Reason.VictimStuck
+        if check.reason is Reason.AttachLimit and check.excess[slot] > detaching(draft, check.detail, slot):
+            return Reason.RoomTaken
         return Reason.RoomTaken if check.reason is Reason.Insufficient else check.reason
 
     def _reason_to_spare(

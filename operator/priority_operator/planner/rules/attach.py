@@ -20,6 +20,11 @@ def attach_limits(draft: Draft, template: Template) -> Iterator[Check]:
         yield _limit(draft, template, driver, handles)
 
 
+def detaching(draft: Draft, driver: str, slot: int) -> int:
+    """How many volumes are still attached to a node although no pod there uses them."""
+    return sum(rows == [_NOT_EVICTABLE] for rows in _attached(draft, driver)[slot].values())
+
+
 def _volumes(cluster: Cluster, template: Template) -> dict[str, set[str]]:
     """A pod's volumes by driver. A claim with no volume yet counts as one of its class's driver."""
     found = list(template.disks)
@@ -37,7 +42,7 @@ def _volumes(cluster: Cluster, template: Template) -> dict[str, set[str]]:
 def _limit(draft: Draft, template: Template, driver: str, wanted: set[str]) -> Check:
     cluster = draft.cluster
     limits = draft.memo(("attach limits", driver), lambda: _limits(draft, driver))
-    attached = draft.memo(("attached", driver), lambda: _attached(draft, driver))
+    attached = _attached(draft, driver)
     held: defaultdict[int, set[str]] = defaultdict(set)
     for hold in draft.holds_against(template, lambda other: other.claims):
         held[hold.slot] |= _volumes(cluster, hold.pod.template).get(driver, set())
@@ -75,6 +80,10 @@ def _limits(draft: Draft, driver: str) -> dict[int, int | None]:
 
 def _attached(draft: Draft, driver: str) -> defaultdict[int, dict[str, list[int]]]:
     """Per node and volume, the rows of the pods that use it."""
+    return draft.memo(("attached", driver), lambda: _find_attached(draft, driver))
+
+
+def _find_attached(draft: Draft, driver: str) -> defaultdict[int, dict[str, list[int]]]:
     cluster, running = draft.cluster, draft.running
     attached: defaultdict[int, dict[str, list[int]]] = defaultdict(dict)
     has_volumes = draft.templates.column(
