@@ -1,4 +1,4 @@
-# Any base with Python 3.11 or newer and its venv module will do.
+# Any base with Python 3.11 or newer, its venv module and libstdc++ (for NumPy) will do.
 ARG BASE=python:3.13-slim
 
 FROM ${BASE} AS build

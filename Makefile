@@ -41,8 +41,11 @@ test-pythons: $(READY) ## Run the unit tests on Python 3.11, 3.12 and 3.13
 test-package: $(READY) ## Install a wheel and a git URL outside the checkout, and run their commands
 	$(BIN)/pytest tests/packaging/test_package.py
 
-test-image: $(READY) ## Build the image with buildah, and run it against the sandbox (needs root)
-	$(BIN)/pytest tests/packaging/test_image.py
+test-nodes: $(READY) ## Build the image, and test it on three real kubelets (needs root, on Debian or Ubuntu)
+	setpriv --pdeathsig KILL tools/nodes.sh $(ARGS)
+
+test-image: ## Run only the image's own tests from test-nodes
+	$(MAKE) test-nodes ARGS="-k test_image"
 
 test-kind: $(READY) ## Build the image, and run the portable scenarios on kind (needs Docker)
 	tools/kind.sh

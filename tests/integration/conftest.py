@@ -1,16 +1,14 @@
 """Each test worker keeps one sandbox with the operator running. Tests that disturb it start their own."""
 
-import os
 from contextlib import ExitStack
 
 import pytest
 
 from priority_operator.sandbox.control_plane import Options, Sandbox
 from priority_operator.sandbox.install import DEPLOY, Replica, install
+from tests.support.existing import EXISTING, existing_scene
 from tests.support.proxy import FaultyApi
-from tests.support.scene import ExistingScene, Scene
-
-EXISTING = os.environ.get("PRIORITY_TEST_KUBECONFIG")
+from tests.support.scene import Scene
 
 
 def scene_on(sandbox):
@@ -33,9 +31,8 @@ def shared():
 @pytest.fixture
 def scene(request):
     if EXISTING:
-        scene = ExistingScene(EXISTING).begin()
-        yield scene
-        scene.end()
+        with existing_scene() as scene:
+            yield scene
         return
     sandbox = request.getfixturevalue("shared")
     scene, logged = scene_on(sandbox), len(sandbox.operator.log)

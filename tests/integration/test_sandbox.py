@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 from contextlib import suppress
+from datetime import datetime
 from functools import partial
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from priority_operator.sandbox import objects
 from priority_operator.sandbox.programs import FOLDER_VARIABLE, default_version, kubernetes_programs
 from tests.support.kube import until
 from tests.support.plugin import BIN
+from tests.support.scene import ENDINGS
 
 
 def test_the_demo_shows_a_pdb_broken_and_kept_and_one_default_winning(tmp_path):
@@ -49,17 +51,14 @@ def test_no_process_or_file_outlives_a_sandbox(ending, tmp_path):
     until(lambda: not its_processes() and not list(tmp_path.iterdir()))
 
 
-@pytest.mark.parametrize(("code", "phase"), [(0, "Succeeded"), (143, "Failed")])
-def test_a_stopped_pod_ends_by_its_exit_code_and_frees_its_room_despite_a_finalizer(scene, code, phase):
-    node = scene.node(cpu=4)
-    scene.run("kept", "p1", 4, node, finalizers=["example.com/keep"], **scene.exiting_with(code))
+@pytest.mark.parametrize("code", [0, 143])
+def test_a_stopped_pod_ends_by_its_exit_code_and_frees_its_room_despite_a_finalizer(scene, code):
+    script = {objects.EXIT_CODE: str(code)}
+    scene.run("kept", "p1", 4, scene.node(cpu=4), finalizers=["example.com/keep"], annotations=script)
     scene.delete("Pod", "kept")
     scene.submit("next", "p1", 4)
     scene.running("next")
-    status = scene.get("Pod", "kept")["status"]
-    assert status["phase"] == phase
-    assert [each["state"]["terminated"]["exitCode"] for each in status["containerStatuses"]] == [code]
-    assert next(each for each in status["conditions"] if each["type"] == "Ready")["status"] == "False"
+    assert scene.ending("kept") == ENDINGS[code]
 
 
 @pytest.mark.parametrize("ending", ["deleted", "node lost"])
@@ -108,3 +107,10 @@ def test_an_unusable_folder_of_programs_is_refused_naming_the_cause(tmp_path, co
     )
     assert result.returncode == 2
     assert complaint in result.stderr
+
+
+def test_an_aged_pod_became_ready_when_its_start_up_was_over(scene):
+    script = {objects.STARTUP_SECONDS: "90"}
+    status = scene.run("old", "p1", 1, scene.node(), age=3600, annotations=script)["status"]
+    ready = next(each["lastTransitionTime"] for each in status["conditions"] if each["type"] == "Ready")
+    assert (datetime.fromisoformat(ready) - datetime.fromisoformat(status["startTime"])).total_seconds() == 90

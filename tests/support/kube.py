@@ -21,6 +21,7 @@ _CORE = (
 )
 _GROUPS = {
     "v1": (*_CORE, "ServiceAccount"),
+    "discovery.k8s.io/v1": ("EndpointSlice",),
     "apps/v1": ("Deployment", "ReplicaSet", "StatefulSet", "DaemonSet"),
     "batch/v1": ("Job", "CronJob"),
     "policy/v1": ("PodDisruptionBudget",),
@@ -39,7 +40,7 @@ _GROUPS = {
 _API_VERSIONS = {kind: version for version, kinds in _GROUPS.items() for kind in kinds}
 _WORKLOADS = ("CronJob", "Job", "Deployment", "ReplicaSet", "StatefulSet", "DaemonSet")
 _IN_NAMESPACES = (*_WORKLOADS, "Pod", "PodDisruptionBudget", "PersistentVolumeClaim", "CSIStorageCapacity")
-NAMESPACED = {*_IN_NAMESPACES, "Event", "Secret", "Lease", "ConfigMap", "ServiceAccount"}
+NAMESPACED = {*_IN_NAMESPACES, "Event", "Secret", "Lease", "ConfigMap", "ServiceAccount", "EndpointSlice"}
 ALL = "*"
 
 

@@ -6,6 +6,13 @@ import re
 from priority_operator.sandbox import objects
 from tests.support.kube import ALL, Kube, Refused, until
 
+# By exit code, what `Scene.ending` gives for a stopped pod. Real and simulated kubelets are both held to it.
+ENDINGS = {
+    0: ("Succeeded", [0], ("False", "PodCompleted")),
+    137: ("Failed", [137], ("False", "PodFailed")),
+    143: ("Failed", [143], ("False", "PodFailed")),
+}
+
 
 class Scene(Kube):
     """A class is named for its number: `p5` is plain, `m6` is managed and `n6` is `Never` but not managed."""
@@ -61,10 +68,6 @@ class Scene(Kube):
         self.submit(name, class_name, cpu, on, **options)
         return self.running(name, options.get("namespace"))
 
-    def exiting_with(self, code):
-        """The options of a pod that exits with this code when it is told to stop."""
-        return {"annotations": {objects.EXIT_CODE: str(code)}}
-
     def deploy(self, name, class_name, cpu, replicas=1, kind="Deployment", ready=True, **options):
         self.classes(class_name)
         self.create(objects.workload(kind, objects.pod(name, class_name, cpu, **options), replicas))
@@ -118,6 +121,18 @@ class Scene(Kube):
             )
 
         return until(message)
+
+    def ending(self, name):
+        """The phase, the exit codes and the Ready condition that a kubelet last reports."""
+
+        def ended():
+            status = self.get("Pod", name)["status"]
+            return status["phase"] in ("Succeeded", "Failed") and status
+
+        status = until(ended)
+        codes = [each["state"]["terminated"]["exitCode"] for each in status["containerStatuses"]]
+        ready = next(each for each in status["conditions"] if each["type"] == "Ready")
+        return status["phase"], codes, (ready["status"], ready["reason"])
 
     def survivors(self, namespace=None):
         """The pods that have a node and are not being deleted."""
@@ -179,61 +194,6 @@ class Scene(Kube):
             for victim in each["spec"]["victims"]
             if victim["uid"] in each["status"].get("evicted", [])
         ]
-
-
-class ExistingScene(Scene):
-    """On given nodes. Each is cordoned until a test asks for one, and then cut down to size."""
-
-    def begin(self):
-        super().begin()
-        self._ballast = self.new_namespace()
-        workers = [each for each in self.list("Node") if not each["spec"].get("taints")]
-        self._workers = {each["metadata"]["name"]: each for each in workers}
-        self._unused = sorted(self._workers)
-        self._scale = min(1.0, *(self._spare(name) / 8000 for name in self._workers))
-        for name in self._workers:
-            self._cordon(name, True)
-        return self
-
-    def end(self):
-        self.clear()
-        for name in self._workers:
-            self._cordon(name, None)
-        until(lambda: not any(self.get("Node", name)["spec"].get("taints") for name in self._workers))
-
-    def node(self, cpu=4):
-        name = self._unused.pop()
-        self.classes("n1000000000")
-        ballast = f"{self._spare(name) - self._scaled(cpu)}m"
-        self.create(objects.pod(name, "n1000000000", ballast, name, namespace=self._ballast))
-        self._cordon(name, None)
-        return name
-
-    def lose_node(self, name):
-        self._cordon(name, True)
-        self.delete("Pod", fieldSelector=f"spec.nodeName={name}", gracePeriodSeconds=0)
-
-    def submit(self, name, class_name="", cpu=1, on="", **options):
-        return super().submit(name, class_name, f"{self._scaled(cpu)}m", on, **options)
-
-    def deploy(self, name, class_name, cpu, *arguments, **options):
-        super().deploy(name, class_name, f"{self._scaled(cpu)}m", *arguments, **options)
-
-    def _scaled(self, cpu):
-        return round(_millis(cpu) / 100) * int(100 * self._scale)
-
-    def _spare(self, name):
-        pods = self.list("Pod", ALL, fieldSelector=f"spec.nodeName={name},status.phase=Running")
-        containers = [each for pod in pods for each in pod["spec"]["containers"]]
-        used = sum(_millis(each["resources"].get("requests", {}).get("cpu", 0)) for each in containers)
-        return _millis(self._workers[name]["status"]["allocatable"]["cpu"]) - used
-
-    def _cordon(self, name, value):
-        self.patch("Node", name, {"spec": {"unschedulable": value}})
-
-
-def _millis(cpu):
-    return int(cpu[:-1]) if str(cpu).endswith("m") else round(float(cpu) * 1000)
 
 
 def _stays(pod):

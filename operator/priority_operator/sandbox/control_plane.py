@@ -76,13 +76,7 @@ class Sandbox:
         self.start_api_server()
         self.start_kubelets()
         if self.options.controllers:
-            self.processes.start(
-                "controller-manager",
-                self.programs / "kube-controller-manager",
-                f"--kubeconfig={self.kubeconfig}",
-                f"--controllers={self.options.controllers}",
-                *("--leader-elect=false", "--secure-port=0", "--kube-api-qps=200", "--kube-api-burst=400"),
-            )
+            self.start_controllers()
         self.start_scheduler()
 
     def start_etcd(self) -> None:
@@ -121,16 +115,25 @@ class Sandbox:
             "apiserver",
             self.programs / "kube-apiserver",
             f"--etcd-servers=http://127.0.0.1:{self._etcd_port}",
-            *("--bind-address=127.0.0.1", "--advertise-address=127.0.0.1", f"--secure-port={self.port}"),
-            *("--endpoint-reconciler-type=none", f"--service-cluster-ip-range={self._services}"),
+            *(f"--secure-port={self.port}", "--endpoint-reconciler-type=none"),
             *(f"--cert-dir={self.folder}", f"--token-auth-file={tokens}", "--authorization-mode=RBAC"),
             f"--service-account-key-file={signing_key}",
             f"--service-account-signing-key-file={signing_key}",
             "--service-account-issuer=https://kubernetes.default.svc",
-            f"--disable-admission-plugins={_ADMISSION_OFF}",
+            *self.flags_for_nodes(),
             *self._audit_flags(),
         )
         self.processes.wait_until("apiserver", lambda: fetch(f"{self.server}/readyz"), timeout=600)
+
+    def flags_for_nodes(self) -> list[str]:
+        """The API server's flags that would differ with real nodes."""
+        return [
+            *("--bind-address=127.0.0.1", "--advertise-address=127.0.0.1"),
+            *(
+                f"--service-cluster-ip-range={self._services}",
+                f"--disable-admission-plugins={_ADMISSION_OFF}",
+            ),
+        ]
 
     def _audit_flags(self) -> list[str]:
         if not self.options.audit:
@@ -156,6 +159,15 @@ class Sandbox:
             "kubelets", sys.executable, "-m", module, self.kubeconfig, str(self.options.stop_seconds)
         )
         self.processes.wait_until("kubelets", lambda: "ready" in self.processes.log("kubelets").read_text())
+
+    def start_controllers(self) -> None:
+        self.processes.start(
+            "controller-manager",
+            self.programs / "kube-controller-manager",
+            *(f"--kubeconfig={self.kubeconfig}", f"--root-ca-file={self.ca_file}"),
+            f"--controllers={self.options.controllers}",
+            *("--leader-elect=false", "--secure-port=0", "--kube-api-qps=200", "--kube-api-burst=400"),
+        )
 
     def start_scheduler(self) -> None:
         kubeconfig = self.write_kubeconfig("scheduler", self._tokens["system:kube-scheduler"])

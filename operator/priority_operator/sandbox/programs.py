@@ -55,11 +55,16 @@ def etcd_beside(folder: Path) -> Path:
     return (folder if (folder / "etcd").exists() else programs("etcd")) / "etcd"
 
 
+def cache_folder() -> Path:
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "priority-operator"
+    cache.mkdir(parents=True, exist_ok=True)
+    return cache
+
+
 def programs(*specs: str) -> Path:
     """The `bin` folder of an environment that holds these conda-forge packages."""
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "priority-operator"
+    cache = cache_folder()
     prefix = cache / specs[0].replace("=", "-")
-    cache.mkdir(parents=True, exist_ok=True)
     with (cache / "lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not (prefix / "complete").exists():
