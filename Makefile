@@ -27,6 +27,9 @@ test: $(READY) ## Run the unit and integration tests
 test-differential: $(READY) ## Compare the planner with kube-scheduler on 5,000 random clusters
 	DIFFERENTIAL_CASES=5000 $(BIN)/pytest -rP tests/integration/test_differential.py
 
+test-plugin: $(READY) ## Compare simulate with a real cluster in 300 scenarios, and lint with a dry run on 2,400 objects
+	SIMULATE_SEEDS=0-300 LINT_CASES=400 $(BIN)/pytest -rP --show-capture=stdout tests/integration/test_simulate_differential.py tests/integration/test_lint_differential.py
+
 test-chaos: $(READY) ## Run 30 minutes of chaos, and a five-minute outage
 	CHAOS_SECONDS=1800 OUTAGE_SECONDS=300 $(BIN)/pytest --numprocesses 2 -rP --show-capture=no --timeout 900 tests/integration -k 'chaos or outage'
 

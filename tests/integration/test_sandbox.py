@@ -114,3 +114,12 @@ def test_an_aged_pod_became_ready_when_its_start_up_was_over(scene):
     status = scene.run("old", "p1", 1, scene.node(), age=3600, annotations=script)["status"]
     ready = next(each["lastTransitionTime"] for each in status["conditions"] if each["type"] == "Ready")
     assert (datetime.fromisoformat(ready) - datetime.fromisoformat(status["startTime"])).total_seconds() == 90
+
+
+@pytest.mark.parametrize("annotation", [objects.AGE, objects.STOP_SECONDS, objects.EXIT_CODE])
+def test_a_mistyped_annotation_is_logged_and_holds_up_only_its_own_pod(scene, annotation):
+    node = scene.node(cpu=4)
+    scene.submit("mistyped", "p1", 1, node, annotations={annotation: "10s"})
+    scene.run("next", "p1", 1, node)
+    assert scene.get("Pod", "mistyped")["status"]["phase"] == "Pending"
+    assert f"{scene.namespace}/mistyped" in scene.sandbox.processes.log("kubelets").read_text()

@@ -1,9 +1,7 @@
 """What the release at commit 11bac97 stored opens whole, and its plans go on. That very code stores it."""
 
 import json
-import subprocess
 import sys
-from pathlib import Path
 
 import msgspec
 
@@ -13,8 +11,8 @@ from priority_operator.sandbox.install import DEPLOY, Replica, keep_pods_out
 from priority_operator.sandbox.processes import free_port
 from tests.support.kube import until
 from tests.support.proxy import FaultyApi
+from tests.support.release import check_out_the_release
 
-RELEASE = "11bac97"
 BUDGET = {"maxEvictions": 3, "per": "1h"}
 SELECTOR = {"matchLabels": {}, "matchExpressions": [{"key": "never", "operator": "DoesNotExist"}]}
 POLICIES = [
@@ -49,10 +47,7 @@ def within(part, whole):
 
 
 def test_policies_and_records_open_whole_and_a_plan_in_progress_is_resumed(private, tmp_path):
-    archive = subprocess.check_output(
-        ["git", "archive", RELEASE, "operator", "deploy"], cwd=Path(__file__).parents[2]
-    )
-    subprocess.run(["tar", "-x", "-C", tmp_path], input=archive, check=True)
+    check_out_the_release(tmp_path)
     scene = private(installed=False)
     keep_pods_out(scene.sandbox)
     scene.kubectl("apply", "-k", tmp_path / "deploy")

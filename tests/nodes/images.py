@@ -8,9 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from priority_operator.sandbox.programs import programs
+from tests.support.release import RELEASE, ROOT, check_out_the_release
 
-ROOT = Path(__file__).parents[2]
-RELEASE = "11bac97"
 IMAGE, RELEASED_IMAGE = "priority-operator:dev", f"priority-operator:{RELEASE}"
 PAUSE = "registry.k8s.io/pause:3.10"
 
@@ -26,17 +25,6 @@ COPY busybox /bin/
 RUN ["/bin/busybox", "--install", "-s", "/bin"]
 ENTRYPOINT ["sh", "-c", "trap 'exit 0' TERM; sleep inf & wait"]
 """
-
-
-def check_out_the_release(folder):
-    folder.mkdir()
-    git = ["git", "-c", f"safe.directory={ROOT}", "-C", ROOT]  # under sudo the checkout is another user's
-    if subprocess.run([*git, "cat-file", "-e", RELEASE], capture_output=True).returncode:
-        subprocess.run([*git, "fetch", "--quiet", "--unshallow"])
-    archive = subprocess.run([*git, "archive", RELEASE], stdout=subprocess.PIPE)
-    assert archive.returncode == 0, f"the upgrade test needs a git clone that holds commit {RELEASE}"
-    subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
-    return folder
 
 
 def build_images(base_archive, runtime):

@@ -43,13 +43,22 @@ def test_victims_get_sigterm_and_their_grace_period_before_the_preemptor_starts(
     assert (datetime.fromisoformat(killed) - datetime.fromisoformat(told)).total_seconds() >= grace
 
 
-def test_the_kubelet_admits_a_preemptor_that_it_would_have_refused_before(scene):
+@pytest.mark.parametrize(
+    ("cpu", "ports", "refusal"),
+    [(3, [], "OutOfcpu"), (1, [{"containerPort": 80, "hostPort": 8000}], "NodePorts")],
+    ids=["cpu", "host port"],
+)
+def test_the_kubelet_admits_a_preemptor_that_it_would_have_refused_before(scene, cpu, ports, refusal):
+    def pod(name, class_name, on=""):
+        manifest = shell_pod(scene, name, class_name, cpu, on, on_sigterm="sleep 1; exit 143")
+        manifest["spec"]["containers"][0]["ports"] = ports
+        return manifest
+
     node = scene.node(cpu=4)
-    scene.run("high", "p9", 1, node)
-    run(scene, shell_pod(scene, "low", "p1", 3, node, on_sigterm="sleep 1; exit 143"))
-    scene.submit("forced", "m6", 3, node)
-    until(lambda: scene.get("Pod", "forced")["status"].get("reason") == "OutOfcpu")
-    scene.submit("urgent", "m6", 3)
+    run(scene, pod("low", "p1", node))
+    scene.create(pod("forced", "m6", node))
+    assert until(lambda: scene.get("Pod", "forced")["status"].get("reason")) == refusal
+    scene.create(pod("urgent", "m6"))
     assert scene.placed("urgent") == node
     assert scene.evicted() == ["low"]
     scene.record("urgent", "Bound")

@@ -10,10 +10,11 @@ import pytest
 
 from priority_operator.sandbox import objects
 from priority_operator.sandbox.install import DEPLOY
-from tests.nodes.images import IMAGE, RELEASED_IMAGE, check_out_the_release
+from tests.nodes.images import IMAGE, RELEASED_IMAGE
 from tests.support.existing import EXISTING
 from tests.support.installed import HOME, Installed
 from tests.support.kube import Kube, Refused, until
+from tests.support.release import check_out_the_release
 
 AS_INTENDED = {("classless", "p1"), ("forbidden", "refused by the policy"), ("global default", "admitted")}
 
@@ -21,7 +22,7 @@ AS_INTENDED = {("classless", "p1"), ("forbidden", "refused by the policy"), ("gl
 @pytest.fixture
 def released(tmp_path):
     """Uninstalls today's operator, and installs the release."""
-    manifests = check_out_the_release(tmp_path / "release") / "deploy"
+    manifests = check_out_the_release(tmp_path) / "deploy"
     deployment = manifests / "operator.yaml"
     deployment.write_text(deployment.read_text().replace(IMAGE, RELEASED_IMAGE))
     kube = Kube(EXISTING)

@@ -1,6 +1,7 @@
 """Plays every node's kubelet: starts bound pods, and stops deleted ones after a set time."""
 
 import asyncio
+import logging
 import sys
 from collections.abc import Awaitable, Callable
 from datetime import UTC, datetime, timedelta
@@ -8,6 +9,7 @@ from functools import partial
 
 import uvloop
 from msgspec import field
+from pythonjsonlogger.json import JsonFormatter
 
 from priority_operator.client.api import Api, ApiError
 from priority_operator.client.credentials import Credentials
@@ -32,6 +34,13 @@ class _Script(Wire, frozen=True):
     startup_seconds: str = field(name=STARTUP_SECONDS, default="0")
     stop_seconds: str = field(name=STOP_SECONDS, default="")
     exit_code: str = field(name=EXIT_CODE, default="143")  # that of a process ended by SIGTERM
+
+    def __post_init__(self) -> None:
+        """With a bad number the pod is logged as unreadable, rather than ending every kubelet later."""
+        for seconds in (self.age, self.startup_seconds, self.stop_seconds or "0"):
+            if not abs(float(seconds)) < 1e10:
+                raise ValueError(f"{seconds} seconds is too long")
+        int(self.exit_code)
 
 
 class _Meta(Meta, frozen=True):
@@ -158,4 +167,6 @@ async def _run(kubeconfig: str, stop_seconds: float) -> None:
 
 
 if __name__ == "__main__":
+    logging.basicConfig()
+    logging.root.handlers[0].setFormatter(JsonFormatter())  # shows each message's details
     uvloop.run(_run(sys.argv[1], float(sys.argv[2])))
