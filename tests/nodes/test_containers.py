@@ -48,7 +48,7 @@ def test_victims_get_sigterm_and_their_grace_period_before_the_preemptor_starts(
     [(3, [], "OutOfcpu"), (1, [{"containerPort": 80, "hostPort": 8000}], "NodePorts")],
     ids=["cpu", "host port"],
 )
-def test_the_kubelet_admits_a_preemptor_that_it_would_have_refused_before(scene, cpu, ports, refusal):
+def test_the_kubelet_admits_the_preemptor_but_no_second_pod_like_it(scene, cpu, ports, refusal):
     def pod(name, class_name, on=""):
         manifest = shell_pod(scene, name, class_name, cpu, on, on_sigterm="sleep 1; exit 143")
         manifest["spec"]["containers"][0]["ports"] = ports
@@ -56,12 +56,13 @@ def test_the_kubelet_admits_a_preemptor_that_it_would_have_refused_before(scene,
 
     node = scene.node(cpu=4)
     run(scene, pod("low", "p1", node))
-    scene.create(pod("forced", "m6", node))
-    assert until(lambda: scene.get("Pod", "forced")["status"].get("reason")) == refusal
     scene.create(pod("urgent", "m6"))
     assert scene.placed("urgent") == node
     assert scene.evicted() == ["low"]
     scene.record("urgent", "Bound")
+    # Last, since the scheduler forgets that a port is in use when any pod that asked for it fails.
+    scene.create(pod("forced", "m6", node))
+    assert until(lambda: scene.get("Pod", "forced")["status"].get("reason")) == refusal
 
 
 @pytest.mark.parametrize("policy", [IGNORE_DISRUPTIONS, None], ids=["ignores disruptions", "has no policy"])
