@@ -11,7 +11,7 @@ from priority_operator.sandbox.install import DEPLOY, Replica, keep_pods_out
 from priority_operator.sandbox.processes import free_port
 from tests.support.kube import until
 from tests.support.proxy import FaultyApi
-from tests.support.release import check_out_the_release
+from tests.support.release import check_out_the_release, within
 
 BUDGET = {"maxEvictions": 3, "per": "1h"}
 SELECTOR = {"matchLabels": {}, "matchExpressions": [{"key": "never", "operator": "DoesNotExist"}]}
@@ -36,14 +36,6 @@ POLICIES = [
     ),
 ]
 KINDS = ("EvictionPolicy", "PriorityPolicy", "Preemption")
-
-
-def within(part, whole):
-    if isinstance(part, dict):
-        return all(within(value, whole.get(key)) for key, value in part.items())
-    if isinstance(part, list):
-        return len(part) == len(whole) and all(map(within, part, whole))
-    return part == whole
 
 
 def test_policies_and_records_open_whole_and_a_plan_in_progress_is_resumed(private, tmp_path):

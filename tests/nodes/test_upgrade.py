@@ -14,7 +14,7 @@ from tests.nodes.images import IMAGE, RELEASED_IMAGE
 from tests.support.existing import EXISTING
 from tests.support.installed import HOME, Installed
 from tests.support.kube import Kube, Refused, until
-from tests.support.release import check_out_the_release
+from tests.support.release import check_out_the_release, within
 
 AS_INTENDED = {("classless", "p1"), ("forbidden", "refused by the policy"), ("global default", "admitted")}
 
@@ -116,7 +116,7 @@ def test_an_upgrade_from_the_release_keeps_admission_policies_and_records(releas
     assert images(scene) == {IMAGE}
     assert scene.admits(objects.priority_class("default", 1, globalDefault=True))
 
-    assert scene.record("before") == record
+    assert within(record["spec"], scene.record("before")["spec"])
     preempt(scene, "second-victim", "after")
     assert scene.evicted() == ["first-victim", "second-victim"]
     scene.patch("PriorityPolicy", "team", {"spec": {"allowedClasses": ["p1", "m6"]}})

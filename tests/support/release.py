@@ -16,3 +16,12 @@ def check_out_the_release(folder):
     assert archive.returncode == 0, f"this test needs a git clone that holds commit {RELEASE}"
     subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
     return folder
+
+
+def within(part, whole):
+    """A newer schema may add defaults to what the release stored."""
+    if isinstance(part, dict):
+        return all(within(value, whole.get(key)) for key, value in part.items())
+    if isinstance(part, list):
+        return len(part) == len(whole) and all(map(within, part, whole))
+    return part == whole
