@@ -141,8 +141,15 @@ def test_what_is_not_replaced_on_an_unreachable_node(snapshot):
         *app_on("careful", "p1", 1, "a", "Job", job={"podFailurePolicy": ignores}),
         *app_on("foreign", "p1", 1, "a", schedulerName="volcano"),
         *app_on("pinned", "p1", 1, "a", nodeName="a"),
+        *app_on("unread", "p1", 1, "a", "Job", job={})[1:],
     )
-    always = {"frail": "fails", "retries": "survives", "foreign": "unsure", "pinned": "unsure"}
+    always = {
+        "frail": "fails",
+        "retries": "survives",
+        "foreign": "unsure",
+        "pinned": "unsure",
+        "unread": "unsure",
+    }
     workloads = forecast("--lose-node", "a", source, exits=1)[0]
     stuck = dict.fromkeys(("db", "tough", "careful"), "fails") | {"slow": "delayed"}
     assert {name: each["verdict"] for name, each in workloads.items()} == always | stuck
@@ -205,6 +212,7 @@ def test_a_rollout_on_a_full_node_evicts_for_its_surge(snapshot, strategy, victi
     assert {name for name, each in pods.items() if "evictedBy" in each} == victims
     assert workloads["web"]["running"] == [3, 3]
     web[0]["spec"]["template"]["spec"]["containers"][0]["resources"]["requests"]["cpu"] = "1000m"
+    web[0]["metadata"] |= {"creationTimestamp": "2027-01-01T00:00:00Z", "managedFields": [{"fieldsV1": {}}]}
     assert told(source, apply=[web[0]]) == "Yes: no pod is affected."
 
 

@@ -79,6 +79,8 @@ class Stage:
             doubt = (
                 self.doubt(request, details) if kind in _BUILT_IN else f"Its {kind} may not replace a pod."
             )
+            if kind == "Job" and not manifest:
+                doubt = "Its Job was not read, so its retries are not known."
             self._origins[key] = Origin(workload, request, details, doubt if kind else "")
         return self._origins[key]
 
