@@ -175,6 +175,7 @@ class Trial:
                 prospect["verdict"] == "fails"
                 and not waits_long
                 and self.survives(manifest, before, now)
+                and not pending  # a rollout that stalls fails too
                 and "refused" not in prospect["why"]
             ):
                 yield "said to fail", found

@@ -180,6 +180,22 @@ def test_a_pod_on_a_lost_node_holds_its_quota_for_minutes(snapshot):
     told("--lose-node", "a", "--delete-nodes", source)
 
 
+def test_a_failing_job_may_give_up_its_room_too_late_to_spare_a_victim(snapshot):
+    job, web = app_on("job", "p9", 1, "ac", "Job", job={"backoffLimit": 0}), app_on("web", "p5", 1, "a")
+    source = snapshot(*zones(2, 1, 1), *job, *web, *app_on("agent", "p1", 1, "b", nodeSelector={ZONE: "b"}))
+    assert verdicts("--lose-node", "a", source, exits=1) == {
+        "job": "fails",
+        "web": "survives",
+        "agent": "unsure",
+    }
+
+
+def test_the_scheduler_may_preempt_while_a_rollouts_old_pod_stops(snapshot):
+    web = app_on("web", "p5", 1, "aa", strategy={"rollingUpdate": {"maxSurge": 0, "maxUnavailable": 1}})
+    source = snapshot(node("a", 3), *web, *app_on("dev", "p1", 1, "a"))
+    assert forecast(source, apply=[with_new_image(web[0])])[0]["dev"]["evicted"] == [0, 1]
+
+
 def test_where_a_tie_decides_it_is_unsure(snapshot):
     source = snapshot(*zones(3, 2, 1), *app_on("large", "p1", 2, "a"), *app_on("small", "p1", 1, "a"))
     workloads, _ = forecast("--lose-node", "a", source, exits=1)

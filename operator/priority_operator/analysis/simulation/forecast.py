@@ -223,7 +223,7 @@ def _results(run: Run) -> dict[WorkloadId, _Result]:
             run.gained[id],
             sum(each.outcome == "Pending" for each in unplaced),
             len(evicted),
-            max((each.fate.delay for each in affected if each.runs), default=0),
+            max((each.fate.delay for each in affected), default=0),
             bool(late),
             f"{eviction_of(evicted[0]) if evicted else ''} {why}".strip(),
             next((each.origin.doubt for each in affected if each.origin.doubt), ""),

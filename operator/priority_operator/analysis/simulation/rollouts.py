@@ -56,7 +56,7 @@ class Scaling(NamedTuple):
             spare = len(old) + sum(each.runs for each in new) - (self.replicas - self.unavailable)
             going = _first_to_go(run, old)[: max(0, spare)]
             for replica in going:
-                run.retire(replica)
+                run.retire(replica, awaited=self.unavailable >= self.replicas and not self.surge)
             old[:] = [each for each in old if each.wanted]
             return bool(going)
 

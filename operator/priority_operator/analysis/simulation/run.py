@@ -43,6 +43,7 @@ class Run:
         self._jobs: dict[str, Job] = {}
         self.lost_nodes: set[str] = set()
         self.watched: set[str] = set()  # as `Stage.watched_namespaces`, for new pods
+        self._slow_events: list[Callable[[], None]] = []  # they come once all queued pods have been tried
         self._timers: list[tuple[float, int, Callable[[], None]]] = []
         for pod in stage.cluster.running.terminating.values():
             if not stuck(pod, placer.now):
@@ -102,9 +103,19 @@ class Run:
         replica.fate.priority = template.priority
         self._enqueue(replica)
 
-    def retire(self, replica: Replica) -> None:
+    def retire(self, replica: Replica, awaited: bool = True) -> None:
+        """Unless its end is awaited, its successor may come first. The scheduler then preempts for that."""
+        pod = replica.pod
         self.remove(replica)
+        if not awaited and pod and pod.node and not pod.template.never_preempts and self.chance.happens(0.4):
+            remnant = replace(pod, name=f"{pod.name} (stopping)", deadline=self.placer.now)
+            self.placer.put("Pod", remnant.key, remnant)
+            self._slow_events.append(partial(self._clear_away, remnant))
         replica.wanted, replica.fate.outcome, replica.fate.why = False, "Retired", ""
+
+    def _clear_away(self, remnant: Pod) -> None:
+        self.placer.put("Pod", remnant.key, None)
+        self._worth_retrying = True
 
     def resize(self, workload: WorkloadId, template: Template, change: int) -> None:
         self.resized[workload] += change
@@ -112,6 +123,8 @@ class Run:
 
     def settle(self) -> None:
         while True:
+            while self._slow_events and not self._queue:
+                self._slow_events.pop()()
             if not (self._reconcile() or self._queue):
                 if not (self._worth_retrying or self._wait()):
                     return
@@ -265,14 +278,21 @@ class Run:
         elif job and template.lifecycle.index_failures >= job.failures_per_index:
             replica.fate.why = "Its index has no retry left, so its Job fails."
         elif job and job.spare_failures <= 0:
-            for each in self.replicas_of(replica.origin.workload):
-                self.remove(each)
-                each.fate.why, each.failed = "Its Job has no retry left, and fails.", True
+            fail = partial(self._fail_job, replica.origin.workload)
+            if self.chance.happens(0.4):
+                fail()
+            else:  # its other pods hold their room for a while yet
+                self._slow_events.append(fail)
         else:
             if job and job.spare_failures < UNLIMITED:
                 self._jobs[key] = replace(job, spare_failures=job.spare_failures - 1)
                 self.placer.put("Job", job.key, self._jobs[key])
             self.submit(replica)
+
+    def _fail_job(self, job: WorkloadId) -> None:
+        for each in self.replicas_of(job):
+            self.remove(each)
+            each.fate.why, each.failed = "Its Job has no retry left, and fails.", True
 
     def _shift_pdbs(self, template: Template, healthy: int, expected: int) -> None:
         for pdb in self.stage.cluster.pdb_index.over(template) if self.stage.cluster.pdbs else ():
