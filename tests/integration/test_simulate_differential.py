@@ -18,14 +18,15 @@ from priority_operator.sandbox.install import Replica
 from tests.support.kube import until
 from tests.support.scenarios import CLASSES, RandomScenario
 
-FIRST, END = map(int, os.environ.get("SIMULATE_SEEDS", "0-5").split("-"))
+_SPANS = (map(int, each.split("-")) for each in os.environ.get("SIMULATE_SEEDS", "0-5").split(","))
+SEEDS = [seed for span in _SPANS for seed in range(*span)]
 CONTROLLERS = f"{Options.controllers},resourcequota,taint-eviction-controller"
 WORKLOADS = ("Deployment", "StatefulSet", "DaemonSet", "Job")
 LONG_WAIT = 60  # seconds that the test does not sit out
 PATIENCE = 25  # longer than the scheduler's backoff
 
 
-@pytest.mark.timeout(120 * (END - FIRST))
+@pytest.mark.timeout(120 * len(SEEDS))
 def test_simulate_foretells_random_scenarios(private):
     scene = private(controllers=CONTROLLERS, scheduler_qps=500)
     operator = Replica(scene.sandbox)
@@ -33,7 +34,7 @@ def test_simulate_foretells_random_scenarios(private):
     operator.wait_until_leading()
     scene.classes(*CLASSES, "m0")
     tally, wrong = Counter(), []
-    for seed in range(FIRST, END):
+    for seed in SEEDS:
         trial = Trial(scene, RandomScenario(seed))
         for kind, text in trial.run():
             wrong.append(f"seed {seed}: {kind}: {text}")

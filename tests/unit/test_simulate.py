@@ -196,6 +196,15 @@ def test_the_scheduler_may_preempt_while_a_rollouts_old_pod_stops(snapshot):
     assert forecast(source, apply=[with_new_image(web[0])])[0]["dev"]["evicted"] == [0, 1]
 
 
+def test_of_victims_that_cost_the_same_either_may_go(snapshot):
+    source = snapshot(
+        node("a", 2), priority_class("m9", 9, True), *app_on("x", "p1", 1, "a"), *app_on("y", "p1", 1, "a")
+    )
+    found = verdicts(source, apply=[deployment("web", "m9", 1)], exits=1)
+    assert found == {"web": "survives", "x": "unsure", "y": "unsure"}
+    assert told(source, apply=[deployment("web", "m9", 1)], exits=1).startswith("No: at least one of 2")
+
+
 def test_where_a_tie_decides_it_is_unsure(snapshot):
     source = snapshot(*zones(3, 2, 1), *app_on("large", "p1", 2, "a"), *app_on("small", "p1", 1, "a"))
     workloads, _ = forecast("--lose-node", "a", source, exits=1)

@@ -1,5 +1,6 @@
 """Where the scheduler puts a pod, or whom it or the operator evicts for it."""
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple, Protocol
@@ -26,6 +27,7 @@ from priority_operator.planner.rules.topology import term_matches
 
 SCHEDULER, OPERATOR = "Scheduler", "Operator"
 _PREEMPTION_WORK = 8  # against 1 for a pod that fits
+_MUCH_THE_SAME = 0.01  # node-hours
 _PODS_PER_WORK = 10_000
 
 
@@ -121,9 +123,21 @@ class ExactPlacer:
         with draft.trial():
             decision = decide_for(draft, pod)
         if isinstance(decision, Plan):
-            return self._recorded(decision, OPERATOR)
+            return self._recorded(self._or_its_equal(decision, pod, chance), OPERATOR)
         by_design = decision.names(Reason.WaitFor, Reason.GroupIncomplete)
         return Stuck(f"{why} {held_back(decision)}".strip(), decision.until, by_design)
+
+    def _or_its_equal(self, plan: Plan, pod: Pod, chance: Chance) -> Plan:
+        """Between plans of much the same cost, seconds of age or the other plans in flight decide."""
+        if not plan.victims or not chance.happens(0.4):
+            return plan
+        self._count_work(_PREEMPTION_WORK)
+        spared = {each.pod.uid: math.inf for each in chance.shuffled(plan.victims)[:1]}
+        lessons = self.draft.lessons._replace(denied=spared)
+        other = decide_for(Draft(self.draft.cluster, self.now, lessons=lessons, terminating_stay=True), pod)
+        if isinstance(other, Refusal) or other.lost_work > plan.lost_work + _MUCH_THE_SAME:
+            return plan
+        return other if _toll(other) == _toll(plan) else plan
 
     def why_nobody_acts(self, pod: Pod) -> str:
         if not is_managed(self.draft.cluster, pod.template):
@@ -174,6 +188,11 @@ def held_back(refusal: Refusal) -> str:
     causes = [each for each in refusal.obstacles if each.shield or not each.nodes]
     told = (replace(each, nodes=(), until=0).describe(with_names=True) for each in causes)
     return f"The operator makes no room: {'; '.join(told)}." if causes else ""
+
+
+def _toll(plan: Plan) -> list[tuple[int, bool, bool, bool]]:
+    pods = ((each, each.pod.template) for each in plan.victims)
+    return sorted((pod.priority, each.fails_job, pod.do_not_evict, not pod.owner_kind) for each, pod in pods)
 
 
 def _waiting_since(pod: Pod) -> float:
