@@ -65,7 +65,7 @@ def lose_in_turn(
     except BrokenProcessPool:
         raise Failure("a worker was killed, most likely for running out of memory") from None
     finally:
-        pool.shutdown(wait=False, cancel_futures=True)
+        pool.shutdown(cancel_futures=True)
 
 
 def _prepare_worker(forecaster: Forecaster) -> None:
