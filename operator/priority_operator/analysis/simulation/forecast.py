@@ -22,6 +22,7 @@ VERDICTS: tuple[Verdict, ...] = ("fails", "delayed", "unsure", "survives")
 WORK = 12_000  # a few seconds' worth
 MOST_RUNS = 120
 _QUIET_RUNS = 24  # with no new ending, after which there is taken to be none
+_NAMED = 3
 _FEWEST_RUNS = 4  # before anything is said to survive
 
 
@@ -72,7 +73,7 @@ class _Result(NamedTuple):
 
 
 class Forecaster:
-    """With `shortcuts`, for many small scenarios, it tells only of workloads that matter and come to harm."""
+    """With `shortcuts`, for many small scenarios, it tells only of the highest workloads at risk."""
 
     def __init__(
         self, stage: Stage, min_priority: int | None = None, namespace: str = "", shortcuts: bool = False
@@ -98,7 +99,9 @@ class Forecaster:
             ]
             for run in results
         ]
-        ids = {id: None for run in (harmed if self._shortcut else results) for id in run}
+        ids = list({id: None for run in (harmed if self._shortcut else results) for id in run})
+        if self._shortcut:
+            ids = sorted(ids, key=lambda id: -next(run[id].priority for run in results if id in run))[:_NAMED]
         prospects = [self._prospect(id, results) for id in ids]
         prospects.sort(key=lambda each: (VERDICTS.index(each.verdict), -each.priority, each.workload))
         # Each workload may go either way, and yet in every run one of them loses.
@@ -205,36 +208,37 @@ def _results(run: Run) -> dict[WorkloadId, _Result]:
         by_workload[each.origin.workload].append(each)
     results = {}
     for id, replicas in by_workload.items():
-        affected = [each for each in replicas if _is_affected(each)]
-        if not affected and not (
-            run.resized[id] and replicas[0].model.template.owner_kind not in ("DaemonSet", "Node")
-        ):
-            continue
-        wanted = [each for each in replicas if each.wanted]
-        unplaced = [each.fate for each in wanted if each.fate.outcome in UNPLACED]
-        # Which of its like pods waits makes no difference to a workload.
-        short = max(0, len(unplaced) - sum(each.pending_anyway for each in wanted))
-        late = [each.fate for each in affected if each.runs and each.held_up and not each.pending_anyway]
-        evicted = [each.fate for each in affected if each.fate.evicted_by]
-        why = unplaced[0].why if short else late[0].why if late else ""
-        results[id] = _Result(
-            max(each.fate.priority for each in affected or replicas),
-            short,
-            run.gained[id],
-            sum(each.outcome == "Pending" for each in unplaced),
-            len(evicted),
-            max((each.fate.delay for each in affected), default=0),
-            bool(late),
-            f"{eviction_of(evicted[0]) if evicted else ''} {why}".strip(),
-            next((each.origin.doubt for each in affected if each.origin.doubt), ""),
-            run.resized[id],
-        )
+        if result := _result(replicas, run.gained.get(id, 0), run.resized.get(id, 0)):
+            results[id] = result
     for id, (priority, why) in run.barred.items():
         result = results.get(id) or _Result(
             priority, pending=sum(not each.node for each in run.stage.pods_of[id])
         )
         results[id] = result._replace(short=max(1, result.short), why=why)
     return results
+
+
+def _result(replicas: list[Replica], gained: int, resized: int) -> _Result | None:
+    affected = [each for each in replicas if _is_affected(each)]
+    if not affected and (not resized or replicas[0].model.template.owner_kind in ("DaemonSet", "Node")):
+        return None
+    # Which of its like pods waits makes no difference to a workload, so those that waited anyway are set off.
+    priority, short, pending, evicted, delay = replicas[0].fate.priority, 0, 0, 0, 0
+    eviction = unplaced = late = doubt = ""
+    for each in replicas:
+        if each.wanted:
+            short += (each.fate.outcome in UNPLACED) - each.pending_anyway
+            pending += each.fate.outcome == "Pending"
+            unplaced = unplaced or each.fate.why * (each.fate.outcome in UNPLACED)
+    for each in affected:
+        priority, delay = max(priority, each.fate.priority), max(delay, each.fate.delay)
+        doubt = doubt or each.origin.doubt
+        if each.held_up and each.runs and not each.pending_anyway:
+            late = late or each.held_up
+        if each.fate.evicted_by:
+            evicted, eviction = evicted + 1, eviction or eviction_of(each.fate)
+    why = f"{eviction} {unplaced if short > 0 else late}".strip()
+    return _Result(priority, max(0, short), gained, pending, evicted, delay, bool(late), why, doubt, resized)
 
 
 def eviction_of(fate: Fate) -> str:

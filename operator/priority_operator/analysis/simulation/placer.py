@@ -13,8 +13,9 @@ from priority_operator.analysis.simulation.chance import Chance
 from priority_operator.analysis.simulation.stage import Stage
 from priority_operator.analysis.simulation.stock import stock_victims
 from priority_operator.execution.records import closed, with_evictions, with_records
-from priority_operator.model.arrays import Mask
+from priority_operator.model.arrays import Floats, Mask
 from priority_operator.model.disruptions import PdbCount
+from priority_operator.model.nodes import NodeTable
 from priority_operator.model.pods import Pod, Template
 from priority_operator.planner.decision import decide_for
 from priority_operator.planner.draft import Draft, Lessons
@@ -26,6 +27,7 @@ from priority_operator.planner.reasons import Reason
 from priority_operator.planner.rules.topology import term_matches
 
 SCHEDULER, OPERATOR = "Scheduler", "Operator"
+SCORED = ("cpu", "memory")
 _PREEMPTION_WORK = 8  # against 1 for a pod that fits
 _MUCH_THE_SAME = 0.01  # node-hours
 _PODS_PER_WORK = 10_000
@@ -103,12 +105,7 @@ class ExactPlacer:
 
     def _as_is(self, pod: Pod, nodes: Mask, chance: Chance) -> Placed:
         table, slots = self.draft.nodes, np.flatnonzero(nodes)
-        shares = (
-            table.free[each][slots] / table.average[each]
-            for each in ("cpu", "memory")
-            if each in table.average
-        )
-        slot = chance.node(slots, sum(shares, np.zeros(len(slots))), table.name_order)
+        slot = chance.node(slots, room(table)[slots], table.name_order)
         choices = len(slots) if only_room_matters(self.draft, pod.template) else 0
         return Placed((Assignment(pod, table.name(slot)),), choices=choices)
 
@@ -151,6 +148,12 @@ class ExactPlacer:
             record = with_evictions(record, [each.uid for each in record.spec.victims], self.now)
             self.put("Preemption", record.name, closed(record, Reason.Bound, self.now, record.spec.node))
         return Placed(plan.assignments, by)
+
+
+def room(table: NodeTable) -> Floats:
+    """What is free on each node, in average nodes."""
+    shares = (table.free[each] / table.average[each] for each in SCORED if each in table.average)
+    return sum(shares, np.zeros(len(table)))
 
 
 def by_the_scheduler(draft: Draft, pod: Pod, fit: Fit, chance: Chance) -> Assignment | None:

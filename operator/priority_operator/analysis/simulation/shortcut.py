@@ -9,7 +9,6 @@ from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
 from msgspec.structs import replace
 
 from priority_operator.analysis.pod_details import NOT_TO_BE_SCHEDULED
@@ -17,11 +16,13 @@ from priority_operator.analysis.simulation.chance import Chance
 from priority_operator.analysis.simulation.placer import (
     OPERATOR,
     SCHEDULER,
+    SCORED,
     ExactPlacer,
     Placed,
     Stuck,
     by_the_scheduler,
     only_room_matters,
+    room,
 )
 from priority_operator.model.arrays import Ints, Mask
 from priority_operator.model.disruptions import PdbCount
@@ -66,6 +67,7 @@ class ShortcutPlacer:
     def reset(self) -> None:
         self._draft = draft = self._exact.draft
         self._free: dict[str, Ints] = {each: draft.nodes.free[each].copy() for each in draft.nodes.average}
+        self._room = room(draft.nodes)
         self._open = draft.nodes.present.copy()
         self._touched: set[str] = set()
         self._changed: dict[str, dict[str, Any]] = {"Pod": {}, "PodDisruptionBudget": {}, "Job": {}}
@@ -89,6 +91,8 @@ class ShortcutPlacer:
             for resource, amount in pod.template.requests.items():
                 if resource in self._free:
                     self._free[resource][slot] += sign * amount
+                    if resource in SCORED:
+                        self._room[slot] += sign * amount / self._draft.nodes.average[resource]
             if sign > 0:
                 self._full.clear()
             else:
@@ -102,12 +106,7 @@ class ShortcutPlacer:
             for resource, amount in shape.needs:
                 fits = fits & (self._free[resource] >= amount)
             if len(slots := fits.nonzero()[0]):
-                shares = (
-                    self._free[each][slots] / table.average[each]
-                    for each in ("cpu", "memory")
-                    if each in self._free
-                )
-                slot = chance.node(slots, sum(shares, np.zeros(len(slots))), table.name_order)
+                slot = chance.node(slots, self._room[slots], table.name_order)
                 return Placed(
                     (Assignment(pod, table.name(slot)),),
                     choices=max(len(slots), shape.freeable - len(self._touched)),

@@ -5,7 +5,7 @@ from collections import Counter
 from priority_operator.analysis.simulation.forecast import VERDICTS, Forecast, Prospect, Span, eviction_of
 from priority_operator.cli.plugin.losses import Aftermath
 from priority_operator.cli.plugin.terminal import paragraph, say, table
-from priority_operator.planner.reasons import abridged, counted
+from priority_operator.planner.reasons import counted
 
 _WORST_NODES = 30
 _PHRASES = {
@@ -108,7 +108,8 @@ def print_each_node(results: dict[str, Aftermath], min_priority: int | None) -> 
             for node, each in worst
         ),
         (
-            abridged(tuple(x.workload for x in sorted(each.harmed, key=lambda x: -x.priority)))
+            "Highest at risk: "
+            + ", ".join(x.workload for x in sorted(each.harmed, key=lambda x: -x.priority)[:3])
             for _, each in worst
         ),
     )
