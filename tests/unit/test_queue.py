@@ -66,3 +66,17 @@ def test_a_new_refusal_does_not_queue_behind_old_ones():
         item[1].charge(0.005, now)
         queue.refused(item[0].pod, BLOCKED, now)
     assert now < NOW + 1
+
+
+def test_refused_pods_leave_a_throttled_process_time_for_its_plans():
+    cluster = cluster_of(*(pending(f"pod-{index}", 6, 9) for index in range(100)))
+    queue, now, busy = PendingQueue(cluster), NOW, 0
+    for pod in cluster.pods.values():
+        queue.refused(pod, BLOCKED, now)
+    while now < NOW + 20:
+        queue.cluster_changed()
+        entry, round_ = queue.next(now := max(now, queue.due_at()))
+        now, busy = now + 0.05, busy + 0.05
+        round_.charge(0.002, now)
+        queue.refused(entry.pod, BLOCKED, now)
+    assert busy < 2.5

@@ -20,6 +20,7 @@ CPU_SHARE_FOR_GANGS = 0.05
 CPU_SHARE_FOR_RECENT = 0.1
 RECENT = 30.0  # what a new refusal rests on is often still in motion: another plan, a rival, a rollout
 CPU_SAVED_AT_MOST = 0.25
+WALL_SHARE = 0.1  # for any round: a throttled process may have less CPU in all than these shares
 ROUND_PAUSE = 0.05
 LONGEST_BACK_OFF = 30.0
 FREE_RETRIES = 3
@@ -72,14 +73,19 @@ class Round:
     def __init__(self, cpu_share: float) -> None:
         self._share = cpu_share
         self.seen: OrderedDict[str, tuple[int, float]] = OrderedDict()
-        self._paid_until = -inf
+        self._paid_until = self._taken_at = self._rests_until = -inf
 
     def due_at(self, changes: int) -> float:
         for seen, at in self.seen.values():
-            return max(self._paid_until, at + ROUND_PAUSE) if seen < changes else inf
+            return max(self._paid_until, self._rests_until, at + ROUND_PAUSE) if seen < changes else inf
         return inf
 
+    def take(self, now: float) -> str:
+        self._taken_at = now
+        return self.seen.popitem(last=False)[0]
+
     def charge(self, seconds: float, now: float) -> None:
+        self._rests_until = max(self._rests_until, now - 1) + (now - self._taken_at) / WALL_SHARE
         self._paid_until = (
             max(self._paid_until, now - CPU_SAVED_AT_MOST / self._share) + seconds / self._share
         )
@@ -212,7 +218,7 @@ class PendingQueue:
                 return entry, None
         for each in self._rounds:
             if each.due_at(self._changes) <= now:
-                return self.entries[each.seen.popitem(last=False)[0]], each
+                return self.entries[each.take(now)], each
         return None
 
     def due_at(self) -> float:
