@@ -30,6 +30,10 @@ test-differential: $(READY) ## Compare the planner with kube-scheduler on 5,000 
 test-plugin: $(READY) ## Compare simulate with a real cluster in 300 scenarios, and lint with a dry run on 2,400 objects
 	SIMULATE_SEEDS=0-300 LINT_CASES=400 $(BIN)/pytest -rP --show-capture=stdout tests/integration/test_simulate_differential.py tests/integration/test_lint_differential.py
 
+test-twin: $(READY) ## Play 1,000 random scenarios with stock and with managed classes, and compare
+	TWIN_SCENARIOS=1000 $(BIN)/pytest --numprocesses 3 -rP --show-capture=stderr \
+	  tests/integration/test_twin.py tests/integration/twin_faults.py
+
 test-chaos: $(READY) ## Run 30 minutes of chaos, and a five-minute outage
 	CHAOS_SECONDS=1800 OUTAGE_SECONDS=300 $(BIN)/pytest --numprocesses 2 -rP --show-capture=no --timeout 900 tests/integration -k 'chaos or outage'
 

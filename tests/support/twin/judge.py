@@ -1,0 +1,285 @@
+"""Works out by brute force, from one side's objects, whether a Pending pod could run, and if not, why.
+
+It imports nothing of the operator's, and knows only the forms of each rule that the scenarios use.
+"""
+
+import itertools
+import time
+from collections import Counter, defaultdict
+from datetime import datetime
+from typing import NamedTuple
+
+PACKING = "Packing"  # no eviction of lower pods makes room, so stock preemption would wait here too
+_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+_GANG = "priorityoperator.dev/group"
+
+
+class Pod(NamedTuple):
+    name: str
+    uid: str
+    labels: dict
+    spec: dict
+    priority: int
+    millicores: int
+    node: str
+    nominated: str
+    phase: str
+    leaving: bool
+    daemon: bool
+    started: float
+    unschedulable: str  # the scheduler's message
+    unschedulable_since: float
+    evicted: bool
+
+    @classmethod
+    def of(cls, manifest):
+        metadata, spec, status = manifest["metadata"], manifest["spec"], manifest["status"]
+        conditions = {each.get("reason"): each for each in status.get("conditions", ())}
+        unschedulable = conditions.get("Unschedulable", {})
+        return cls(
+            metadata["name"],
+            metadata["uid"],
+            metadata.get("labels", {}),
+            spec,
+            spec["priority"],
+            _millicores(spec["containers"][0]["resources"]["requests"]["cpu"]),
+            spec.get("nodeName", ""),
+            "" if "nodeName" in spec else status.get("nominatedNodeName", ""),
+            status["phase"],
+            "deletionTimestamp" in metadata,
+            any(each["kind"] == "DaemonSet" for each in metadata.get("ownerReferences", ())),
+            _seconds(status.get("startTime")),
+            unschedulable.get("message", ""),
+            _seconds(unschedulable.get("lastTransitionTime")),
+            "EvictionByEvictionAPI" in conditions,
+        )
+
+    @property
+    def workload(self):
+        return self.labels.get("workload")
+
+    @property
+    def claims(self):
+        return {each["persistentVolumeClaim"]["claimName"] for each in self.spec.get("volumes", ())}
+
+    @property
+    def ports(self):
+        return {each["hostPort"] for each in self.spec["containers"][0].get("ports", ())}
+
+    def terms(self, kind):
+        return self.spec.get("affinity", {}).get(kind, {}).get(_REQUIRED, ())
+
+    def matches(self, term):
+        return term["labelSelector"]["matchLabels"].items() <= self.labels.items()
+
+
+def _millicores(cpu):
+    return int(cpu[:-1]) if cpu.endswith("m") else 1000 * int(cpu)
+
+
+def _seconds(timestamp):
+    return datetime.fromisoformat(timestamp).timestamp() if timestamp else 0
+
+
+class Rules:
+    """The scheduler's filters. `objects` has manifests by kind and name."""
+
+    def __init__(self, objects):
+        self._objects, self._nodes = objects, objects["Node"]
+
+    def fits(self, pod, node, bound):
+        here = [each for each in bound if each.node == node]
+        allocatable = self._nodes[node]["status"]["allocatable"]
+        return (
+            self.suits(pod, node)
+            and len(here) < int(allocatable["pods"])
+            and pod.millicores + sum(each.millicores for each in here) <= _millicores(allocatable["cpu"])
+            and not (pod.ports and any(pod.ports & each.ports for each in here))
+            and all(self._mounts(claim, node, here, bound) for claim in pod.claims)
+            and self._neighbours_agree(pod, node, bound)
+            and all(
+                self._spreads(pod, each, node, bound)
+                for each in pod.spec.get("topologySpreadConstraints", ())
+            )
+        )
+
+    def suits(self, pod, node):
+        spec = self._nodes[node]["spec"]
+        taints = [each["key"] for each in spec.get("taints", ())]
+        taints += ["node.kubernetes.io/unschedulable"] * spec.get("unschedulable", False)
+        tolerated = {
+            each.get("key") for each in pod.spec.get("tolerations", ()) if each.get("effect") != "NoExecute"
+        }
+        return self._selects(pod, node) and (None in tolerated or tolerated.issuperset(taints))
+
+    def _selects(self, pod, node):
+        if (terms := pod.terms("nodeAffinity")) and [node] != (
+            terms["nodeSelectorTerms"][0]["matchFields"][0]["values"]
+        ):
+            return False
+        return pod.spec["nodeSelector"].items() <= self._nodes[node]["metadata"]["labels"].items()
+
+    def _domain(self, node, key):
+        return self._nodes[node]["metadata"]["labels"][key]
+
+    def _mounts(self, claim, node, here, bound):
+        volume = self._objects["PersistentVolume"][claim]["spec"]
+        if affinity := volume.get("nodeAffinity"):
+            (zone,) = affinity["required"]["nodeSelectorTerms"][0]["matchExpressions"]
+            if self._domain(node, zone["key"]) not in zone["values"]:
+                return False
+        if volume["accessModes"] == ["ReadWriteOncePod"] and any(claim in each.claims for each in bound):
+            return False
+        limits, attached = self._objects["CSINode"].get(node), {claim}.union(*(each.claims for each in here))
+        return not limits or len(attached) <= limits["spec"]["drivers"][0]["allocatable"]["count"]
+
+    def _neighbours_agree(self, pod, node, bound):
+        def near(other, term):
+            return self._domain(other.node, term["topologyKey"]) == self._domain(node, term["topologyKey"])
+
+        for term in pod.terms("podAffinity"):
+            partners = [each for each in bound if each.matches(term)]
+            if not any(near(each, term) for each in partners) and (partners or not pod.matches(term)):
+                return False
+        return not any(
+            repelled.matches(term) and near(other, term)
+            for other in bound
+            for repelling, repelled in ((pod, other), (other, pod))
+            for term in repelling.terms("podAntiAffinity")
+        )
+
+    def _spreads(self, pod, constraint, node, bound):
+        key, eligible = constraint["topologyKey"], [each for each in self._nodes if self._selects(pod, each)]
+        counts = Counter({self._domain(each, key): 0 for each in eligible})
+        counts.update(
+            self._domain(each.node, key)
+            for each in bound
+            if each.node in eligible and each.matches(constraint) and not each.leaving
+        )
+        skew = counts[self._domain(node, key)] + pod.matches(constraint) - min(counts.values())
+        return skew <= constraint["maxSkew"]
+
+
+class Judge:
+    """For one moment. `budget_left` is what remains of the side's eviction budget."""
+
+    def __init__(self, objects, pods, budget_left=0):
+        self._objects, self._rules, self._budget_left = objects, Rules(objects), budget_left
+        self._pods = pods
+        self.bound = [each for each in pods if each.node]
+        self.pending = [each for each in pods if not each.node and not each.leaving]
+
+    def waits_for_a_lower_pod(self, pod):
+        """Stock preemption then holds the room for it too, and does nothing more."""
+        return any(
+            each.leaving and each.node == pod.nominated and each.priority < pod.priority
+            for each in self.bound
+        )
+
+    def _fits(self, pod, node, bound):
+        nominees = [
+            each._replace(node=node)
+            for each in self.pending
+            if each.nominated == node and each.priority >= pod.priority and each.uid != pod.uid
+            if self.waits_for_a_lower_pod(each) and not any(each.uid == other.uid for other in bound)
+        ]
+        fits = self._rules.fits
+        return fits(pod, node, bound) and (not nominees or fits(pod, node, bound + nominees))
+
+    def fits_now(self, pod):
+        return any(self._fits(pod, node, self.bound) for node in self._objects["Node"])
+
+    def stock_would_preempt(self, pod):
+        return any(
+            self._fits(
+                pod, node, [each for each in self.bound if each.node != node or each.priority >= pod.priority]
+            )
+            for node in self._objects["Node"]
+        )
+
+    def _ways(self, pod, bound):
+        """Each node with each set of lower pods there that makes room, and has no pod to spare."""
+        for node in self._objects["Node"]:
+            alike = defaultdict(list)
+            for each in bound if self._rules.suits(pod, node) else ():
+                if each.node == node and each.priority < pod.priority and not each.leaving:
+                    alike[each.workload, self._is_young(each)].append(each)
+            found = []
+            for counts in itertools.product(*(range(len(each) + 1) for each in alike.values())):
+                if not any(all(map(int.__le__, fewer, counts)) for fewer in found):
+                    victims = [
+                        each
+                        for pods, count in zip(alike.values(), counts, strict=True)
+                        for each in pods[:count]
+                    ]
+                    if self._fits(pod, node, _without(bound, victims)):
+                        found.append(counts)
+                        yield node, victims
+
+    @staticmethod
+    def _is_young(pod):
+        return pod.labels.get("policy") == "min-run-time" and time.time() - pod.started < 3600
+
+    def _shields(self, pod, victims):
+        """What forbids these evictions, by the names in the operator's metrics."""
+        policies = [each.labels.get("policy") for each in victims]
+        applies = {
+            "PDB": any(
+                count > self._pdb_allows(name)
+                for name, count in Counter(each.workload for each in victims).items()
+            ),
+            "Protected": "protected" in policies,
+            "MinRunTime": any(map(self._is_young, victims)),
+            "Budget": policies.count("budget") > self._budget_left,
+            "SystemPod": any(each.daemon for each in victims),
+            "WaitFor": pod.labels.get("policy") == "wait-for" and any(each.priority >= 0 for each in victims),
+        }
+        return {name for name, holds in applies.items() if holds}
+
+    def _pdb_allows(self, workload):
+        pods = [each for each in self._pods if each.workload == workload and not each.leaving]
+        spec = self._objects["PodDisruptionBudget"].get(workload, {}).get("spec", {"minAvailable": 0})
+        needed = spec["minAvailable"] if "minAvailable" in spec else len(pods) - spec["maxUnavailable"]
+        return sum(bool(each.node) for each in pods) - needed
+
+    def _has_rival(self, pod, node, bound):
+        return any(each.priority > pod.priority and self._fits(each, node, bound) for each in self.pending)
+
+    def _outcomes(self, members, bound, victims=()):
+        """For each way to place the members in turn, what stops it first; an empty set if nothing does."""
+        if not members:
+            yield set()
+            return
+        pod = members[0]
+        for node, more in self._ways(pod, bound):
+            left = _without(bound, more)
+            if shields := self._shields(pod, [*victims, *more]):
+                yield shields
+            elif more and self._has_rival(pod, node, left):
+                yield {"Rival"}
+            else:
+                yield from self._outcomes(members[1:], [*left, pod._replace(node=node)], (*victims, *more))
+
+    def reasons(self, pod):
+        """All that is truly in the way of a managed pod. With none, the operator owes it room."""
+        gang = pod.labels.get(_GANG)
+        members = [each for each in self.pending if each.labels.get(_GANG) == gang] if gang else [pod]
+        outcomes = list(self._outcomes(members, self.bound))
+        if not all(outcomes) or self.fits_now(pod):
+            return set()
+        reasons = set().union(*outcomes)
+        if len(members) > 1:
+            reasons.add("GroupDoesNotFit")
+        if pod.labels.get("policy") == "wait-for":
+            reasons.add("WaitFor")
+        if not any(self._ways(pod, self.bound)):
+            reasons.add(PACKING)
+        if len(staying := [each for each in self.bound if not each.leaving]) < len(self.bound):
+            later = list(self._outcomes(members, staying))
+            reasons = reasons.union(*later, () if all(later) else ("Terminating",))
+        return reasons
+
+
+def _without(pods, gone):
+    uids = {each.uid for each in gone}
+    return [each for each in pods if each.uid not in uids]

@@ -1,0 +1,185 @@
+"""A scenario's objects, for one side. Those of its start go straight into etcd, so both sides start alike."""
+
+import json
+import uuid
+from datetime import UTC, datetime, timedelta
+
+from priority_operator.sandbox import objects
+from tests.support import storage
+from tests.support.twin.scenarios import HOST, HOUR, POLICY, PRIORITIES, ZONE
+
+SIDE, WORKLOAD, GANG = "side", "workload", "priorityoperator.dev/group"
+
+
+def _policy(name, **spec):
+    return objects.eviction_policy(name, podSelector={"matchLabels": {POLICY: name}}, **spec)
+
+
+POLICIES = [
+    _policy("protected", asVictim={"protected": True}),
+    _policy("min-run-time", asVictim={"minRunTime": "1h"}),
+    _policy("wait-for", asPreemptor={"waitFor": "1h"}),
+]
+
+
+def class_name(priority, managed):
+    return f"{'managed' if managed else 'stock'}-{priority}".replace("--", "-minus-")
+
+
+def classes():
+    return [
+        objects.priority_class(class_name(priority, managed), priority, managed)
+        for priority in PRIORITIES
+        for managed in (False, True)
+    ]
+
+
+def stored(manifest):
+    """Its key and value in etcd."""
+    kind, metadata = manifest["kind"].lower(), _with_identity(manifest)["metadata"]
+    plural = {"node": "minions", "priorityclass": "priorityclasses"}.get(kind, f"{kind}s")
+    key = "/".join(filter(None, (plural, metadata.get("namespace"), metadata["name"])))
+    return key, json.dumps(manifest).encode()
+
+
+def _with_identity(manifest, age=0):
+    identity = {"uid": str(uuid.uuid4()), "creationTimestamp": _ago(age), "generation": 1}
+    manifest["metadata"] = identity | manifest["metadata"]
+    return manifest
+
+
+def _ago(seconds):
+    return (datetime.now(UTC) - timedelta(seconds=seconds)).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def _owned(manifest, owner):
+    metadata = _with_identity(owner)["metadata"]
+    reference = {"apiVersion": owner["apiVersion"], "kind": owner["kind"], "controller": True}
+    manifest["metadata"]["ownerReferences"] = [reference | {"name": metadata["name"], "uid": metadata["uid"]}]
+    return manifest
+
+
+class Manifests:
+    def __init__(self, scenario, managed):
+        self._scenario, self._managed = scenario, managed
+        self.namespace = f"{scenario.theme}-{scenario.seed}-{'managed' if managed else 'stock'}"
+
+    def node_name(self, index):
+        return f"{self.namespace}-{index}"
+
+    def start(self):
+        yield objects.namespace(self.namespace)
+        for index, each in enumerate(self._scenario.nodes):
+            yield from self._node(self.node_name(index), each)
+        for name, (mode, zone) in self._scenario.claims.items():
+            volume, claim = storage.bound_claim(f"{self.namespace}-{name}", zone and ZONE, zone, mode)
+            claim["metadata"]["namespace"] = self.namespace
+            yield from (volume, claim)
+        for each in self._scenario.workloads:
+            if each.homes:
+                yield from self._resident(each)
+            if each.pdb:
+                yield objects.pdb(each.name, {WORKLOAD: each.name}, self.namespace, **each.pdb)
+
+    def policies(self):
+        if self._managed and self._scenario.budget:
+            policy = _policy("budget", budget={"maxEvictions": self._scenario.budget, "per": "1h"})
+            policy["metadata"]["name"] = self.namespace
+            policy["spec"]["namespaceSelector"] = {
+                "matchLabels": {"kubernetes.io/metadata.name": self.namespace}
+            }
+            yield policy
+
+    def _node(self, name, node):
+        taints = [{"key": node.taint, "effect": "NoSchedule"}] if node.taint else []
+        labels = {SIDE: self.namespace, ZONE: node.zone}
+        manifest = objects.node(name, node.cpu, labels, {"pods": str(node.slots)}, taints=taints)
+        manifest["status"]["conditions"][0]["status"] = str(not node.taint.endswith("not-ready"))
+        yield manifest
+        if node.attach_limit:
+            driver = {"name": storage.DRIVER, "nodeID": name, "allocatable": {"count": node.attach_limit}}
+            yield storage.manifest("CSINode", name, spec={"drivers": [driver]})
+
+    def _pod(self, workload):
+        selector = {SIDE: self.namespace}
+        if workload.only_on is not None:
+            selector[HOST] = self.node_name(workload.only_on)
+        pod = objects.pod(
+            workload.name,
+            class_name(workload.priority, self._managed),
+            f"{workload.millicores}m",
+            namespace=self.namespace,
+            labels={WORKLOAD: workload.name, **workload.labels}
+            | ({GANG: workload.name} if workload.gang else {}),
+            annotations=workload.annotations
+            | ({f"{GANG}-size": str(workload.replicas)} if workload.gang else {}),
+            nodeSelector=selector,
+            volumes=storage.mounts(f"{self.namespace}-{workload.claim}") if workload.claim else None,
+            **workload.spec,
+        )
+        if workload.port:
+            pod["spec"]["containers"][0]["ports"] = [{"containerPort": 80, "hostPort": 8080}]
+        return pod
+
+    def controller(self, workload):
+        pod, count = self._pod(workload), workload.replicas
+        if workload.kind == "Job":
+            # With a limit for each index, the wait for a replacement does not double with each victim.
+            job = objects.job(
+                pod, completionMode="Indexed", completions=count, parallelism=count, backoffLimitPerIndex=9
+            )
+            selector = {"matchLabels": {WORKLOAD: workload.name}}
+            job["spec"] |= {"manualSelector": True, "selector": selector}
+            return job
+        manifest = objects.workload(workload.kind, pod, count)
+        manifest["spec"] |= {
+            "Deployment": {"strategy": {"rollingUpdate": {"maxSurge": 1, "maxUnavailable": 0}}},
+            "StatefulSet": {"podManagementPolicy": "Parallel", "updateStrategy": {"type": "OnDelete"}},
+            "DaemonSet": {"updateStrategy": {"type": "OnDelete"}},
+        }.get(workload.kind, {})
+        return manifest
+
+    def _resident(self, workload):
+        owner = None
+        if workload.kind != "Pod":
+            owner = _with_identity(self.controller(workload))
+            if workload.kind == "ReplicaSet":  # or its controller would write this first
+                counts = ("replicas", "fullyLabeledReplicas", "readyReplicas", "availableReplicas")
+                owner["status"] = dict.fromkeys(counts, workload.replicas) | {"observedGeneration": 1}
+            yield owner
+        if workload.kind == "Deployment":
+            replica_set = objects.workload("ReplicaSet", self._pod(workload), workload.replicas)
+            for labels in (replica_set["metadata"].setdefault("labels", {}), _labels_of(replica_set)):
+                labels |= _labels_of(owner) | {"pod-template-hash": "first"}
+            owner = _with_identity(_owned(replica_set, owner))
+            yield owner
+        for index, home in enumerate(workload.homes):
+            pod = self._running(workload, index, home)
+            if owner:
+                _owned(pod, owner)["metadata"]["labels"] |= _labels_of(owner)
+            yield pod
+
+    def _running(self, workload, index, home):
+        pod = _with_identity(self._pod(workload), workload.age)
+        metadata, started = pod["metadata"], _ago(workload.age)
+        metadata["name"] += f"-{index}"
+        pod["spec"] |= {
+            "nodeName": self.node_name(home),
+            "priority": workload.priority,
+            "preemptionPolicy": "Never" if self._managed else "PreemptLowerPriority",
+        }
+        if workload.kind == "StatefulSet":
+            metadata["labels"]["statefulset.kubernetes.io/pod-name"] = metadata["name"]
+        if workload.kind == "Job":
+            pod["spec"]["restartPolicy"] = "Never"
+            metadata["finalizers"] = ["batch.kubernetes.io/job-tracking"]
+            metadata.setdefault("annotations", {})["batch.kubernetes.io/job-completion-index"] = str(index)
+        if workload.leaving:
+            pod["spec"]["terminationGracePeriodSeconds"] = metadata["deletionGracePeriodSeconds"] = HOUR
+            metadata |= {"deletionTimestamp": _ago(-HOUR), "annotations": {objects.STOP_SECONDS: str(HOUR)}}
+        ready = {"type": "Ready", "status": "True", "lastTransitionTime": started}
+        return pod | {"status": {"phase": "Running", "startTime": started, "conditions": [ready]}}
+
+
+def _labels_of(controller):
+    return controller["spec"]["template"]["metadata"]["labels"]
