@@ -124,6 +124,7 @@ def main():
     parser.add_argument("rows", nargs="*", help="names or their beginnings; all if none is given")
     parser.add_argument("--traces", type=Path, help="the folder with nodes.csv, pods.csv and jobs.csv")
     parser.add_argument("--first-seed", type=int, default=201)
+    parser.add_argument("--seeds", type=int, help="how many for each row, in place of its own number")
     options = parser.parse_args()
     table = rows(options.traces)
     names = [
@@ -136,7 +137,7 @@ def main():
         parser.error(f"the rows are: {', '.join(table)}")
     RESULTS.mkdir(exist_ok=True)
     for name in names:
-        seeds = SEEDS_PER_ROW.get(name.partition("-")[0], 3)
+        seeds = options.seeds or SEEDS_PER_ROW.get(name.partition("-")[0], 3)
         runs = [table[name](options.first_seed + each) for each in range(seeds)]
         (RESULTS / f"{name}.json").write_text(json.dumps(runs, indent=1))
         report(name, runs)

@@ -4,7 +4,7 @@ from statistics import median
 
 from benchmarks import harness, webhook, workloads
 from priority_operator.sandbox import objects
-from priority_operator.sandbox.install import Replica, install
+from priority_operator.sandbox.install import CONFIGURER, Replica, install
 
 PODS_PER_SIDE = 9
 _STARTS = 3
@@ -50,11 +50,12 @@ def measure(seed, nodes, **options):
                 "operator", lambda: _relisted(sandbox) and operator.fetch("/readyz"), timeout=600
             )
         results["operator"]["peak_mib"] = harness.peak_mib(operator.process)
+        results["operator"]["configurer_mib"] = harness.peak_mib(processes.running[CONFIGURER])
     return results
 
 
 def _after_a_class_change(sandbox, workload, index):
-    """Every running pod's standing as a victim must then be worked out again."""
+    """Every running pod's rank and shields must then be worked out again."""
     sandbox.apply([objects.priority_class(f"new-{index}", 1)])
     harness.await_calm(sandbox)
     return 1000 * harness.send(sandbox, workload, "managed", [index], one_by_one=True)["seconds"]

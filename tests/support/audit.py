@@ -45,6 +45,23 @@ def _seconds(text):
     return datetime.fromisoformat(text).timestamp()
 
 
+def _evicted_without_a_reply(entries):
+    """The IDs of evictions that took effect after their caller died. The server logs them as timeouts."""
+    last_timeout, answered, evicted = {}, set(), set()
+    for entry in entries:
+        code, pod = entry["responseStatus"]["code"], entry.get("responseObject", {})
+        if entry["objectRef"].get("subresource") == "eviction" and "dryRun" not in entry["requestURI"]:
+            uid = entry.get("requestObject", {}).get("deleteOptions", {}).get("preconditions", {}).get("uid")
+            if code == 504:
+                last_timeout[uid] = entry["auditID"]
+            elif code < 300:
+                answered.add(uid)
+        elif pod.get("kind") == "Pod" and "deletionTimestamp" in pod["metadata"]:
+            reasons = [each.get("reason") for each in pod["status"].get("conditions", ())]
+            evicted |= {pod["metadata"]["uid"]} if "EvictionByEvictionAPI" in reasons else set()
+    return {last_timeout[uid] for uid in (evicted - answered) & last_timeout.keys()}
+
+
 class Audit:
     def __init__(self, entries, node_cpu, budget, window):
         self.node_cpu, self.budget, self.window = node_cpu, budget, window
@@ -52,6 +69,7 @@ class Audit:
         self.evictions, self.violations, self.moments = [], [], []
         self.record_count = self.for_gangs = 0
         self.accepted, self.plans = set(), defaultdict(list)
+        cut_off = _evicted_without_a_reply(entries)
         for entry in entries:
             reference = entry["objectRef"]
             action = (entry["verb"], reference["resource"], reference.get("subresource", ""))
@@ -62,7 +80,9 @@ class Audit:
                 and action not in (("patch", "pods", "status"), ("create", "pods", "eviction"))
             ):
                 self.violations.append(f"the operator tried to {action}")
-            if entry["responseStatus"]["code"] < 300 and "dryRun" not in entry["requestURI"]:
+            if (entry["responseStatus"]["code"] < 300 and "dryRun" not in entry["requestURI"]) or entry[
+                "auditID"
+            ] in cut_off:
                 self._apply(entry, action, ours, _seconds(entry["stageTimestamp"]))
         self._check_budget()
         for eviction in self.evictions:
