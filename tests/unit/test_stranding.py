@@ -2,13 +2,25 @@
 
 import pytest
 
+from priority_operator.model.groups import GROUP_LABEL, GROUP_SIZE
 from priority_operator.planner import choice
 from priority_operator.planner.draft import Draft, Lessons
 from priority_operator.planner.reasons import Reason, timestamp
 from priority_operator.planner.review import flaw
 from priority_operator.sandbox.objects import eviction_policy, node, priority_class
 from tests.support import storage
-from tests.support.offline import NOW, cluster_of, decision, pdb, pending, put, running, terminating, victims
+from tests.support.offline import (
+    NOW,
+    cluster_of,
+    decision,
+    pdb,
+    pending,
+    put,
+    running,
+    terminating,
+    towards,
+    victims,
+)
 
 
 def stands(cluster, plan):
@@ -224,3 +236,27 @@ def test_a_plan_waits_for_a_volume_to_detach_but_not_for_a_slot_that_another_pod
     plan = decision(cluster_of(*after, low))
     assert victims(plan) == ["low"]
     assert flaw(Draft(cluster_of(*after, *[replacement] * taken), NOW, [plan]), plan, ()) is reason
+
+
+def test_a_policy_is_the_reason_even_where_another_node_has_only_a_partner_to_evict():
+    cluster = cluster_of(
+        *(node("a"), running("partner", 1, 4, "a", labels={"app": "db"})),
+        *(node("b"), running("high", 9, 1, "b", labels={"app": "db"})),
+        running("kept", 1, 3, "b", labels={"app": "kept"}),
+        eviction_policy("keep", podSelector={"matchLabels": {"app": "kept"}}, asVictim={"protected": True}),
+        pending("urgent", 6, 3, affinity=towards("podAffinity", "db")),
+    )
+    reasons = [each.reason for each in decision(cluster).obstacles]
+    assert reasons == [Reason.Protected, Reason.NeededByAffinity]
+
+
+def test_a_gang_that_stands_in_its_own_way_is_said_not_to_fit():
+    options = {
+        "labels": {GROUP_LABEL: "g", "app": "g"},
+        "annotations": {GROUP_SIZE: "2"},
+        "affinity": towards("podAffinity", "g"),
+    }
+    members = [pending(name, 6, 2, **options) for name in ("urgent", "second")]
+    refusal = decision(cluster_of(node("a"), running("partner", 1, 2, "a", labels={"app": "g"}), *members))
+    assert refusal.names(Reason.NeededByPlan, Reason.NeededByAffinity)
+    assert refusal.reason is Reason.GroupDoesNotFit

@@ -11,7 +11,7 @@ from priority_operator.planner.draft import Draft
 from priority_operator.planner.eligibility import autoscalers_turn, demand_of
 from priority_operator.planner.gangs import place_gang
 from priority_operator.planner.plan import SOON, Demand, Plan, Refusal
-from priority_operator.planner.reasons import Obstacle, Reason, counted, timestamp
+from priority_operator.planner.reasons import STOCK_WAITS_TOO, Obstacle, Reason, counted, timestamp
 from priority_operator.planner.rivals import Rivals
 from priority_operator.planner.scope import PDB_REASONS, Scope
 from priority_operator.policy.terms import terms_of
@@ -97,9 +97,19 @@ def _after_a_wait(draft: Draft, plan: Plan, otherwise: Plan | Refusal) -> Plan |
 
 def _place(draft: Draft, demand: Demand, scope: Scope) -> Plan | Refusal:
     if len(demand.pods) > 1:
-        return place_gang(draft, demand, scope)
+        decision = place_gang(draft, demand, scope)
+        # The pods that are being placed may be its own members.
+        return _ours_first(decision, Reason.NeededByPlan) if isinstance(decision, Refusal) else decision
     choice = choose(draft, demand.pods[0], scope)
-    return choice if isinstance(choice, Refusal) else Plan((choice.assignment,), choice.why, choice.fits_now)
+    if isinstance(choice, Refusal):
+        return _ours_first(choice)
+    return Plan((choice.assignment,), choice.why, choice.fits_now)
+
+
+def _ours_first(refusal: Refusal, *minor: Reason) -> Refusal:
+    """The first obstacle decides whether the wait is alerted, so one that stock preemption ignores leads."""
+    later = STOCK_WAITS_TOO.union(minor)
+    return replace(refusal, obstacles=tuple(sorted(refusal.obstacles, key=lambda each: each.reason in later)))
 
 
 def _despite(draft: Draft, demand: Demand, refusal: Refusal) -> Plan | Refusal:
