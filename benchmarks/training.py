@@ -2,6 +2,7 @@
 
 import csv
 import random
+import subprocess
 import time
 from collections import Counter
 from dataclasses import dataclass, field
@@ -126,13 +127,16 @@ def large_gang(seed, folder):
         harness.await_calm(sandbox)
         sandbox.apply(list(map(member, range(1, 500))))
         harness.await_calm(sandbox)
-        with webhook.probed(operator, result):
-            sandbox.apply([member(0)])
-            started = time.monotonic()
-            nominated = "/api/v1/namespaces/urgent/pods?limit=1&fieldSelector=status.nominatedNodeName!="
-            while '"name"' not in sandbox.kubectl("get", "--raw", nominated):
-                time.sleep(0.1)
-            result["planned_s"] = time.monotonic() - started
+        command = [sandbox.programs / "kubectl", f"--kubeconfig={sandbox.kubeconfig}", "get", "--raw"]
+        nominated = "/api/v1/namespaces/urgent/pods?watch=true&fieldSelector=status.nominatedNodeName!="
+        with subprocess.Popen([*command, nominated], stdout=subprocess.PIPE) as watch:
+            harness.await_calm(sandbox)
+            with webhook.probed(operator, result):
+                sandbox.apply([member(0)])
+                started = time.monotonic()
+                watch.stdout.readline()
+                result["planned_s"] = time.monotonic() - started
+            watch.kill()
         pending = "/api/v1/namespaces/urgent/pods?limit=1&fieldSelector=spec.nodeName="
         while '"name"' in sandbox.kubectl("get", "--raw", pending) and time.monotonic() < started + 300:
             time.sleep(1)

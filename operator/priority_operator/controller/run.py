@@ -6,6 +6,7 @@ import logging
 import re
 import signal
 import ssl
+import sys
 from contextlib import AsyncExitStack, suppress
 
 from aiohttp import web
@@ -53,6 +54,7 @@ async def run(
             asyncio.get_running_loop().add_signal_handler(each, stop.set)
 
     claim_signals()
+    sys.setswitchinterval(0.001)  # a webhook needs the interpreter back several times while a gang is planned
     async with Api(credentials) as api, AsyncExitStack() as servers:
         context, certificate = Context(api, namespace, scheduler_names), ServingCertificate(api, namespace)
         webhooks = WebhookServer(context)

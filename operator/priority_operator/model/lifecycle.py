@@ -85,12 +85,12 @@ def shared(value: T) -> T:
 
 
 def read_checkpoint(text: str) -> float | None:
-    """0 if there is none, and None if it is no RFC 3339 time."""
+    """None if it is no RFC 3339 time."""
     try:
-        moment = msgspec.convert(text.strip(), datetime) if text else None
+        moment = msgspec.convert(text.strip(), datetime)
     except msgspec.ValidationError:
         return None
-    return (moment.timestamp() if moment.tzinfo else None) if moment else 0.0
+    return moment.timestamp() if moment.tzinfo else None
 
 
 def _only_pauses(spec: Spec) -> bool:

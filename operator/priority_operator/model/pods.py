@@ -136,7 +136,7 @@ def _pod(wire: PodWire, json: bytes | msgspec.Raw) -> Pod:
             started = condition.last_transition_time or started
         elif (condition.type, condition.status) == ("DisruptionTarget", "True"):
             disruption = intern(condition.reason)
-    checkpoint = read_checkpoint(meta.annotations.checkpointed_at)
+    checkpoint = read_checkpoint(written) if (written := meta.annotations.checkpointed_at) else 0.0
     marks = marks_of(wire, owner, checkpoint)
     features = () if wire.spec.node_name else needed_features(json)
     return Pod(

@@ -1,12 +1,35 @@
 """What the scheduler reserves for a pod."""
 
+import msgspec
+
 from priority_operator.model.pod_wire import Container, ContainerStatus, Spec, Status
 from priority_operator.model.quantity import all_millis, scheduler_units
 
 Amounts = dict[str, int]
 
+_KNOWN_LIMIT = 8192
+_known: dict[bytes, Amounts] = {}
+
 
 def pod_requests(spec: Spec, status: Status) -> Amounts:
+    """Replicas share the answer, which takes a third of the time to read a pod."""
+    resizes = [each for each in status.conditions if each.type == "PodResizePending"]
+    asked = spec.containers, spec.init_containers, spec.overhead, spec.resources
+    given = (
+        status.container_statuses,
+        status.init_container_statuses,
+        status.resources,
+        status.allocated_resources,
+    )
+    key = msgspec.json.encode((asked, given, resizes))
+    if key not in _known:
+        if len(_known) >= _KNOWN_LIMIT:
+            _known.clear()
+        _known[key] = _requests(spec, status)
+    return _known[key]
+
+
+def _requests(spec: Spec, status: Status) -> Amounts:
     statuses = {
         each.name: each
         for each in status.container_statuses + status.init_container_statuses

@@ -23,7 +23,7 @@ class TemplateTable:
         # Who repels other pods: the term, the namespace it is relative to, and the templates that carry it.
         self.repellers: defaultdict[tuple[PodTerm, str], set[int]] = defaultdict(set)
         self.units = UnitTable()
-        self._users: list[int] = []
+        self.pods: Ints = np.zeros(8, np.int64)  # how many run
         self._unused: list[int] = []
         self._clock = 1
         self._added_at: Ints = np.zeros(8, np.int64)
@@ -39,9 +39,9 @@ class TemplateTable:
             if not self._unused:
                 self._unused.append(len(self.at))
                 self.at.append(None)
-                self._users.append(0)
                 if len(self.at) > len(self):
                     size = len(self) * 3 // 2
+                    self.pods = grown(self.pods, size)
                     self._added_at = grown(self._added_at, size)
                     self._changed_at = grown(self._changed_at, size)
             slot = self.slots[template] = self._unused.pop()
@@ -53,13 +53,13 @@ class TemplateTable:
                 self.units.acquire(key)
             self._clock += 1
             self._added_at[slot] = self._changed_at[slot] = self._clock
-        self._users[slot] += 1
+        self.pods[slot] += 1
         return slot
 
     def release(self, template: Template) -> None:
         slot = self.slots[template]
-        self._users[slot] -= 1
-        if not self._users[slot]:
+        self.pods[slot] -= 1
+        if not self.pods[slot]:
             self._unused.append(self.slots.pop(template))
             self.at[slot] = None
             _forget(self.by_namespace, template.namespace, slot)

@@ -61,9 +61,10 @@ class Damage:
         kinds = draft.running.template[rows]
         per_pod = FIXED_COST + CROWDING_COST * min(len(draft.plans), CROWD_LIMIT)
         own = (loss.own(rows) + self._earlier[kinds] + per_pod) * self._weight[kinds]
-        unit, hits = loss.unit[kinds], loss.hits[kinds]
         if not len(loss.members):
-            return Prices(own, own, own, unit, hits)
+            nothing = np.zeros(len(rows), np.int64)
+            return Prices(own, own, own, nothing, nothing)
+        unit, hits = loss.unit[kinds], loss.hits[kinds]
         margins = loss.margins() if paid is None else np.where(paid, -1, loss.margins())
         ends = (unit > 0) & (hits > margins[unit])
         own = np.where(ends, per_pod, own)
@@ -92,7 +93,7 @@ def damage(draft: Draft) -> Damage:
 
 def _recent_losses(draft: Draft) -> Floats:
     """By template, what its workload has lost in the last day, spread over the pods that it runs now."""
-    running, lost = draft.running, draft.cluster.ledger.recent_losses.at(draft.now)
+    lost = draft.cluster.ledger.recent_losses.at(draft.now)
     if not lost:
         return np.zeros(len(draft.templates))
     known = np.fromiter(map(hash, lost), np.int64)
@@ -103,5 +104,5 @@ def _recent_losses(draft: Draft) -> Floats:
     )
     place = order[np.minimum(np.searchsorted(known[order], workloads), len(known) - 1)]
     was_hit = known[place] == workloads
-    pods = totals(place, totals(running.template[running.used], None, len(workloads)) * was_hit, len(known))
+    pods = totals(place, draft.templates.pods * was_hit, len(known))
     return np.where(was_hit, amounts[place] / np.maximum(1, pods[place]), 0)

@@ -46,16 +46,16 @@ class Losses:
 
         # By unit
         size = len(templates.units)
-        rows = (
-            np.flatnonzero(running.used & (self.unit > 0)[running.template]) if size > 1 else np.zeros(0, int)
-        )
-        kinds = running.template[rows]
-        self.is_job: Mask = totals(self._job[kinds], None, size) > 0
+        self.is_job: Mask = totals(self._job, templates.pods, size) > 0
         self._margin: Ints = np.where(self.is_job, self._spare, 0)
         # A Job that survives the loss of all its pods is so many lone pods.
-        breakable = totals(self.unit[kinds], self.hits[kinds], size) > self._margin
-        self.unit = np.where(breakable[self.unit], self.unit, 0)
-        self.members: Ints = rows[self.unit[kinds] > 0]
+        breakable = totals(self.unit, self.hits * templates.pods, size) > self._margin
+        self.unit = np.where(breakable[self.unit] & (templates.pods > 0), self.unit, 0)
+        self.members: Ints = (
+            np.flatnonzero(running.used & (self.unit > 0)[running.template])
+            if self.unit.any()
+            else np.zeros(0, int)
+        )
         kinds = running.template[self.members]
         # A gang has made progress only since it was last whole, or last checkpointed.
         self._since = np.zeros(size)
@@ -76,7 +76,9 @@ class Losses:
         if len(self.members):
             since = np.maximum(since, self._since[self.unit[kinds]])
         work: Floats = (
-            self._share[kinds] * np.clip(self._draft.now - since, 0, running.work_limit[rows]) / 3600
+            self._share[kinds]
+            * np.minimum(np.maximum(0, self._draft.now - since), running.work_limit[rows])
+            / 3600
         )
         return work
 

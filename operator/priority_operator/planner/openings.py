@@ -17,7 +17,7 @@ from priority_operator.planner.scope import Scope, exposure
 from priority_operator.planner.victim_info import victim_infos
 
 _STEP_LIMIT = 4000
-_CELL_LIMIT = 25_000_000  # pairs of an opening and an item, summed over all steps
+_CELL_LIMIT = 12_000_000  # pairs of an opening and an item, summed over all steps
 _PER_NODE_LIMIT = 16
 
 

@@ -41,13 +41,19 @@ class Pricing:
             self._unit_costs = self._unit_costs / self._pods_served(pod.template)
         self._prices = self._damage.prices(rows, self._unit_costs, scope.paid)
         self._extra: Floats | None = self._past_pdbs(rows) if scope.breaks_pdbs else None
-        # The shortest wait that any victim causes is the same for all plans, and is left out.
-        graces = draft.templates.column("grace", lambda each: each.lifecycle.grace, float, intrinsic=True)[
-            self._kinds
-        ]
-        longer = np.maximum(0, graces - max(scope.longest_grace, graces.min()))
-        size = scope.gang_size or draft.nodes.share(pod.template.requests)
-        self._wait: Floats | None = WAIT_FACTOR * size * longer / 3600 if longer.any() else None
+        self._wait = self._waits(scope.gang_size or draft.nodes.share(pod.template.requests))
+
+    def _waits(self, size: float) -> Floats | None:
+        """The shortest wait that any victim causes is the same for all plans, and is left out."""
+        templates = self._draft.templates
+        graces = templates.column("grace", lambda each: each.lifecycle.grace, float, intrinsic=True)
+        if not np.ptp(graces[templates.pods > 0]):
+            return None
+        graces = graces[self._kinds]
+        waits: Floats = (
+            WAIT_FACTOR * size / 3600 * np.maximum(0, graces - max(self._scope.longest_grace, graces.min()))
+        )
+        return waits if waits.any() else None
 
     def _pods_served(self, template: Template) -> Ints | int:
         """By unit, how many of the pods like this one that wait would get its room, and so share its cost."""
