@@ -48,7 +48,7 @@ def choose(draft: Draft, pod: Pod, scope: Scope) -> Choice | Refusal:
     search = _NodeSearch(draft, pod, fit, scope)
     # Past PDBs, breaking as few as possible comes before rank.
     for top_rank in tiers[-1:] if scope.breaks_pdbs else tiers:
-        if found := search.among(rows[ranks <= top_rank]):
+        if found := search.among(rows[ranks <= top_rank], top_rank):
             assignment, cost, nodes = found
             return Choice(
                 assignment, _why(assignment, nodes, top_rank if top_rank > tiers[0] else None), cost
@@ -88,7 +88,7 @@ class _NodeSearch:
         self.dead_ends: dict[int, DeadEnd] = {}
         self._ceiling = inf
 
-    def among(self, rows: Ints) -> tuple[Assignment, float, int] | None:
+    def among(self, rows: Ints, top_rank: int) -> tuple[Assignment, float, int] | None:
         """The best assignment with victims from these rows, its cost, and how many nodes had enough."""
         draft, running = self._draft, self._draft.running
         nodes = self._fit.fits_without(rows)
@@ -100,8 +100,12 @@ class _NodeSearch:
         open_nodes = nodes.copy()
         best: tuple[int, list[Option]] | None = None
         searches = lost = 0
-        for slot in promising_nodes(draft, self._fit, nodes, rows, *pricing.at_best(), lambda: self._ceiling):
-            found = self._search(slot, pricing) if open_nodes[slot] else None
+        for slot in promising_nodes(draft, self._fit, nodes, rows, *pricing.at_best, lambda: self._ceiling):
+            found = (
+                self._search(slot, pricing.on_node(slot, top_rank, self._ceiling), pricing)
+                if open_nodes[slot]
+                else None
+            )
             if found and (rival := rivals.taker(slot, [each.row for each in found[0]])):
                 lost += 1
                 taken = (
@@ -119,8 +123,7 @@ class _NodeSearch:
                 break
         return best and (self._assignment(*best), self._ceiling, int(nodes.sum()))
 
-    def _search(self, slot: int, pricing: Pricing) -> tuple[list[Option], float] | None:
-        rows = pricing.on_node(slot)
+    def _search(self, slot: int, rows: Ints, pricing: Pricing) -> tuple[list[Option], float] | None:
         failing = [check for check in self._fit.relievable if check.excess[slot] > 0]
         reliefs = zip(*(check.relief(rows).tolist() for check in failing if check.relief), strict=True)
         caps = Caps(self._draft, self._pod.priority, self._fit, slot, len(rows), self._scope)

@@ -1,6 +1,7 @@
 """Puts the damage of one pod's candidate victims in the terms of the bounds and of the search."""
 
 from collections import Counter
+from functools import cached_property
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -84,6 +85,7 @@ class Pricing:
         pdb = charged_pdb(draft, row)
         return bool(pdb) and (draft.pdbs.left(pdb) <= 0 or len(victim_infos(draft).at(row).pdbs) > 1)
 
+    @cached_property
     def at_best(self) -> tuple[Floats, Floats]:
         """The `costs` and `alone` of the bounds: as if each replacement that may fit elsewhere did."""
         prices = self._prices
@@ -94,10 +96,14 @@ class Pricing:
             costs, alone = costs + self._extra, alone + self._extra
         return costs, alone if self._wait is None else alone + self._wait
 
-    def on_node(self, slot: int) -> Ints:
+    def on_node(self, slot: int, top_rank: int, ceiling: float) -> Ints:
+        """Leaves out the pods that are too dear alone, but for lower ranks: those decide what is needed."""
         running = self._draft.running
-        rows = [row for row in running.on_node[self._draft.nodes.name(slot)] if self._index[row] >= 0]
-        return np.array(sorted(rows, key=lambda row: running.pod(row).key))
+        rows = np.array(running.on_node[self._draft.nodes.name(slot)])
+        rows = rows[self._index[rows] >= 0]
+        lower = victim_infos(self._draft).rank[running.template[rows]] < top_rank
+        rows = rows[lower | (self.at_best[1][self._index[rows]] < ceiling)]
+        return np.array(sorted(rows.tolist(), key=lambda row: running.pod(row).key), np.int64)
 
     def option(self, row: int, relief: Amounts, caps: Amounts, ceiling: float) -> Option:
         draft, prices, index = self._draft, self._prices, self._index[row]

@@ -24,7 +24,7 @@ from priority_operator.planner.reasons import Reason
 log = logging.getLogger(__name__)
 
 # Plans made long before their turn go stale, and miss higher pods that arrive meanwhile.
-_MOST_EVICTING, _FEW_EVICTING = 28, 18
+_MOST_EVICTING, _FEW_EVICTING = 32, 20
 
 
 @dataclass(eq=False)
