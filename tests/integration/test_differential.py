@@ -10,6 +10,7 @@ from priority_operator.planner import fit
 from priority_operator.planner.decision import decide_for
 from priority_operator.planner.draft import Draft
 from priority_operator.planner.plan import Plan
+from priority_operator.planner.reasons import Reason
 from priority_operator.planner.rules import node
 from priority_operator.policy.cluster import Cluster
 from priority_operator.sandbox.control_plane import Options, Sandbox
@@ -59,6 +60,16 @@ def disagreements(cluster, cases, verdicts):
             yield f"{case}: the scheduler chose {chosen}"
 
 
+def decision_for(case, now, later):
+    """The scheduler is asked after terminating pods have gone, so a wait for them is decided again."""
+    for cluster in now, later:
+        pod = cluster.pods[f"{case.name}/preemptor"]
+        decision = decide_for(Draft(cluster, time.time()), pod, as_if_adopted=True)
+        if isinstance(decision, Plan) or not decision.names(Reason.Terminating):
+            break
+    return decision
+
+
 @pytest.mark.parametrize("batch", range(BATCHES))
 def test_the_planner_and_the_scheduler_agree(batch, monkeypatch):
     cases = [Case(seed) for seed in range(batch * BATCH, (batch + 1) * BATCH)]
@@ -70,12 +81,9 @@ def test_the_planner_and_the_scheduler_agree(batch, monkeypatch):
         assert list(disagreements(cluster, cases, as_things_are)) == []
 
         unplaced = [case for case in cases if not as_things_are[case.name]]
-        decisions = [
-            decide_for(
-                Draft(cluster, time.time()), cluster.pods[f"{case.name}/preemptor"], as_if_adopted=True
-            )
-            for case in unplaced
-        ]
+        staying = [each for each in stored["Pod"] if "deletionTimestamp" not in each["metadata"]]
+        later = load(stored | {"Pod": staying})
+        decisions = [decision_for(case, cluster, later) for case in unplaced]
         plans = [
             (case, each if isinstance(each, Plan) else None)
             for case, each in zip(unplaced, decisions, strict=True)
