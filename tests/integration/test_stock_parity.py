@@ -121,6 +121,9 @@ def test_all_top_pods_are_bound_after_a_third_of_the_nodes_is_lost(private):
     nodes = [scene.node(cpu=8) for _ in range(30)]
     scene.deploy("top", "m6", 1, replicas=120)
     scene.deploy("batch", "p1", "250m", replicas=480)
+    # Nodes are deleted one by one, and those still to go must not look like places to make room.
+    for node in nodes[:10]:
+        scene.patch("Node", node, {"spec": {"unschedulable": True}})
     for node in nodes[:10]:
         scene.lose_node(node)
     until(lambda: sum(pod["spec"]["nodeName"] in nodes[10:] for pod in scene.replicas("top")) == 120, 120)
