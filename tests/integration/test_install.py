@@ -153,6 +153,11 @@ def test_alerts_and_the_dashboard_use_metrics_that_are_really_served(scene):
     scene.record("urgent")
     until(lambda: scene.metric('waiting_pods{reason="Insufficient"}') == 1)
     assert scene.metric('evictions_total{by="Operator"}') >= 1
+    scene.deploy("guarded", "p1", 1, ready=False)
+    scene.node(cpu=1)
+    scene.pdb("guarded", {"app": "guarded"}, healthy=1, minAvailable=1)
+    scene.submit("held", "m6", 1)
+    until(lambda: "priority_operator_held_back_seconds{" in scene.operator.fetch("/metrics"))
     served = set(re.findall(r"^\w+", scene.operator.fetch("/metrics"), re.M))
     for name in ("alerts.yaml", "dashboard.json"):
         used = set(re.findall(r"priority_operator_\w+", (ROOT / "chart" / "monitoring" / name).read_text()))
