@@ -96,7 +96,11 @@ def _pending(cluster: Cluster, pod: Pod, now: float) -> Explanation:
         (queue_order(cluster.node_table, each), each) for each in queue if not left_alone(cluster, each)
     )
     for order, other in ahead[:_PLANNED_AHEAD]:
-        if order < place and not draft.is_planned(other) and not _same_gang(other, pod):
+        if (
+            order < place
+            and not draft.is_planned(other)
+            and not pod.template.lifecycle.same_gang(other.template.lifecycle)
+        ):
             decide_for(draft, other)
     decision = decide_for(draft, pod, as_if_adopted=True)
     if not isinstance(decision, Plan):
@@ -127,11 +131,6 @@ def _pending(cluster: Cluster, pod: Pod, now: float) -> Explanation:
     else:
         answer.summary.append(f"Node {answer.node} needs no eviction. {decision.why}")
     return answer
-
-
-def _same_gang(one: Pod, other: Pod) -> bool:
-    gangs = one.template.lifecycle.gang, other.template.lifecycle.gang
-    return bool(gangs[0] and gangs[1] and gangs[0].key == gangs[1].key)
 
 
 def _fate_of_job(victim: Victim) -> str:

@@ -6,11 +6,9 @@ from datetime import datetime
 from msgspec import field
 
 from priority_operator.analysis.inventory import Inventory
-from priority_operator.model.store import Kind
 from priority_operator.model.wire import Meta, Named, Wire
 from priority_operator.policy.cluster import NAME, SCHEDULER_NAMES_ANNOTATION
 
-LEASES = Kind("coordination.k8s.io/v1", "Lease", "leases")
 _STALE_AFTER = 60  # a failover, and clocks that differ
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from priority_operator.model.store import Kind
-from priority_operator.model.view import PODS
+from priority_operator.model.view import JOBS, PODS
 
 Manifest = dict[str, Any]
 
@@ -12,7 +12,7 @@ WORKLOAD_KINDS = [
     Kind("apps/v1", "Deployment", "deployments"),
     Kind("apps/v1", "StatefulSet", "statefulsets"),
     Kind("apps/v1", "DaemonSet", "daemonsets"),
-    Kind("batch/v1", "Job", "jobs"),
+    JOBS,
     Kind("batch/v1", "CronJob", "cronjobs"),
 ]
 # Clusters keep many old ReplicaSets, so these are not listed. Their pods speak for them.

@@ -7,10 +7,8 @@ from datetime import UTC, datetime
 import msgspec
 
 from priority_operator.model.pods import FIELD_MANAGER, Pod
-from priority_operator.model.store import Kind
 from priority_operator.model.wire import Named, Wire
 
-EVENTS = Kind("v1", "Event", "events")
 EVICTED, MADE_ROOM = "Preempted", "Preempting"
 
 _UID = re.compile(r"(?:with UID )?([0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})")

@@ -61,9 +61,9 @@ def run(
     logging.getLogger("kopf").setLevel(logging.CRITICAL)  # it logs every denial and retry as an error
     logging.getLogger("priority_operator").setLevel(logging.DEBUG if verbose else logging.INFO)
     try:
-        # Not `uvloop.run`, which would wait for any task of Kopf's that is slow to end.
         names = tuple(scheduler_name or SCHEDULER_NAMES)
         replica = run_replica(Credentials(kubeconfig), namespace, listen, webhook_port, http_port, names)
+        # Not `uvloop.run`, which would wait for any task of Kopf's that is slow to end.
         uvloop.new_event_loop().run_until_complete(replica)
     except* (CredentialsError, OSError) as errors:
         _fail(errors.exceptions[0])

@@ -6,9 +6,9 @@ from typing import NamedTuple
 from priority_operator.client.api import Api, ApiError
 from priority_operator.model.pods import FIELD_MANAGER
 from priority_operator.model.store import Kind
+from priority_operator.model.view import EVENTS
 from priority_operator.model.wire import derived_name
 
-EVENTS = Kind("v1", "Event", "events")
 REMIND_AFTER = 1800  # Events expire after an hour
 _MESSAGE_LIMIT = 1024
 

@@ -11,9 +11,8 @@ import msgspec
 
 from priority_operator.client.api import Api, ApiError
 from priority_operator.client.error_log import ErrorLog
-from priority_operator.model.store import Kind
+from priority_operator.model.view import LEASES
 
-LEASES = Kind("coordination.k8s.io/v1", "Lease", "leases")
 DURATION = 15
 TRUSTED_FOR = 10  # the rest of the duration is for requests still in flight
 RENEW_EVERY = 2.0

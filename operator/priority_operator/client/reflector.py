@@ -13,7 +13,7 @@ import msgspec
 from priority_operator.client.api import Api, ApiError, Failure
 from priority_operator.client.error_log import ErrorLog
 from priority_operator.model.store import Json, Store
-from priority_operator.model.view import PODS
+from priority_operator.model.view import PODS, UNFINISHED_PODS
 from priority_operator.model.wire import Wire, object_key
 
 log = logging.getLogger(__name__)
@@ -22,7 +22,6 @@ log = logging.getLogger(__name__)
 WATCH_SECONDS = 20
 _SILENCE = WATCH_SECONDS + 5
 _SHORTEST_WATCH = 0.2  # or a proxy that ends each watch at once would have us spin
-_UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
 _OBJECTS_PER_SLICE = 100
 
 
@@ -72,7 +71,7 @@ class Reflector:
         self.version = ""
         self._api, self._on_state = api, on_state
         self._error_log = ErrorLog("A watch failed") if error_log is None else error_log
-        self._fields = _UNFINISHED if store.kind is PODS else ""
+        self._fields = UNFINISHED_PODS if store.kind is PODS else ""
 
     async def run(self) -> None:
         delay = 0.0

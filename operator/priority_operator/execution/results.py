@@ -132,7 +132,7 @@ def _pdbs_allow(run: Run, pdbs: Mapping[str, DisruptionBudget], cluster: Cluster
     count = PdbCount(pdbs)
     for victim in sorted(run.having(VictimState.Planned), key=lambda each: each.broke_pdb):
         if pod := cluster.current(victim.pod):
-            keys = [pdb.key for pdb in cluster.pdb_index.over(pod.template)]
+            keys = cluster.pdb_index.keys_over(pod.template)
             if bool(count.take(pod, keys)) != victim.broke_pdb and len(keys) < 2:
                 return False
     return True

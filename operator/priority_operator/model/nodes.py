@@ -25,7 +25,6 @@ class Node(msgspec.Struct, frozen=True):
     labels: Labels
     taints: tuple[Taint, ...]
     cordoned: bool
-    ready: bool
     allocatable: Amounts
     features: tuple[str, ...] = ()
 
@@ -39,14 +38,8 @@ class _Spec(Wire, frozen=True):
     taints: tuple[Taint, ...] = ()
 
 
-class _Condition(Wire, frozen=True):
-    type: str
-    status: str
-
-
 class _Status(Wire, frozen=True):
     allocatable: dict[str, Quantity] = {}
-    conditions: tuple[_Condition, ...] = ()
     declared_features: tuple[str, ...] = ()
 
 
@@ -62,7 +55,6 @@ def read_node(json: bytes | msgspec.Raw) -> Node:
         {intern(key): intern(value) for key, value in wire.metadata.labels.items()},
         tuple(taint for taint in wire.spec.taints if taint.effect != "PreferNoSchedule"),
         wire.spec.unschedulable,
-        _Condition("Ready", "True") in wire.status.conditions and not wire.metadata.deletion_timestamp,
         scheduler_units(all_millis(wire.status.allocatable)),
         tuple(map(intern, wire.status.declared_features)),
     )

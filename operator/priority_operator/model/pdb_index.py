@@ -36,6 +36,9 @@ class PdbIndex:
             key=lambda pdb: pdb.key,
         )
 
+    def keys_over(self, template: Template) -> tuple[str, ...]:
+        return tuple(pdb.key for pdb in self.over(template))
+
     def selected_labels(self, namespace: str) -> Iterable[str]:
         return self._selected.get(namespace, ())
 

@@ -23,6 +23,9 @@ NAMESPACES = Kind("v1", "Namespace", "namespaces")
 CLASSES = Kind("scheduling.k8s.io/v1", "PriorityClass", "priorityclasses")
 PDBS = Kind("policy/v1", "PodDisruptionBudget", "poddisruptionbudgets")
 JOBS = Kind("batch/v1", "Job", "jobs")
+EVENTS = Kind("v1", "Event", "events")
+LEASES = Kind("coordination.k8s.io/v1", "Lease", "leases")
+UNFINISHED_PODS = "status.phase!=Succeeded,status.phase!=Failed"  # a field selector
 # Both name a profile of the stock scheduler.
 SCHEDULER_NAMES = ("default-scheduler", "gke.io/optimize-utilization-scheduler")
 _STORAGE = "storage.k8s.io/v1"

@@ -38,3 +38,9 @@ def charged_pdb(draft: Draft, row: int) -> str:
     """The PDB of which evicting this pod would use up a disruption, if any."""
     keys = victim_infos(draft).at(row).pdbs
     return next(iter(draft.pdbs.charged(draft.running.pod(row), keys)), "") if keys else ""
+
+
+def is_past_pdb(draft: Draft, row: int) -> bool:
+    """Whether the Eviction API would refuse this pod: its PDB is used up, or it has several."""
+    pdb = charged_pdb(draft, row)
+    return bool(pdb) and (draft.pdbs.left(pdb) <= 0 or len(victim_infos(draft).at(row).pdbs) > 1)

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from priority_operator.model.arrays import Ints, Mask
 from priority_operator.model.pods import Pod
-from priority_operator.planner.allowance import charged_pdb
+from priority_operator.planner.allowance import charged_pdb, is_past_pdb
 from priority_operator.planner.bounds import promising_nodes
 from priority_operator.planner.caps import Caps
 from priority_operator.planner.damage import damage
@@ -146,11 +146,7 @@ class _NodeSearch:
         with draft.trial():
             for row, victim, moves_to in zip(rows, described, moves, strict=True):
                 info, pdb = victim_infos(draft).at(row), charged_pdb(draft, row)
-                breaks = (
-                    self._scope.breaks_pdbs
-                    and bool(pdb)
-                    and (len(info.pdbs) > 1 or draft.pdbs.left(pdb) <= 0)
-                )
+                breaks = self._scope.breaks_pdbs and is_past_pdb(draft, row)
                 victims.append(
                     replace(
                         victim,

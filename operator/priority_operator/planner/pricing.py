@@ -8,7 +8,7 @@ import numpy as np
 
 from priority_operator.model.arrays import Floats, Ints, totals
 from priority_operator.model.pods import Pod, Template
-from priority_operator.planner.allowance import charged_pdb
+from priority_operator.planner.allowance import charged_pdb, is_past_pdb
 from priority_operator.planner.damage import MOVES_FACTOR, WAIT_FACTOR, damage
 from priority_operator.planner.draft import Draft
 from priority_operator.planner.fit import minds_other_pods
@@ -76,14 +76,9 @@ class Pricing:
 
     def _past_pdbs(self, rows: Ints) -> Floats:
         tiers = np.unique(victim_infos(self._draft).rank[self._kinds], return_inverse=True)[1]
-        past = np.array([self._is_past_pdb(row) for row in rows.tolist()])
+        past = np.array([is_past_pdb(self._draft, row) for row in rows.tolist()])
         costs: Floats = past * _PAST_PDB_COST + tiers * _RANK_COST
         return costs
-
-    def _is_past_pdb(self, row: int) -> bool:
-        draft = self._draft
-        pdb = charged_pdb(draft, row)
-        return bool(pdb) and (draft.pdbs.left(pdb) <= 0 or len(victim_infos(draft).at(row).pdbs) > 1)
 
     @cached_property
     def at_best(self) -> tuple[Floats, Floats]:
@@ -113,7 +108,7 @@ class Pricing:
         pdb = ""
         if self._extra is not None:
             cost, rank = cost + float(self._extra[index]), 0
-            pdb = "" if self._is_past_pdb(row) else charged_pdb(draft, row)
+            pdb = "" if is_past_pdb(draft, row) else charged_pdb(draft, row)
         unit, wait = int(prices.unit[index]), 0 if self._wait is None else float(self._wait[index])
         if not (unit or wait or pdb):
             return Option(row, rank, cost, relief, caps)

@@ -72,7 +72,7 @@ def victim_info(cluster: Cluster, template: Template) -> VictimInfo:
         placeholder=placeholder,
         shield=shield,
         shielded_by=names,
-        pdbs=tuple(pdb.key for pdb in cluster.pdb_index.over(template)),
+        pdbs=cluster.pdb_index.keys_over(template),
         terms=terms,
     )
 

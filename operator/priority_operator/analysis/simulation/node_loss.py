@@ -19,7 +19,7 @@ def lose_nodes(run: Run, names: Iterable[str], deleted: bool) -> None:
     run.lost_nodes |= (lost := set(names))
     for name in sorted(lost):
         node = cluster.nodes[name]
-        tainted = replace(node, ready=False, taints=(*node.taints, UNREACHABLE, NOT_TO_BE_SCHEDULED))
+        tainted = replace(node, taints=(*node.taints, UNREACHABLE, NOT_TO_BE_SCHEDULED))
         run.placer.put("Node", name, None if deleted else tainted)
         for pod in cluster.running.pods_on(name):
             if not pod.deadline:

@@ -159,9 +159,9 @@ def room(table: NodeTable) -> Floats:
 def by_the_scheduler(draft: Draft, pod: Pod, fit: Fit, chance: Chance) -> Assignment | None:
     if not (rows := stock_victims(draft, pod, fit, chance)):
         return None
-    pdbs, over = PdbCount(draft.cluster.pdbs), draft.cluster.pdb_index.over
+    pdbs, keys_over = PdbCount(draft.cluster.pdbs), draft.cluster.pdb_index.keys_over
     victims = tuple(
-        replace(each, broke_pdb=bool(pdbs.take(each.pod, [pdb.key for pdb in over(each.pod.template)])))
+        replace(each, broke_pdb=bool(pdbs.take(each.pod, keys_over(each.pod.template))))
         for each in losses(draft).victims(rows)
     )
     return Assignment(pod, victims[0].pod.node, victims)

@@ -193,7 +193,7 @@ class ShortcutPlacer:
         if draft.cluster.pdbs:
             pdbs = PdbCount(ChainMap(self._changed["PodDisruptionBudget"], draft.cluster.pdbs))
             for each in plan.victims:
-                keys = [pdb.key for pdb in draft.cluster.pdb_index.over(each.pod.template)]
+                keys = draft.cluster.pdb_index.keys_over(each.pod.template)
                 if pdbs.take(each.pod, keys) and not each.broke_pdb:
                     return False
         if plan.pod.template.never_preempts:

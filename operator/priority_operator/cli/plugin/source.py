@@ -9,12 +9,12 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from priority_operator.analysis.inventory import Inventory
-from priority_operator.analysis.leases import LEASES, Lease, note_operator
+from priority_operator.analysis.leases import Lease, note_operator
 from priority_operator.cli.plugin.options import Failure
 from priority_operator.cli.plugin.snapshot import load_snapshot
 from priority_operator.cli.plugin.terminal import note, progress
 from priority_operator.model.store import Store
-from priority_operator.model.view import reader
+from priority_operator.model.view import LEASES, UNFINISHED_PODS, reader
 from priority_operator.planner.reasons import abridged
 from priority_operator.policy.cluster import NAME
 
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-_FIELD_SELECTORS = {"Pod": "status.phase!=Succeeded,status.phase!=Failed", "Lease": f"metadata.name={NAME}"}
+_FIELD_SELECTORS = {"Pod": UNFINISHED_PODS, "Lease": f"metadata.name={NAME}"}
 
 
 class Forbidden(Failure):

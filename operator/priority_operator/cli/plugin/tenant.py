@@ -4,12 +4,12 @@ from typing import TYPE_CHECKING
 
 from priority_operator.analysis.explain import introduction
 from priority_operator.analysis.history import Query
-from priority_operator.analysis.pod_events import EVENTS, EVICTED, MADE_ROOM, Event, PodEvent, pod_events
+from priority_operator.analysis.pod_events import EVICTED, MADE_ROOM, Event, PodEvent, pod_events
 from priority_operator.cli.plugin import options
 from priority_operator.cli.plugin.options import Failure, Format
 from priority_operator.cli.plugin.terminal import dump, paragraph, say, short_time, table
 from priority_operator.model.store import Store
-from priority_operator.model.view import reader
+from priority_operator.model.view import EVENTS, reader
 from priority_operator.planner.reasons import abridged, counted
 
 if TYPE_CHECKING:

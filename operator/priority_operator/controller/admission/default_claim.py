@@ -12,9 +12,9 @@ from datetime import datetime
 from typing import Any
 
 from priority_operator.client.api import Api, ApiError
-from priority_operator.client.lease import LEASES, micro_time, read_lease
+from priority_operator.client.lease import micro_time, read_lease
 from priority_operator.model.objects import PriorityClass
-from priority_operator.model.view import CLASSES, reader
+from priority_operator.model.view import CLASSES, LEASES, reader
 from priority_operator.policy.classes import defaults
 from priority_operator.policy.cluster import NAME
 
