@@ -39,6 +39,7 @@ class PreemptionLoop:
         self._housekeeper = Housekeeper(context, self._driver, self._queue, recorder, self._anything_changed)
         self._denied: dict[str, float] = {}
         self._wake = asyncio.Event()
+        self._rules_are_new = False  # the view has a change of which Kopf has yet to tell
 
     async def run(self) -> None:
         cluster, context = self._cluster, self._context
@@ -47,6 +48,7 @@ class PreemptionLoop:
         with (
             observing(self._pod_changed, cluster.pods, context.notices.pods),
             observing(self._rules_changed, context.notices.rules),
+            observing(self._note_new_rules, *rules),
             observing(self._namespace_changed, cluster.namespaces),
             observing(self._anything_changed, *others),
         ):
@@ -70,7 +72,11 @@ class PreemptionLoop:
         if new and new.waiting and (new.uid in self._queue.entries or self._context.notices.knows(new)):
             self._consider(new)
 
+    def _note_new_rules(self, *_: object) -> None:
+        self._rules_are_new = True
+
     def _rules_changed(self, *_: object) -> None:
+        self._rules_are_new = False
         self._shadows.drop_unobserved()
         for pod in (
             *self._context.notices.pending_pods(),
@@ -111,6 +117,9 @@ class PreemptionLoop:
 
     def _work_while(self, lasts: Callable[[], bool]) -> tuple[Pod, Round | None] | None:
         """Stops at a gang, and returns one of its members."""
+        # Whichever pod is due must not be the first to gain from new rules, ahead of those that wait longer.
+        if self._rules_are_new and self._queue.due_at() <= time.time():
+            self._rules_changed()
         planning = cache(lambda: self._planning(self._cluster))
         highest_tried = cache(
             lambda: max(
