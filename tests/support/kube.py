@@ -138,7 +138,8 @@ class Kube:
     def clear(self):
         """Removes what a test made. Emptied namespaces stay, as deleting one takes seconds."""
         self.delete("EvictionPolicy")
-        self.delete("PriorityPolicy")
+        if self.delete("PriorityPolicy")["items"]:
+            self._await_no_rules()
         for namespace in self.namespaces:
             for kind in _IN_NAMESPACES:
                 self.delete(kind, namespace=namespace, gracePeriodSeconds=0, propagationPolicy="Background")
@@ -147,6 +148,39 @@ class Kube:
         for each in self.list("PriorityClass"):
             if each["metadata"]["name"] not in ("system-cluster-critical", "system-node-critical"):
                 self.delete("PriorityClass", each["metadata"]["name"])
+
+    def _await_no_rules(self):
+        """The API server applies changes to admission policies late but in order, so a later one shows it."""
+        ours = [f"priority-operator-{each}" for each in ("enforce", "warn", "warn-workloads")]
+        until(lambda: not any(self._rules_of(name) for name in ours))
+        name, kinds = (
+            f"marker-{secrets.token_hex(4)}",
+            [each for each in _API_VERSIONS if "AdmissionP" in each],
+        )
+        rule = {
+            "apiGroups": [""],
+            "apiVersions": ["v1"],
+            "resources": ["configmaps"],
+            "operations": ["CREATE"],
+        }
+        specs = (
+            {
+                "matchConstraints": {"resourceRules": [rule | {"resourceNames": [name]}]},
+                "validations": [{"expression": "false"}],
+            },
+            {"policyName": name, "validationActions": ["Warn"]},
+        )
+        for kind, spec in zip(kinds, specs, strict=True):
+            self.create(
+                {"apiVersion": _API_VERSIONS[kind], "kind": kind, "metadata": {"name": name}, "spec": spec}
+            )
+        probe = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name, "namespace": "default"}}
+        until(lambda: self.create(probe, dryRun="All") and name in self.warnings)
+        for kind in kinds:
+            self.delete(kind, name)
+
+    def _rules_of(self, name):
+        return (self.get("ValidatingAdmissionPolicy", name) or {}).get("spec", {}).get("validations")
 
     def _remove_pods(self, namespace):
         self.delete("ReplicaSet", namespace=namespace)
