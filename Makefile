@@ -24,8 +24,8 @@ sandbox: $(READY) ## Keep a local cluster up for kubectl
 test: $(READY) ## Run the unit and integration tests
 	$(BIN)/pytest --numprocesses 3 --dist worksteal $(ARGS)
 
-test-differential: $(READY) ## Compare the planner with kube-scheduler on 5,000 random clusters
-	DIFFERENTIAL_CASES=5000 $(BIN)/pytest -rP tests/integration/test_differential.py
+test-differential: $(READY) ## Compare the planner with kube-scheduler on 5,000 random clusters, and 1,000 with devices
+	DIFFERENTIAL_CASES=5000 DEVICE_CASES=1000 $(BIN)/pytest -rP tests/integration/test_differential.py
 
 test-plugin: $(READY) ## Compare simulate with a real cluster in 300 scenarios, and lint with a dry run on 2,400 objects
 	SIMULATE_SEEDS=0-300 LINT_CASES=400 $(BIN)/pytest -rP --show-capture=stdout tests/integration/test_simulate_differential.py tests/integration/test_lint_differential.py

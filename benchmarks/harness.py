@@ -38,9 +38,8 @@ class _Pod(Named, frozen=True):
 
 @contextmanager
 def loaded(workload, extra=(), **options):
-    controllers = "disruption" if workload.pdbs else "replicaset" if workload.stateless else ""
     with Sandbox(
-        Options(controllers=controllers, stop_seconds=3 if workload.hard else 0, **options)
+        Options(controllers=workload.controllers, stop_seconds=3 if workload.hard else 0, **options)
     ) as sandbox:
         sandbox.start(stored((*workload.manifests(), *extra)))
         sandbox.processes.wait_until("apiserver", lambda: _pdbs_are_counted(sandbox))
@@ -90,11 +89,11 @@ def api_calls(sandbox):
     return calls
 
 
-def send(sandbox, workload, class_name, indexes, one_by_one):
-    return uvloop.run(_send(sandbox, workload, class_name, indexes, one_by_one))
+def send(sandbox, workload, class_name, indexes, one_by_one, nudges=True):
+    return uvloop.run(_send(sandbox, workload, class_name, indexes, one_by_one, nudges))
 
 
-async def _send(sandbox, workload, class_name, indexes, one_by_one):
+async def _send(sandbox, workload, class_name, indexes, one_by_one, nudges):
     pods = {
         f"{class_name}-{index}": workload.urgent_pod(f"{class_name}-{index}", class_name, index)
         for index in indexes
@@ -136,7 +135,7 @@ async def _send(sandbox, workload, class_name, indexes, one_by_one):
         async def nudge():
             """kube-scheduler 1.34 can miss that its victims are gone, until another pod is deleted."""
             nonlocal stalls
-            while True:
+            while nudges:
                 progress = sum(each.done() for each in bound.values())
                 await asyncio.sleep(_STALL + sandbox.options.stop_seconds)
                 if progress == sum(each.done() for each in bound.values()):

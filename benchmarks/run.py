@@ -5,7 +5,7 @@ import json
 from pathlib import Path
 from statistics import mean, median
 
-from benchmarks import optimum, placement, plugin, scale, steady, training, webhook
+from benchmarks import devices, optimum, placement, plugin, scale, steady, training, webhook
 from benchmarks.workloads import services, stateless, trace
 
 RESULTS = Path(__file__).parent / "results"
@@ -49,6 +49,8 @@ def rows(traces):
         table["gang-500"] = lambda seed: training.large_gang(seed, traces)
     return table | {
         "stateless": lambda seed: placement.compare(stateless(seed), **FAST),
+        "devices": devices.burst,
+        "device-decisions": devices.decisions,
         "young": lambda seed: placement.compare(services(seed, young=True), probe=True, **FAST),
         "hard": lambda seed: placement.compare(services(seed, hard=True), probe=True),
         **{f"scale-{nodes}": lambda seed, nodes=nodes: scale.measure(seed, nodes) for nodes in SIZES},

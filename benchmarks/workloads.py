@@ -52,6 +52,10 @@ class Workload:
     stateless: bool = False  # the real ReplicaSet controller owns the pods, and not Jobs
     born: float = field(default_factory=time.time)
 
+    @property
+    def controllers(self):
+        return "disruption" if self.pdbs else "replicaset" if self.stateless else ""
+
     def lost_work(self, victims):
         """In node-hours. Each resource is a share of the average node that has any."""
         mean = np.sum(self.nodes, axis=0) / np.maximum(1, np.count_nonzero(self.nodes, axis=0))

@@ -18,6 +18,19 @@ webhooks:
       - name: newly-default
         expression: >-
           object.?globalDefault.orValue(false) && (oldObject == null || !oldObject.?globalDefault.orValue(false))
+  - name: device-holds.priorityoperator.dev
+    admissionReviewVersions: [v1]
+    failurePolicy: Ignore
+    sideEffects: None
+    timeoutSeconds: 2
+    clientConfig:
+      service: {namespace: {{ .Values.namespace | quote }}, name: priority-operator, port: 9443, path: /device-holds}
+    rules:
+      - {apiGroups: [resource.k8s.io], apiVersions: [v1], resources: [resourceclaims/status], operations: [UPDATE], scope: "*"}
+    matchConditions:
+      - name: newly-reserved
+        expression: >-
+          size(object.?status.?reservedFor.orValue([])) > size(oldObject.?status.?reservedFor.orValue([]))
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration

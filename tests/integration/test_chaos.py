@@ -12,9 +12,10 @@ import pytest
 from priority_operator.model.groups import GROUP_LABEL, GROUP_SIZE
 from priority_operator.policy.ledger import RETENTION_COUNT
 from priority_operator.policy.tries import FIRST_PAUSE
-from priority_operator.sandbox import objects
+from priority_operator.sandbox import devices, objects
 from priority_operator.sandbox.install import Replica
 from tests.support import audit
+from tests.support.devices import HAS_DEVICES, gpu_node, gpus
 from tests.support.kube import until
 from tests.support.proxy import FaultyApi, spare_address
 
@@ -30,6 +31,9 @@ LOW = {
     "train": ("p1", 1, 4),
 }
 URGENT = {"api": ("m6", 2, 9), "stream": ("m6", 3, 4), "payments": ("m9", 4, 3)}
+NODE_GPUS, GPUS = 2, {"render": 1, "infer": 2}
+if HAS_DEVICES:
+    LOW["render"], URGENT["infer"] = ("p1", "100m", 20), ("m6", "100m", 6)
 GANG = ("m6", 3, 3)
 AT_REST = {name: most * 2 // 3 for name, (*_, most) in URGENT.items()} | {"gang": GANG[2]}
 LABELS = {"vault": {"protected": "yes"}, "train": {GROUP_LABEL: "train"}}
@@ -51,7 +55,7 @@ FAULTS = [
 class Chaos:
     def __init__(self, scene, apis):
         self.scene, self.apis, self.rng = scene, apis, random.Random(SEED)
-        self.nodes = [scene.node(NODE_CPU) for _ in range(NODES)]
+        self.nodes = [self.new_node() for _ in range(NODES)]
         scene.deploy("agent", "p1", "250m", kind="DaemonSet", replicas=NODES)
         for name, (class_name, cpu, count) in LOW.items():
             scene.deploy(
@@ -61,9 +65,10 @@ class Chaos:
                 count,
                 ready=False,
                 labels=LABELS.get(name),
+                **self.claims(name),
             )
         for name, (class_name, cpu, _) in URGENT.items():
-            scene.deploy(name, class_name, cpu, replicas=0)
+            scene.deploy(name, class_name, cpu, replicas=0, **self.claims(name))
         scene.deploy(
             "gang",
             *GANG[:2],
@@ -81,16 +86,23 @@ class Chaos:
             ),
             objects.eviction_policy("budget", clusterBudget={"maxEvictions": BUDGET, "per": f"{WINDOW}s"}),
         )
-        # The first replica is never killed, so that a leak has the whole run to show.
+        # The first replica is never killed, so that a leak has the whole run to show. It serves the webhooks.
         self.replicas = [
-            Replica(scene.sandbox, f"operator-{n}", spare_address(), api.url) for n, api in enumerate(apis)
+            Replica(scene.sandbox, f"operator-{n}", spare_address() if n else "", api.url)
+            for n, api in enumerate(apis)
         ]
         for replica in reversed(self.replicas):
             replica.start()
         self.undo = []
 
+    def new_node(self):
+        return gpu_node(self.scene, NODE_GPUS, NODE_CPU) if HAS_DEVICES else self.scene.node(NODE_CPU)
+
+    def claims(self, name):
+        return gpus(self.scene, GPUS[name]) if name in GPUS else {}
+
     def open_with_a_gang(self):
-        """So that even a short run has evictions for one."""
+        """So that even a short run has evictions for one, and for devices."""
         until(
             lambda: (
                 sum(len(self.scene.replicas(name)) for name in LOW)
@@ -99,6 +111,9 @@ class Chaos:
         )
         self.scene.patch("Deployment", "gang", {"spec": {"replicas": GANG[2]}})
         until(lambda: len(self.scene.replicas("gang")) == GANG[2])
+        if HAS_DEVICES:
+            self.scene.patch("Deployment", "infer", {"spec": {"replicas": 2}})
+            until(lambda: len(self.scene.replicas("infer")) == 2)
 
     def step(self):
         while self.undo and self.undo[0][0] < time.monotonic():
@@ -139,7 +154,7 @@ class Chaos:
 
     def replace_node(self):
         self.scene.lose_node(self.nodes.pop(self.rng.randrange(NODES)))
-        self.nodes.append(self.scene.node(NODE_CPU))
+        self.nodes.append(self.new_node())
 
     def upset(self):
         """Takes a replica out for a while, one at a time."""
@@ -233,7 +248,7 @@ def test_no_promise_is_broken_in_a_chaos_run(private, tmp_path):
     entries = audit.read(scene.sandbox.audit_log)
     verdict = judge(entries)
     print(
-        f"{len(verdict.evictions)} evictions ({verdict.for_gangs} for gangs), "
+        f"{len(verdict.evictions)} evictions ({verdict.for_gangs} for gangs, {verdict.for_devices} for devices), "
         f"{len(scene.records())} records; memory grew by {growth:.0f} MiB"
     )
     assert verdict.record_count <= RETENTION_COUNT  # or some would rightly be gone
@@ -244,13 +259,14 @@ def test_no_promise_is_broken_in_a_chaos_run(private, tmp_path):
         kept = shutil.copy(scene.sandbox.audit_log, tmp_path)
         pytest.fail("\n".join([*verdict.violations, f"The audit log is {kept}"]))
     assert len(verdict.evictions) >= 10
+    assert verdict.for_devices or not HAS_DEVICES
     for forge, complaint in FORGERIES.items():
         forged = [each for entry in entries[:5000] if (each := forge(copy.deepcopy(entry)))]
         assert any(complaint in each for each in judge(forged).violations), complaint
 
 
 def judge(entries):
-    return audit.Audit(entries, NODE_CPU * 1000, BUDGET, WINDOW)
+    return audit.Audit(entries, NODE_CPU * 1000, NODE_GPUS, BUDGET, WINDOW)
 
 
 def _without(resource, verb):
@@ -272,6 +288,14 @@ def _urgent_cpu(amount):
     )
 
 
+def _urgent_gpus(count):
+    return lambda spec: (
+        spec["priority"] > 5
+        and "resourceClaims" in spec
+        and spec.update(devices.from_template(f"gpus-{count}-"))
+    )
+
+
 def _one_more_member(entry):
     """The gang was to have a member that never came."""
     metadata = entry.get("responseObject", {}).get("metadata", {})
@@ -290,3 +314,5 @@ FORGERIES = {
     _with_pods(_urgent_cpu("9")): "would not fit",
     _with_pods(_urgent_cpu("1m")): "could have been spared",
 }
+if HAS_DEVICES:
+    FORGERIES[_with_pods(_urgent_gpus(NODE_GPUS + 1))] = "would not fit"

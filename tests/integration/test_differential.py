@@ -11,15 +11,31 @@ from priority_operator.planner.decision import decide_for
 from priority_operator.planner.draft import Draft
 from priority_operator.planner.plan import Plan
 from priority_operator.planner.reasons import Reason
-from priority_operator.planner.rules import node
+from priority_operator.planner.rules import devices, node
 from priority_operator.policy.cluster import Cluster
 from priority_operator.sandbox.control_plane import Options, Sandbox
 from priority_operator.sandbox.programs import default_version
+from tests.support.devices import needs_devices
 from tests.support.oracle import Oracle
 from tests.support.random_cases import Case
+from tests.support.random_devices import DEVICE_FEATURES
 
 BATCH = 460
 BATCHES = -(-int(os.environ.get("DIFFERENTIAL_CASES", BATCH)) // BATCH)
+DEVICE_BATCH = 250
+DEVICE_BATCHES = -(-int(os.environ.get("DEVICE_CASES", DEVICE_BATCH)) // DEVICE_BATCH)
+DEVICE_FIELDS = (
+    *("selectors", "count", "allocationMode", "firstAvailable", "constraints", "generation", "allocation"),
+    *(
+        "extendedResourceName",
+        "taints",
+        "tolerations",
+        "adminAccess",
+        "resourceClaims",
+        "capacity",
+        "version",
+    ),
+)
 # The planner must go wrong when it cannot see one of these, from the release that has it on.
 FIELDS = {
     **dict.fromkeys(
@@ -75,21 +91,52 @@ def test_the_planner_and_the_scheduler_agree(batch, monkeypatch):
     cases = [Case(seed) for seed in range(batch * BATCH, (batch + 1) * BATCH)]
     with Sandbox(Options(controllers="", scheduler_qps=5000)) as sandbox:
         sandbox.start()
-        oracle = Oracle(sandbox, cases)
-        stored = oracle.set_up()
-        cluster, as_things_are = load(stored), oracle.verdicts(cases)
-        assert list(disagreements(cluster, cases, as_things_are)) == []
+        stored, verdicts, _ = compare(Oracle(sandbox, cases), cases)
+    if batch == 0:
+        rules = set(fit.RULES) - {node.declared_features, devices.devices}  # no server here declares features
+        fields = [name for name, since in FIELDS.items() if default_version() >= since]
+        assert unnoticed_breakages(stored, cases, verdicts, monkeypatch, rules, fields) == []
 
-        unplaced = [case for case in cases if not as_things_are[case.name]]
-        staying = [each for each in stored["Pod"] if "deletionTimestamp" not in each["metadata"]]
-        later = load(stored | {"Pod": staying})
-        decisions = [decision_for(case, cluster, later) for case in unplaced]
-        plans = [
-            (case, each if isinstance(each, Plan) else None)
-            for case, each in zip(unplaced, decisions, strict=True)
-        ]
-        oracle.carry_out(plans)
-        afterwards = oracle.verdicts(unplaced)
+
+@needs_devices
+@pytest.mark.parametrize("batch", range(DEVICE_BATCHES))
+def test_they_agree_on_devices(batch, monkeypatch):
+    cases = [Case(seed, DEVICE_FEATURES) for seed in range(batch * DEVICE_BATCH, (batch + 1) * DEVICE_BATCH)]
+    gates = "DRAExtendedResource=true,DRADeviceTaints=true"
+    with Sandbox(
+        Options(controllers="resource-claim-controller", scheduler_qps=5000, feature_gates=gates)
+    ) as sandbox:
+        sandbox.start()
+        oracle = Oracle(sandbox, cases)
+        stored, verdicts, plans = compare(oracle, cases)
+        # Stock preemption frees no device, so it cannot show that a refusal is right. This can.
+        refused = [case for case, plan in plans if not plan]
+        oracle.remove_all_lower_pods(refused)
+        emptied = oracle.verdicts(refused)
+        assert [str(case) for case in refused if emptied[case.name]] == []
+    helped = {feature for case, plan in plans if plan and plan.victims for feature in case.features}
+    assert [each.__name__ for each in DEVICE_FEATURES if each not in helped] == []
+    if batch == 0:
+        assert (
+            unnoticed_breakages(stored, cases, verdicts, monkeypatch, [devices.devices], DEVICE_FIELDS) == []
+        )
+
+
+def compare(oracle, cases):
+    stored = oracle.set_up()
+    cluster, as_things_are = load(stored), oracle.verdicts(cases)
+    assert list(disagreements(cluster, cases, as_things_are)) == []
+
+    unplaced = [case for case in cases if not as_things_are[case.name]]
+    staying = [each for each in stored["Pod"] if "deletionTimestamp" not in each["metadata"]]
+    later = load(stored | {"Pod": staying})
+    decisions = [decision_for(case, cluster, later) for case in unplaced]
+    plans = [
+        (case, each if isinstance(each, Plan) else None)
+        for case, each in zip(unplaced, decisions, strict=True)
+    ]
+    oracle.carry_out(plans)
+    afterwards = oracle.verdicts(unplaced)
 
     in_vain = [str(case) for case, plan in plans if plan and afterwards[case.name] != plan.node]
     missed = [
@@ -100,21 +147,18 @@ def test_the_planner_and_the_scheduler_agree(batch, monkeypatch):
     assert (in_vain, missed) == ([], [])
     with_victims = sum(bool(plan and plan.victims) for _, plan in plans)
     print(f"{len(cases) - len(unplaced)} fit as they were, {with_victims} after evictions, of {len(cases)}")
-    assert min(with_victims, len(cases) - len(unplaced), len(unplaced) - with_victims) > BATCH / 10
-
-    if batch == 0:
-        assert unnoticed_breakages(stored, cases, as_things_are, monkeypatch) == []
+    assert min(with_victims, len(cases) - len(unplaced), len(unplaced) - with_victims) > len(cases) / 10
+    return stored, as_things_are, plans
 
 
-def unnoticed_breakages(stored, cases, verdicts, monkeypatch):
-    """Takes away each rule, and then each field, in turn. No server here declares features."""
-    unnoticed, cluster, rules = [], load(stored), fit.RULES
-    for rule in set(rules) - {node.declared_features}:
-        monkeypatch.setattr(fit, "RULES", [each for each in rules if each is not rule])
+def unnoticed_breakages(stored, cases, verdicts, monkeypatch, rules, fields):
+    """Takes away each of these rules, and then each field, in turn."""
+    unnoticed, cluster, all_rules = [], load(stored), fit.RULES
+    for rule in rules:
+        monkeypatch.setattr(fit, "RULES", [each for each in all_rules if each is not rule])
         if not any(disagreements(cluster, cases, verdicts)):
             unnoticed.append(rule.__name__)
     monkeypatch.undo()
-    for name, since in FIELDS.items():
-        if default_version() >= since and not any(disagreements(load(stored, without=name), cases, verdicts)):
-            unnoticed.append(name)
-    return unnoticed
+    return unnoticed + [
+        name for name in fields if not any(disagreements(load(stored, without=name), cases, verdicts))
+    ]

@@ -1,6 +1,6 @@
 """Holds the API server's audit log to the promises. It shares no code with the operator.
 
-It knows the chaos run's world: only CPU is scarce, and the label `protected` is what a policy selects.
+It knows the chaos run's world: only CPU and GPUs are scarce, and the label `protected` is what a policy selects.
 """
 
 import json
@@ -19,6 +19,7 @@ LEASE_SECONDS = 15
 class Life:
     priority: int
     cpu: int
+    gpus: int
     shielded: bool
     created: float
     gang: str
@@ -63,11 +64,11 @@ def _evicted_without_a_reply(entries):
 
 
 class Audit:
-    def __init__(self, entries, node_cpu, budget, window):
-        self.node_cpu, self.budget, self.window = node_cpu, budget, window
+    def __init__(self, entries, node_cpu, node_gpus, budget, window):
+        self.node_cpu, self.node_gpus, self.budget, self.window = node_cpu, node_gpus, budget, window
         self.pods, self.named, self.records, self.renewals = {}, {}, defaultdict(list), []
         self.evictions, self.violations, self.moments = [], [], []
-        self.record_count = self.for_gangs = 0
+        self.record_count = self.for_gangs = self.for_devices = 0
         self.accepted, self.plans = set(), defaultdict(list)
         cut_off = _evicted_without_a_reply(entries)
         for entry in entries:
@@ -101,7 +102,11 @@ class Audit:
             gang = meta.get("labels", {}).get("priorityoperator.dev/group", "")
             size = int(meta.get("annotations", {}).get("priorityoperator.dev/group-size", 0))
             millis = int(cpu[:-1]) if cpu.endswith("m") else 1000 * int(cpu)
-            life = Life(spec["priority"], millis, shielded, now, gang, size)
+            gpus = sum(
+                int(each["resourceClaimTemplateName"].split("-")[1])
+                for each in spec.get("resourceClaims", ())
+            )
+            life = Life(spec["priority"], millis, gpus, shielded, now, gang, size)
             self.pods[meta["uid"]] = self.named[meta["namespace"], meta["name"]] = life
         elif action == ("create", "pods", "binding") and pod:
             pod.node, pod.bound = entry["requestObject"]["target"]["name"], now
@@ -159,6 +164,7 @@ class Audit:
             [spec for at, spec in self.plans[record["plan"]] if at <= now] if record.get("plan") else [record]
         )
         planned = [self.pods[each["uid"]] for spec in parts for each in spec["victims"]]
+        self.for_devices += bool(preemptor.gpus)
         if preemptor.gang:
             self.for_gangs += 1
             if len(parts) < record["members"]:
@@ -202,19 +208,21 @@ class Audit:
     def _room(self, node, moment, preemptor, victims, others):
         """CPU left once these victims and all terminating pods are gone, and the preemptor has its share.
 
-        Pods that outrank it may be given room there without a nomination, so "all" counts those too.
+        It is negative too if GPUs are short. Pods that outrank it may be given room there without a nomination,
+        so "all" counts those too.
         """
-        left = self.node_cpu - preemptor.cpu
+        there = [preemptor]
         for pod in self._around:
             if (
                 pod.node == node
                 and pod.bound <= moment < pod.deleted
                 and not any(pod is each for each in victims)
             ):
-                left -= pod.cpu
+                there.append(pod)
             elif pod is not preemptor and pod.pending(moment) and pod.priority >= preemptor.priority:
-                left -= pod.cpu * (others == "all" and pod.nominated(moment) in (node, ""))
-        return left
+                there += [pod] * (others == "all" and pod.nominated(moment) in (node, ""))
+        lacks_gpus = preemptor.gpus and sum(pod.gpus for pod in there) > self.node_gpus
+        return -1 if lacks_gpus else self.node_cpu - sum(pod.cpu for pod in there)
 
     def _check_budget(self):
         times = defaultdict(list)

@@ -29,6 +29,7 @@ _GROUPS = {
     "coordination.k8s.io/v1": ("Lease",),
     "rbac.authorization.k8s.io/v1": ("ClusterRole",),
     "storage.k8s.io/v1": ("StorageClass", "CSINode", "CSIDriver", "CSIStorageCapacity", "VolumeAttachment"),
+    "resource.k8s.io/v1": ("ResourceSlice", "DeviceClass", "ResourceClaim", "ResourceClaimTemplate"),
     "priorityoperator.dev/v1alpha1": ("PriorityPolicy", "EvictionPolicy", "Preemption"),
     "admissionregistration.k8s.io/v1": (
         "ValidatingWebhookConfiguration",
@@ -41,13 +42,15 @@ _API_VERSIONS = {kind: version for version, kinds in _GROUPS.items() for kind in
 _WORKLOADS = ("CronJob", "Job", "Deployment", "ReplicaSet", "StatefulSet", "DaemonSet")
 _IN_NAMESPACES = (*_WORKLOADS, "Pod", "PodDisruptionBudget", "PersistentVolumeClaim", "CSIStorageCapacity")
 NAMESPACED = {*_IN_NAMESPACES, "Event", "Secret", "Lease", "ConfigMap", "ServiceAccount", "EndpointSlice"}
+NAMESPACED |= {"ResourceClaim", "ResourceClaimTemplate"}
 ALL = "*"
 
 
 class Refused(Exception):
     def __init__(self, response):
         self.status = response.status_code
-        super().__init__(response.json().get("message", response.text))
+        is_json = "json" in response.headers.get("Content-Type", "")  # an API that is not served gives text
+        super().__init__(response.json().get("message", response.text) if is_json else response.text)
 
 
 def until(condition, timeout=40):

@@ -10,6 +10,8 @@ from priority_operator.client.api import Api
 from priority_operator.client.credentials import Credentials
 from priority_operator.model.store import Kind
 from priority_operator.policy.cluster import Cluster
+from priority_operator.sandbox import devices
+from tests.support.kube import until
 from tests.support.random_cases import CLASSES
 
 KINDS = {
@@ -41,12 +43,37 @@ class Oracle:
             for each in (*case.pods, *case.nominees, *case.others)
             if (key := (each["kind"], each["metadata"]["name"])) in case.statuses
         )
+        self._allocate()
         self._send(
             ("DELETE", _path(each), {"gracePeriodSeconds": 3600})
             for case in cases
             for each in case.terminating
         )
+        until(self._claims_are_settled)
         return {name: self._list(name) for name in KINDS}
+
+    def _allocate(self):
+        stored = {_path(each | {"kind": "Pod"}): each for each in self._list("Pod")}
+        self._send(
+            ("PATCH", _path(claim) + "/status", {"status": status})
+            for case in self._cases
+            for claim, indexes, pods in case.allocations
+            for users in ([stored[_path(each)] for each in pods],)
+            for status in (devices.allocation(pods[0]["spec"]["nodeName"], indexes, users, case.driver),)
+        )
+
+    def _claims_are_settled(self):
+        """The real controller makes claims from templates, and frees those whose pods have gone."""
+        claims = self._list("ResourceClaim")
+        pods = self._list("Pod") if claims else []
+        alive = {each["metadata"]["uid"] for each in pods}
+        return all(
+            user["uid"] in alive for each in claims for user in each["status"].get("reservedFor", ())
+        ) and all(
+            len(each["status"].get("resourceClaimStatuses", ()))
+            == sum("resourceClaimTemplateName" in one for one in each["spec"].get("resourceClaims", ()))
+            for each in pods
+        )
 
     def verdicts(self, cases):
         """Per case, the node that the scheduler chose, PREEMPTS, or None if it found no way."""
@@ -73,6 +100,15 @@ class Oracle:
             for case, plan in plans
             if plan
         )
+        until(self._claims_are_settled)
+
+    def remove_all_lower_pods(self, cases):
+        lower = (
+            each for case in cases for each in case.pods if int(each["spec"]["priorityClassName"][1:]) < 50
+        )
+        present = {_path(each | {"kind": "Pod"}) for each in self._list("Pod")}
+        self._send(("DELETE", path, {"gracePeriodSeconds": 0}) for path in {*map(_path, lower)} & present)
+        until(self._claims_are_settled)
 
     def _read_verdicts(self, cases):
         # A pod with an unbound claim is bound only after provisioning, but the claim shows the choice.
@@ -99,7 +135,8 @@ class Oracle:
         async def fetch(api):
             return [msgspec.json.decode(each) for each in await api.items(KINDS[kind].path(), fields)]
 
-        return self._with_api(fetch)
+        served = not KINDS[kind].optional or self._sandbox.options.version >= "1.34"
+        return self._with_api(fetch) if served else []
 
     def _send(self, requests):
         requests = iter(requests)

@@ -27,10 +27,12 @@ _AMOUNTS = {
 @dataclass
 class Case:
     seed: int
+    repertoire: list | None = None  # in place of `FEATURES`
     others: list = field(default_factory=list)
     statuses: dict = field(default_factory=dict)  # by kind and name
     terminating: list = field(default_factory=list)
     nominees: list = field(default_factory=list)
+    allocations: list = field(default_factory=list)  # each a claim, its devices' indexes, and its pods
 
     def __post_init__(self):
         self.rng = rng = random.Random(self.seed)
@@ -43,8 +45,9 @@ class Case:
             "preemptor", "m50", "100m", namespace=name, labels=self._labels(), nodeSelector={name: "yes"}
         )
         self.spec = self.pod["spec"]
-        first = FEATURES[self.seed % len(FEATURES)]
-        self.features = dict.fromkeys([first, *rng.sample(FEATURES, rng.choice((0, 0, 1, 2)))])
+        features = self.repertoire or FEATURES
+        first = features[self.seed % len(features)]
+        self.features = dict.fromkeys([first, *rng.sample(features, rng.choice((0, 0, 1, 2)))])
         for feature in self.features:
             feature(self)
 

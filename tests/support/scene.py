@@ -3,7 +3,7 @@
 import itertools
 import re
 
-from priority_operator.sandbox import objects
+from priority_operator.sandbox import devices, objects
 from tests.support.kube import ALL, Kube, Refused, until
 
 # By exit code, what `Scene.ending` gives for a stopped pod. Real and simulated kubelets are both held to it.
@@ -27,6 +27,9 @@ class Scene(Kube):
         self.clear()
         for kind in ("Node", "PersistentVolume", "StorageClass", "CSINode", "CSIDriver", "Preemption"):
             self.delete(kind)
+        if self.get("DeviceClass", devices.DRIVER):
+            self.delete("ResourceSlice")
+            self.delete("DeviceClass")
 
     def node(self, cpu=4, labels=None, **options):
         name = f"{self.namespace}-node-{next(self._numbers)}"

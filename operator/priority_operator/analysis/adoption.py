@@ -7,10 +7,12 @@ from typing import NamedTuple
 import msgspec
 
 from priority_operator.analysis.admission import Request, checked_against, mismatches, scheduler_fix
+from priority_operator.analysis.devices import unmodelled_devices
 from priority_operator.analysis.inventory import Inventory, WorkloadId
 from priority_operator.analysis.manifests import Manifest
 from priority_operator.model.objects import PriorityClass
 from priority_operator.model.pods import Template, read_pod
+from priority_operator.planner.draft import Draft
 from priority_operator.planner.reasons import abridged, counted
 from priority_operator.policy.classes import flaws
 from priority_operator.policy.cluster import Cluster
@@ -30,14 +32,14 @@ class Objection(NamedTuple):
 
 def objections(inventory: Inventory, old: PriorityClass, new: PriorityClass) -> list[Objection]:
     found: defaultdict[Objection, list[str]] = defaultdict(list)
-    cluster = inventory.cluster
+    cluster, draft = inventory.cluster, Draft(inventory.cluster, 0)
     for id, request, template in inventory.pod_sources():
         if checked_against(cluster, request) == old:
             for each in set(mismatches(request, new)) - set(mismatches(request, old)):
                 problem = f"pods could no longer be created: they set {each.field}: {old.preemption_policy}"
                 found[Objection(problem, each.fix)].append(str(id))
         if new.annotated and class_on_admission(cluster, id.namespace, request.class_name) == old:
-            for objection in _unserved(inventory, id, request, template):
+            for objection in _unserved(inventory, draft, id, request, template):
                 found[objection].append(str(id))
     for objection in _unserved_class(inventory, old) if new.annotated else ():
         found.setdefault(objection, [])
@@ -60,7 +62,7 @@ def _observed(policy: str) -> Objection:
 
 
 def _unserved(
-    inventory: Inventory, id: WorkloadId, request: Request, template: Manifest
+    inventory: Inventory, draft: Draft, id: WorkloadId, request: Request, template: Manifest
 ) -> Iterator[Objection]:
     if (scheduler := request.scheduler_name) not in inventory.cluster.scheduler_names:
         yield Objection(f"{_NOBODY} pods of the scheduler {scheduler}", scheduler_fix(scheduler))
@@ -68,7 +70,8 @@ def _unserved(
     pod = read_pod(
         msgspec.json.encode({"metadata": metadata, "spec": template.get("spec", {}) | {"nodeName": ""}})
     )
-    for feature in pod.waiting.unmodelled if pod.waiting else ():
+    features = (*(pod.waiting.unmodelled if pod.waiting else ()), unmodelled_devices(draft, pod.template))
+    for feature in filter(None, features):
         yield Objection(f"{_NOBODY} pods that use {feature}", "move them to a class that is not managed")
     terms = terms_of(inventory.cluster, pod.template)
     yield from map(_observed, terms.observed)

@@ -5,11 +5,14 @@ from collections.abc import Iterator
 
 from priority_operator.analysis.admission import checked_against, mismatches, scheduler_fix
 from priority_operator.analysis.class_rules import class_breaches
+from priority_operator.analysis.devices import unmodelled_devices
 from priority_operator.analysis.findings import Finding
 from priority_operator.analysis.inventory import Inventory
 from priority_operator.analysis.tenancy import is_system_namespace, unlimited_classes
 from priority_operator.model.objects import DisruptionBudget
 from priority_operator.model.pods import Template
+from priority_operator.planner.draft import Draft
+from priority_operator.planner.eligibility import is_managed
 from priority_operator.planner.reasons import abridged, counted
 from priority_operator.policy.admission import Admission
 from priority_operator.policy.cluster import Cluster
@@ -25,13 +28,16 @@ from priority_operator.policy.priority import (
 
 def audit(inventory: Inventory, admission: Admission | None) -> list[Finding]:
     """`admission` is None where its objects cannot be seen."""
-    cluster = inventory.cluster
+    cluster, draft = inventory.cluster, Draft(inventory.cluster, 0)
     groups = Counter((pod.template, pod.workload) for pod in cluster.pods.values() if not pod.finished)
     pods: Counter[tuple[str, ...]] = Counter()
     covered: defaultdict[str, Counter[int]] = defaultdict(Counter)
     for (template, workload), count in groups.items():
         pdbs = cluster.pdb_index.over(template)
         for problem in _pod_problems(cluster, template, pdbs):
+            pods[template.namespace, workload, *problem] += count
+        if is_managed(cluster, template) and (gap := unmodelled_devices(draft, template)):
+            problem = "unmodelled-devices", f"nobody preempts for {gap}", "use a class that is not managed"
             pods[template.namespace, workload, *problem] += count
         for pdb in pdbs:
             covered[pdb.key][template.priority] += count

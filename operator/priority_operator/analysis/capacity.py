@@ -4,9 +4,12 @@ from collections import Counter, defaultdict
 
 import msgspec
 
+from priority_operator.planner.devices.usage import usage
+from priority_operator.planner.draft import Draft
 from priority_operator.policy.cluster import Cluster
 
 ALL_NODES = "all nodes"
+_DEVICES = "devices"
 _POOL_LABELS = (
     "karpenter.sh/nodepool",
     "cloud.google.com/gke-nodepool",
@@ -36,14 +39,16 @@ def capacity(cluster: Cluster, pool_label: str = "") -> list[Capacity]:
     for name, node in cluster.nodes.items():
         pools[next((node.labels[each] for each in labels if each in node.labels), "other")].append(name)
     parts = [(ALL_NODES, list(cluster.nodes)), *(sorted(pools.items()) if len(pools) > 1 else ())]
-    return [each for pool, nodes in parts for each in _of_pool(cluster, pool, nodes)]
+    draft = Draft(cluster, 0, terminating_stay=True)
+    return [each for pool, nodes in parts for each in _of_pool(draft, pool, nodes)]
 
 
-def _of_pool(cluster: Cluster, pool: str, nodes: list[str]) -> list[Capacity]:
+def _of_pool(draft: Draft, pool: str, nodes: list[str]) -> list[Capacity]:
+    cluster = draft.cluster
     supply: Counter[str] = Counter()
     for name in nodes:
         supply.update(cluster.nodes[name].allocatable)
-    requested: defaultdict[str, Counter[int]] = defaultdict(Counter)
+    requested = defaultdict[str, defaultdict[int, float]](lambda: defaultdict(float))
     classes: defaultdict[int, set[str]] = defaultdict(set)
     for template, count in Counter(
         pod.template for name in nodes for pod in cluster.running.pods_on(name)
@@ -51,6 +56,13 @@ def _of_pool(cluster: Cluster, pool: str, nodes: list[str]) -> list[Capacity]:
         classes[template.priority].add(template.class_name or "no class")
         for resource, amount in template.requests.items():
             requested[resource][template.priority] += amount * count
+    devices, slots = usage(draft), [cluster.node_table.slots[name] for name in nodes]
+    for part in (part for slot in slots if (node := devices.layout.nodes.get(slot)) for part in node.parts):
+        if part.slice.node:
+            supply[f"{part.slice.driver}/{_DEVICES}"] += len(part.slice.devices)
+    for driver, amounts in devices.by_driver.items():
+        for row in (row for name in nodes for row in cluster.running.on_node.get(name, ()) if amounts[row]):
+            requested[f"{driver}/{_DEVICES}"][cluster.running.pod(row).priority] += float(amounts[row])
     return [
         Capacity(
             pool,

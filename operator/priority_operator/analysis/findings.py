@@ -25,6 +25,7 @@ RULES = {
     "system-class": "A system class is used outside the system namespaces.",
     "no-operator": "A class is managed, but no operator runs, so nobody preempts for it.",
     "unknown-scheduler": "Managed pods name a scheduler that the operator does not act for.",
+    "unmodelled-devices": "Managed pods claim devices for which the operator cannot make room.",
     "unlimited-class": "A tenant may use a class that displaces others' pods, with no ResourceQuota.",
     "pdb-overlap": "Pods are under several PodDisruptionBudgets, so no eviction of them can succeed.",
     "pdb-never-allows": "A PodDisruptionBudget allows no eviction even when all its pods are healthy.",

@@ -85,9 +85,12 @@ class Reflector:
                 await asyncio.sleep(opened + _SHORTEST_WATCH - time.monotonic())
                 delay = 0
             except (ApiError, msgspec.DecodeError) as error:
+                status = error.status if isinstance(error, ApiError) else 0
+                if status == 404 and self.store.kind.optional:
+                    await self._do_without()
+                    continue
                 self.silences += self.live and time.monotonic() - self.heard_at > WATCH_SECONDS
                 self._set_live(False)
-                status = error.status if isinstance(error, ApiError) else 0
                 # 504 is how a restored or lagging server says that it has not reached our version.
                 if status in (410, 504):
                     self.version = ""
@@ -96,6 +99,14 @@ class Reflector:
                 wait = error.retry_after if isinstance(error, ApiError) else 0
                 await asyncio.sleep(wait or delay * random.uniform(0.5, 1))
                 delay = min(5.0, delay * 2 + 0.2)
+
+    async def _do_without(self) -> None:
+        """Until an upgrade of the cluster brings the kind."""
+        for key in list(self.store):
+            self.store.drop(key)
+        self.version, self.heard_at = "", time.monotonic()
+        self._set_live(True)
+        await asyncio.sleep(WATCH_SECONDS)
 
     async def list(self, progress: Callable[[int], None] = lambda count: None) -> None:
         unseen = set(self.store)

@@ -124,6 +124,9 @@ class NodeTable:
         value: T = self._memo[key]
         return value
 
+    def forget(self, key: Hashable) -> None:
+        self._memo.pop(key, None)
+
     def groups(self, key: Hashable, trait: Callable[[Node], T | None]) -> tuple[Ints, list[T | None]]:
         """Numbers the distinct values of a trait. Group 0 holds None and the empty slots."""
 

@@ -70,6 +70,12 @@ class SchedulingGroup(Wire, frozen=True):
     pod_group_name: str = ""
 
 
+class DeviceClaimSource(Wire, frozen=True):
+    name: str = ""
+    resource_claim_name: str = ""
+    resource_claim_template_name: str = ""
+
+
 class Spec(Wire, frozen=True):
     containers: tuple[Container, ...] = ()
     init_containers: tuple[Container, ...] = ()
@@ -88,6 +94,7 @@ class Spec(Wire, frozen=True):
     tolerations: Raw = _NO_ITEMS
     topology_spread_constraints: Raw = _NO_ITEMS
     volumes: tuple[Volume, ...] = ()
+    resource_claims: tuple[DeviceClaimSource, ...] = ()
 
 
 class Condition(Wire, frozen=True):
@@ -113,6 +120,7 @@ class Status(Wire, frozen=True):
     init_container_statuses: tuple[ContainerStatus, ...] = ()
     resources: Resources | None = None
     allocated_resources: dict[str, Quantity] = {}
+    resource_claim_statuses: tuple[DeviceClaimSource, ...] = ()
 
 
 class Owner(Wire, frozen=True):

@@ -3,10 +3,12 @@
 import re
 from datetime import datetime
 from sys import intern
+from typing import NamedTuple
 from weakref import WeakValueDictionary
 
 import msgspec
 
+from priority_operator.model.devices.table import CLASS_RESOURCE
 from priority_operator.model.features import needed_features
 from priority_operator.model.gates import ungated_by
 from priority_operator.model.lifecycle import (
@@ -26,7 +28,16 @@ from priority_operator.model.wire import Labels, Named
 FIELD_MANAGER = "priority-operator"
 # The reasons of a DisruptionTarget condition.
 BY_SCHEDULER, BY_EVICTION, BY_OVERRIDE = "PreemptionByScheduler", "EvictionByEvictionAPI", "PreemptionPastPDB"
+_UNSERVED = ("a DeviceClass as an extended resource, which this scheduler does not serve",)
 _SHORTAGE = re.compile(r"Insufficient \S|Too many pods")
+
+
+class DeviceClaim(NamedTuple):
+    """A claim's name, or else its template's. Only a Pending pod's tells the claim that was made for it."""
+
+    name: str  # within the pod
+    claim: str
+    template: str
 
 
 class Template(msgspec.Struct, frozen=True, eq=False, weakref=True):
@@ -43,6 +54,7 @@ class Template(msgspec.Struct, frozen=True, eq=False, weakref=True):
     claims: tuple[str, ...]
     disks: tuple[tuple[str, str], ...]
     lifecycle: Lifecycle
+    device_claims: tuple[DeviceClaim, ...] = ()
 
 
 class Waiting(msgspec.Struct, frozen=True, gc=False):
@@ -180,6 +192,7 @@ def _template(wire: PodWire, owner_kind: str, marks: Marks, features: tuple[str,
         elif not volume.projected and (disk := volume.disk):
             disks += (disk,)
     requests = pod_requests(spec, wire.status)
+    device_claims = _device_claims(wire) if spec.resource_claims else ()
     traits = (
         intern(spec.priority_class_name),
         meta.class_was_defaulted,
@@ -196,6 +209,7 @@ def _template(wire: PodWire, owner_kind: str, marks: Marks, features: tuple[str,
         placement,
         claims,
         disks,
+        device_claims,
         shared(marks),
         *traits,
         *requests,
@@ -207,10 +221,31 @@ def _template(wire: PodWire, owner_kind: str, marks: Marks, features: tuple[str,
         labels = {intern(name): intern(value) for name, value in labels.items()}
         lifecycle = read_lifecycle(meta.namespace, labels, marks)
         template = Template(
-            intern(meta.namespace), labels, *traits, requests, placement, claims, disks, lifecycle
+            intern(meta.namespace),
+            labels,
+            *traits,
+            requests,
+            placement,
+            claims,
+            disks,
+            lifecycle,
+            device_claims,
         )
         _templates[key] = template
     return template
+
+
+def _device_claims(wire: PodWire) -> tuple[DeviceClaim, ...]:
+    made = {each.name: each.resource_claim_name for each in wire.status.resource_claim_statuses}
+    return tuple(
+        DeviceClaim(
+            each.name,
+            each.resource_claim_name or ("" if wire.spec.node_name else made.get(each.name, "")),
+            each.resource_claim_template_name,
+        )
+        for each in wire.spec.resource_claims
+        if made.get(each.name) != ""  # the controller found that none is needed
+    )
 
 
 def _waiting(wire: PodWire, json: bytes | msgspec.Raw) -> Waiting:
@@ -235,7 +270,7 @@ def _waiting(wire: PodWire, json: bytes | msgspec.Raw) -> Waiting:
             each.manager == FIELD_MANAGER and each.owns.status.nomination
             for each in wire.metadata.managed_fields
         ),
-        unmodelled=unmodelled(json),
+        unmodelled=unmodelled(json) + _UNSERVED * (f"Insufficient {CLASS_RESOURCE}" in verdict),
     )
 
 

@@ -23,12 +23,16 @@ _SCALES: dict[str | None, Fraction] = {
 @lru_cache(maxsize=8192)
 def millis(quantity: Quantity) -> int:
     """Thousandths, rounded up, which is how the API server stores a resource."""
+    return math.ceil(exact(quantity) * 1000)
+
+
+def exact(quantity: Quantity) -> Fraction:
     match = _SPELLING.fullmatch(str(quantity).strip())
     if not match:
         raise ValueError(f"{quantity!r} is not a quantity")
     number, exponent, suffix = match.groups()
     scale = Fraction(10) ** max(-999, min(999, int(exponent))) if exponent else _SCALES[suffix]
-    return math.ceil(Fraction(number) * scale * 1000)
+    return Fraction(number) * scale
 
 
 def all_millis(quantities: Mapping[str, Quantity]) -> dict[str, int]:

@@ -66,3 +66,7 @@ class NodeTerm(Wire, frozen=True):
 
 class NodeSelector(Wire, frozen=True):
     node_selector_terms: tuple[NodeTerm, ...] = ()
+
+
+def only_node(name: str) -> NodeSelector:
+    return NodeSelector((NodeTerm(match_fields=(Requirement("metadata.name", "In", (name,)),)),))

@@ -22,6 +22,7 @@ class Kind:
     api_version: str
     name: str
     plural: str
+    optional: bool = False  # older clusters do not serve it
 
     def path(self, namespace: str = "", name: str = "") -> str:
         root = "/api/v1" if self.api_version == "v1" else f"/apis/{self.api_version}"

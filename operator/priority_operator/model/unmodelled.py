@@ -15,6 +15,7 @@ MODELLED = frozenset(
         "preemptionPolicy",
         "priority",
         "priorityClassName",
+        "resourceClaims",
         "resources",
         "schedulerName",
         "schedulingGates",
@@ -54,7 +55,7 @@ NO_BEARING_ON_FIT = frozenset(
         "terminationGracePeriodSeconds",
     ]
 )
-NOT_MODELLED = {"resourceClaims": "device claims", "schedulingGroup": "gang scheduling"}
+NOT_MODELLED = {"schedulingGroup": "gang scheduling"}
 
 _SAFE_VOLUME_FIELDS = frozenset(
     [

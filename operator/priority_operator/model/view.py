@@ -6,6 +6,14 @@ from typing import Any, Protocol, TypeVar
 import msgspec
 
 from priority_operator.model import storage
+from priority_operator.model.devices.claims import (
+    CLAIM_TEMPLATES,
+    DEVICE_CLAIMS,
+    read_claim,
+    read_claim_template,
+)
+from priority_operator.model.devices.slices import DEVICE_CLASSES, SLICES, DeviceClass, read_slice
+from priority_operator.model.devices.table import DeviceTable
 from priority_operator.model.jobs import read_job
 from priority_operator.model.nodes import NodeTable, read_node
 from priority_operator.model.objects import DisruptionBudget, PriorityClass
@@ -65,8 +73,13 @@ class View:
         self.attachments = self._store(
             Kind(_STORAGE, "VolumeAttachment", "volumeattachments"), reader(storage.Attachment)
         )
+        self.slices = self._store(SLICES, read_slice)
+        self.device_classes = self._store(DEVICE_CLASSES, reader(DeviceClass))
+        self.device_claims = self._store(DEVICE_CLAIMS, read_claim)
+        self.claim_templates = self._store(CLAIM_TEMPLATES, read_claim_template)
 
         self.node_table = NodeTable()
+        self.devices = DeviceTable(self.node_table)
         self.running = RunningTable(self.node_table)
         # The pods in our schedulers' queues, by UID.
         self.pending: dict[Template, dict[str, Pod]] = {}
@@ -82,10 +95,17 @@ class View:
         self.jobs.indexers.append(self.running.templates.units.job_changed)
         self.namespaces.indexers.append(self._namespace_changed)
         self.classes.indexers.append(self._rules_changed)
+        self.slices.indexers.append(self.devices.slice_changed)
+        self.device_claims.indexers.append(self.devices.claim_changed)
+        self.device_classes.indexers += [self._device_classes_changed, self._rules_changed]
 
     def _store(self, kind: Kind, read: Callable[[Json], T]) -> Store[T]:
         store = self.stores[kind.name] = Store(kind, read)
         return store
+
+    @property
+    def device_stores(self) -> list[Store[Any]]:
+        return [self.slices, self.device_classes, self.device_claims, self.claim_templates]
 
     def current(self, pod: PodIdentity) -> Pod | None:
         """The pod as it is now; None if it is gone, or another has taken its name."""
@@ -127,6 +147,9 @@ class View:
     def _namespace_changed(self, old: Named | None, new: Named | None) -> None:
         for namespace in filter(None, (new or old,)):
             self.running.templates.touch(namespace.name)
+
+    def _device_classes_changed(self, old: object, new: object) -> None:
+        self.devices.classes_changed(self.device_classes)
 
     def _rules_changed(self, old: object, new: object) -> None:
         self.running.templates.touch()

@@ -74,7 +74,12 @@ def _without_victims(draft: Draft, pod: Pod, fits: Mask) -> Choice:
     minutes = np.where(due[slots] > 0, 1 + np.maximum(0, due[slots] - draft.now) // 60, 0)
     average = draft.nodes.average
     slack = np.sum(
-        [draft.free(each, pod.priority)[slots] / average[each] for each in pod.template.requests], 0
+        [
+            draft.free(each, pod.priority)[slots] / average[each]
+            for each in pod.template.requests
+            if each in average
+        ],
+        0,
     )
     moves = slots != draft.nodes.slots.get(pod.nominated, -1)
     best = np.lexsort((draft.nodes.name_order[slots], slack, moves, minutes))[0]
@@ -124,19 +129,29 @@ class _NodeSearch:
         return best and (self._assignment(*best), self._ceiling, int(nodes.sum()))
 
     def _search(self, slot: int, rows: Ints, pricing: Pricing) -> tuple[list[Option], float] | None:
-        failing = [check for check in self._fit.relievable if check.excess[slot] > 0]
-        reliefs = zip(*(check.relief(rows).tolist() for check in failing if check.relief), strict=True)
         caps = Caps(self._draft, self._pod.priority, self._fit, slot, len(rows), self._scope)
-        options = [
-            pricing.option(row, relief, caps.of(row), self._ceiling)
-            for row, relief in zip(rows.tolist(), reliefs, strict=True)
-            if any(relief)
-        ]
-        need = tuple(int(check.excess[slot]) for check in failing)
-        found = cheapest(options, need, tuple(caps.room), self._ceiling, pricing.surcharge(options))
-        if found is None and self._ceiling == inf:
+        best, ceiling, options = None, self._ceiling, []
+        for shortages in self._fit.shortages(slot, rows):
+            need, reliefs = zip(*shortages, strict=True)
+            options = [
+                pricing.option(row, relief, caps.of(row), ceiling)
+                for row, relief in zip(rows.tolist(), zip(*reliefs, strict=True), strict=True)
+                if any(relief)
+            ]
+            if found := cheapest(options, need, tuple(caps.room), ceiling, pricing.surcharge(options)):
+                best, ceiling = found
+        if best is None and ceiling == inf:
             self.dead_ends[slot] = caps.tightest(options)
-        return found
+        return (self._needed(slot, best), ceiling) if best else None
+
+    def _needed(self, slot: int, chosen: list[Option]) -> list[Option]:
+        """The victims for one way may hold a smaller set that serves another."""
+        if any(check.exact for check in self._fit.relievable):
+            for spared in sorted(chosen, key=lambda each: (-each.rank, -each.cost)):
+                rest = [each for each in chosen if each is not spared]
+                if not self._fit.failure(slot, [each.row for each in rest]):
+                    chosen = rest
+        return chosen
 
     def _assignment(self, slot: int, chosen: list[Option]) -> Assignment:
         draft, victims = self._draft, []

@@ -22,6 +22,7 @@ from priority_operator.planner.plan import SOON, Assignment, Plan, Victim
 from priority_operator.policy.cluster import Cluster
 
 T = TypeVar("T")
+_PLENTY = 2**40
 STUCK_AFTER = 30.0  # seconds past its grace period
 
 
@@ -241,12 +242,18 @@ class Draft:
         )
         return [row for row in rows if row is not None and row in self.victims]
 
+    def offers(self, resource: str) -> bool:
+        return resource in self.nodes.average or resource in self.cluster.devices.served
+
     def free(self, resource: str, priority: float) -> Ints:
         """What a pod of this priority may use: the scheduler ignores the nominations of lower ones."""
         if resource not in self._free:
             rows = np.fromiter(self.leaving, np.int64)
             freed = self.per_node(rows, self.templates.requests(resource)[self.running.template[rows]])
             self._free[resource] = freed + self.nodes.free.get(resource, 0)
+            if resource in self.cluster.devices.served:  # there, the rule for devices decides
+                by_plugin = self.nodes.flagged(resource, lambda node: resource in node.allocatable)
+                self._free[resource][~by_plugin] += _PLENTY
             self._held[resource] = defaultdict(self.nodes.zeros)
             for template, holds in self.holds.items():
                 amounts, amount = self._held[resource][template.priority], template.requests.get(resource, 0)

@@ -6,6 +6,7 @@ import numpy as np
 
 from priority_operator.model.groups import SIZE_LIMIT, Group
 from priority_operator.model.pods import Pod, Template
+from priority_operator.planner.devices.needs import uses_devices
 from priority_operator.planner.draft import Draft
 from priority_operator.planner.plan import Demand, Refusal, refuse
 from priority_operator.planner.reasons import Reason
@@ -63,6 +64,9 @@ def objection(draft: Draft, pod: Pod, *, as_if_adopted: bool = False) -> Refusal
         return refuse(Reason.UnreadablePolicy, names=terms.unreadable)
     if pod.waiting.unmodelled:
         return refuse(Reason.NotModelled, ", ".join(pod.waiting.unmodelled))
+    # Only its verdict shows that the scheduler has the claims, and can evaluate their selectors.
+    if not (pod.waiting.since or as_if_adopted) and uses_devices(cluster, template):
+        return refuse(Reason.NotTried)
     if terms.observed and not draft.observing:
         return refuse(Reason.OnlyObserved, names=terms.observed)
     if cluster.ledger.failures and draft.now < (until := paused_until(cluster, pod)):

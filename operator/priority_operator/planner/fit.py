@@ -1,16 +1,18 @@
 """All hard rules together: where a pod fits, and what would have to go where it does not."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain, product
 
 import numpy as np
 
-from priority_operator.model.arrays import Mask, totals
+from priority_operator.model.arrays import Ints, Mask, totals
 from priority_operator.model.pods import Template
 from priority_operator.planner.draft import Draft
 from priority_operator.planner.reasons import Reason
 from priority_operator.planner.rules import (
     affinity,
     attach,
+    devices,
     node,
     ports,
     provisioning,
@@ -18,7 +20,7 @@ from priority_operator.planner.rules import (
     spread,
     volumes,
 )
-from priority_operator.planner.rules.check import Check, Keep
+from priority_operator.planner.rules.check import Check, Keep, Shortage
 
 Rule = Callable[[Draft, Template], Iterable[Check | Keep]]
 
@@ -38,6 +40,7 @@ RULES: list[Rule] = [
     volumes.exclusive_claims,
     attach.attach_limits,
     resources.resources,
+    devices.devices,
 ]
 
 
@@ -80,7 +83,20 @@ class Fit:
         for check in self.fixed + self.relievable:
             if check.excess[slot] > (check.relief(rows).sum() if check.relief else 0):
                 return check
+            if check.exact and check.excess[slot] > 0 and not check.exact.passes(slot, without):
+                return check
         return None
+
+    def shortages(self, slot: int, rows: Ints) -> Iterator[list[Shortage]]:
+        """For each way to fit on a node, all that victims among these rows must make up for."""
+        failing = [check for check in self.relievable if check.excess[slot] > 0]
+        plain = [
+            Shortage(int(check.excess[slot]), check.relief(rows).tolist())
+            for check in failing
+            if check.relief and not check.exact
+        ]
+        for ways in product(*(check.exact.shortages(slot, rows) for check in failing if check.exact)):
+            yield [*plain, *chain(*ways)]
 
     def keeps_enough(self, slot: int, without: list[int]) -> bool:
         templates = self._draft.running.template[without]
@@ -88,12 +104,16 @@ class Fit:
 
     def relieved(self, rows: np.ndarray) -> list[Mask]:
         """For each relievable check, the nodes that pass it once all these pods are gone."""
-        nodes = self._draft.running.node[rows]
-        return [
-            totals(nodes, check.relief(rows), len(self.possible)) >= check.excess
-            for check in self.relievable
-            if check.relief
-        ]
+        nodes, masks = self._draft.running.node[rows], []
+        for check in self.relievable:
+            assert check.relief
+            passes = totals(nodes, check.relief(rows), len(self.possible)) >= check.excess
+            if check.exact:
+                gone = set(rows.tolist())
+                for slot in np.flatnonzero(passes & self.possible & (check.excess > 0)).tolist():
+                    passes[slot] = check.exact.passes(slot, gone)
+            masks.append(passes)
+        return masks
 
     def fits_without(self, rows: np.ndarray) -> Mask:
         fits: Mask = np.logical_and.reduce([self.possible, *self.relieved(rows)])

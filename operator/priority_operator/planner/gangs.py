@@ -1,6 +1,6 @@
 """Finds room for all the Pending members of a gang, or for none."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator
 from math import inf
 
@@ -11,6 +11,7 @@ from priority_operator.model.arrays import Mask
 from priority_operator.model.pods import Pod
 from priority_operator.planner.choice import Choice, choose
 from priority_operator.planner.damage import WAIT_FACTOR, damage
+from priority_operator.planner.devices.usage import size_of
 from priority_operator.planner.draft import Draft
 from priority_operator.planner.fit import Fit, looks_beyond_node
 from priority_operator.planner.loss import losses
@@ -26,18 +27,18 @@ _SMALL = 32  # for a gang up to this size, the pod-by-pod choice is tried as wel
 
 def place_gang(draft: Draft, demand: Demand, scope: Scope) -> Plan | Refusal:
     """The draft is left as it was."""
-    share = draft.nodes.share
+    sizes = {template: size_of(draft, template) for template in {pod.template for pod in demand.pods}}
     # Pods that count others come last, and before them the small ones, which fit in more places.
     pods = sorted(
         demand.pods,
         key=lambda pod: (
             bool(pod.template.placement.affinity or pod.template.placement.spread),
             -pod.priority,
-            -share(pod.template.requests),
+            -sizes[pod.template],
             pod.key,
         ),
     )
-    scope = scope._replace(gang_size=sum(share(pod.template.requests) for pod in pods))
+    scope = scope._replace(gang_size=sum(sizes[pod.template] for pod in pods))
     best: tuple[tuple[float, float], list[Choice]] | None = None
     furthest: tuple[int, Refusal] | None = None
     for attempt, needed in _attempts(draft, pods, scope):
@@ -64,10 +65,12 @@ def place_gang(draft: Draft, demand: Demand, scope: Scope) -> Plan | Refusal:
 def _attempts(draft: Draft, pods: list[Pod], scope: Scope) -> Iterator[tuple[Scope, bool]]:
     """Scopes to try, and whether each is worth it when a plan is known already."""
     # The shape that takes the most room in all decides which jobs are worth ending.
-    shapes = Counter(tuple(pod.template.requests.items()) for pod in pods)
-    shape = max(shapes, key=lambda each: shapes[each] * draft.nodes.share(dict(each)))
-    typical = next(pod for pod in pods if tuple(pod.template.requests.items()) == shape)
-    openings, count = Openings(draft, typical, scope), shapes[shape]
+    shapes = defaultdict[tuple[float, object], list[Pod]](list)
+    for pod in pods:
+        shapes[size_of(draft, pod.template), tuple(pod.template.requests.items())].append(pod)
+    alike = shapes[max(shapes, key=lambda each: len(shapes[each]) * each[0])]
+    typical, count = alike[0], len(alike)
+    openings = Openings(draft, typical, scope)
     hopeful = (
         [Openings(draft, typical, scope, hopeful=True)]
         if len(pods) <= _SMALL and len(losses(draft).members)
@@ -135,7 +138,7 @@ def _score(draft: Draft, pods: list[Pod], choices: list[Choice]) -> tuple[float,
     cost = prices.own.sum() + damage(draft).of_units(
         zip(prices.unit.tolist(), prices.hits.tolist(), strict=True), unit_costs
     )
-    size = sum(draft.nodes.share(pod.template.requests) for pod in pods)
+    size = sum(size_of(draft, pod.template) for pod in pods)
     wait = WAIT_FACTOR * size * max(each.pod.template.lifecycle.grace for each in victims) / 3600
     broken = sum(each.broke_pdb for each in victims)
     return broken * 2.0**32 + victim_infos(draft).rank[draft.running.template[rows]].max(), cost + wait

@@ -7,6 +7,8 @@ import numpy as np
 from priority_operator.model.arrays import Mask
 from priority_operator.model.pods import Pod, Template
 from priority_operator.model.quantity import LARGEST
+from priority_operator.planner.devices.needs import uses_devices
+from priority_operator.planner.devices.usage import usage
 from priority_operator.planner.draft import Draft
 from priority_operator.planner.fit import Fit, minds_other_pods
 from priority_operator.planner.plan import Victim
@@ -26,6 +28,9 @@ class Homes:
         draft = self._draft
         self.may_move: Mask = self._movable.copy()  # by template; False is certain
         self._spare = {resource: draft.free(resource, -inf).copy() for resource in draft.nodes.average}
+        self._needs = {resource: draft.templates.requests(resource) for resource in self._spare}
+        for driver in usage(draft).layout.average if draft.cluster.devices.by_user else ():
+            self._spare[driver], self._needs[driver] = usage(draft).spare_and_used(driver)
         self._homes: dict[int, list[str]] = {}
         self._placed: list[Victim] = []
         self._rule_out_moves()
@@ -34,10 +39,10 @@ class Homes:
         """By resources alone, for all shapes at once. The fewer may move, the tighter the search's bounds."""
         templates, roomy = self._draft.templates, self._draft.nodes.present
         for resource, spare in self._spare.items():
-            self.may_move &= templates.requests(resource) <= max(0, spare.max())
+            self.may_move &= self._needs[resource] <= max(0, spare.max())
         slots = np.flatnonzero(self.may_move & (templates.requests("pods") > 0))
         _, first, shape_of = np.unique(self._shape[slots], return_index=True, return_inverse=True)
-        needs = {resource: templates.requests(resource)[slots[first]] for resource in self._spare}
+        needs = {resource: each[slots[first]] for resource, each in self._needs.items()}
         for resource, need in needs.items():
             roomy = roomy & (self._spare[resource] >= need.min(initial=LARGEST))
         if len(first) * roomy.sum() <= _COMPARISON_LIMIT:
@@ -62,15 +67,20 @@ class Homes:
     def _depends_on_others(self, template: Template) -> bool:
         draft = self._draft
         terms = (*draft.templates.repellers, *draft.repelling_holds)
-        return minds_other_pods(template) or any(
-            term_matches(draft, term, home, template) for term, home in terms
+        return (
+            minds_other_pods(template)
+            or uses_devices(draft.cluster, template)
+            or any(term_matches(draft, term, home, template) for term, home in terms)
         )
 
     def _find(self, template: Template) -> list[str]:
         draft = self._draft
         roomy = suitable(draft.nodes, template.placement)
-        for resource, amount in template.requests.items():
-            roomy = roomy & (self._spare.get(resource, 0) >= amount)
+        if not all(map(draft.offers, template.requests)):
+            return []
+        for resource, needs in self._needs.items():
+            if amount := needs[draft.templates.slots[template]]:
+                roomy = roomy & (self._spare[resource] >= amount)
         if roomy.any() and self._depends_on_others(template):
             roomy = roomy & Fit(draft, template).as_is
         slots = np.flatnonzero(roomy)
@@ -86,9 +96,14 @@ class Homes:
         if moved[: len(self._placed)] != self._placed:  # the draft was rolled back
             self._start()
         for victim in moved[len(self._placed) :]:
-            if (slot := draft.nodes.slots.get(victim.moves_to)) is not None:
+            slot, kind = (
+                draft.nodes.slots.get(victim.moves_to),
+                draft.templates.slots.get(victim.pod.template),
+            )
+            if slot is not None:
                 for resource, spare in self._spare.items():
-                    spare[slot] -= victim.pod.template.requests.get(resource, 0)
+                    asked = victim.pod.template.requests.get(resource, 0)
+                    spare[slot] -= asked if kind is None else self._needs[resource][kind]
                 self._homes = {
                     each: homes for each, homes in self._homes.items() if victim.moves_to not in homes
                 }
@@ -97,6 +112,7 @@ class Homes:
 
 def _shape(template: Template) -> int:
     """The same for templates that fit on the same nodes."""
-    return (
-        id(template) if minds_other_pods(template) else hash((template.placement, *template.requests.items()))
-    )
+    if minds_other_pods(template):
+        return id(template)
+    claims = template.device_claims and (template.namespace, template.device_claims)
+    return hash((template.placement, claims, *template.requests.items()))

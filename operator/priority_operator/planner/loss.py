@@ -10,6 +10,7 @@ import numpy as np
 
 from priority_operator.model.arrays import Floats, Ints, Mask, totals
 from priority_operator.model.jobs import UNLIMITED
+from priority_operator.planner.devices.usage import device_shares
 from priority_operator.planner.draft import Draft
 from priority_operator.planner.plan import Victim
 from priority_operator.planner.victim_info import victim_infos
@@ -20,7 +21,7 @@ _FATAL = 2 * UNLIMITED
 class Losses:
     def __init__(self, draft: Draft) -> None:
         self._draft, templates, running = draft, draft.templates, draft.running
-        self._share = np.zeros(len(templates))
+        self._share = device_shares(draft)
         for resource, mean in draft.nodes.average.items():
             self._share = np.maximum(self._share, templates.requests(resource) / mean)
         self._share[victim_infos(draft).placeholder] = 0

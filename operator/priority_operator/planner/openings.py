@@ -10,6 +10,7 @@ import numpy as np
 from priority_operator.model.arrays import Floats, Ints, Mask, totals
 from priority_operator.model.pods import Pod
 from priority_operator.planner.damage import damage
+from priority_operator.planner.devices.needs import fewest_devices
 from priority_operator.planner.draft import Draft
 from priority_operator.planner.fit import Fit
 from priority_operator.planner.reasons import Reason
@@ -123,7 +124,11 @@ def _members_that_fit(draft: Draft, pod: Pod, fit: Fit, rows: Ints, first: Ints)
             after, (free[on] + so_far(draft.templates.requests(name)[draft.running.template[rows]])) // amount
         )
     for check in fit.relievable:
-        if check.relief and check.reason is not Reason.Insufficient:
+        if check.relief and check.reason is Reason.DevicesInUse:
+            amount = max(1, fewest_devices(draft.cluster, template))
+            before = np.minimum(before, 1 + -check.excess // amount)
+            after = np.minimum(after, 1 + (so_far(check.relief(rows)) - check.excess[on]) // amount)
+        elif check.relief and check.reason is not Reason.Insufficient:
             after[so_far(check.relief(rows)) < check.excess[on]] = 0
     return np.maximum(0, before), np.maximum(0, after)
 

@@ -82,7 +82,8 @@ class Refusal(msgspec.Struct, frozen=True):
 
     @property
     def verdict(self) -> str:
-        hopeless = all(each.nodes and not each.shield for each in self.obstacles)
+        unsure = self.names(Reason.DeviceNotModelled, Reason.SelectorFails)
+        hopeless = not unsure and all(each.nodes and not each.shield for each in self.obstacles)
         return "No eviction could help" if hopeless else "Nothing is evicted"
 
     def describe(self, with_names: bool = False) -> str:

@@ -10,6 +10,8 @@ from priority_operator.model.arrays import Floats, Ints, totals
 from priority_operator.model.pods import Pod, Template
 from priority_operator.planner.allowance import charged_pdb, is_past_pdb
 from priority_operator.planner.damage import MOVES_FACTOR, WAIT_FACTOR, damage
+from priority_operator.planner.devices.needs import uses_devices
+from priority_operator.planner.devices.usage import size_of
 from priority_operator.planner.draft import Draft
 from priority_operator.planner.fit import minds_other_pods
 from priority_operator.planner.loss import losses
@@ -42,7 +44,7 @@ class Pricing:
             self._unit_costs = self._unit_costs / self._pods_served(pod.template)
         self._prices = self._damage.prices(rows, self._unit_costs, scope.paid)
         self._extra: Floats | None = self._past_pdbs(rows) if scope.breaks_pdbs else None
-        self._wait = self._waits(scope.gang_size or draft.nodes.share(pod.template.requests))
+        self._wait = self._waits(scope.gang_size or size_of(draft, pod.template))
 
     def _waits(self, size: float) -> Floats | None:
         """The shortest wait that any victim causes is the same for all plans, and is left out."""
@@ -59,7 +61,7 @@ class Pricing:
     def _pods_served(self, template: Template) -> Ints | int:
         """By unit, how many of the pods like this one that wait would get its room, and so share its cost."""
         draft, pending = self._draft, self._draft.cluster.pending
-        if minds_other_pods(template):
+        if minds_other_pods(template) or uses_devices(draft.cluster, template):
             return 1
         shape = template.priority, template.placement, template.requests
         alike = draft.memo(
@@ -67,12 +69,12 @@ class Pricing:
             lambda: [each for each in pending if (each.priority, each.placement, each.requests) == shape],
         )
         waiting = sum(len(pending[each]) - len(draft.holds.get(each, ())) for each in alike)
+        if waiting <= 1:
+            return 1
         # Of the resource of which it takes most, since pod slots and the like are seldom what is short.
         scarce = max(template.requests, key=lambda each: draft.nodes.share({each: template.requests[each]}))
         room = draft.templates.requests(scarce)[self._kinds] // template.requests[scarce]
-        return np.clip(
-            totals(losses(draft).unit[self._kinds], room, len(self._unit_costs)), 1, max(1, waiting)
-        )
+        return np.clip(totals(losses(draft).unit[self._kinds], room, len(self._unit_costs)), 1, waiting)
 
     def _past_pdbs(self, rows: Ints) -> Floats:
         tiers = np.unique(victim_infos(self._draft).rank[self._kinds], return_inverse=True)[1]

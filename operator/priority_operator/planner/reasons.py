@@ -43,6 +43,11 @@ class Reason(Enum):
     VolumeTopology = "a volume cannot be reached or provisioned"
     ClaimInUse = "a ReadWriteOncePod claim is in use"
     AttachLimit = "the volume attach limit is reached"
+    NoDevice = "there are too few devices of the kind that it claims"
+    DevicesInUse = "too few devices would be free without any lower-priority pod"
+    DeviceElsewhere = "a claim that it shares is allocated on another node, or has too many users"
+    DeviceNotModelled = "its devices are not modelled, so nothing is evicted for them"
+    SelectorFails = "a device selector cannot be evaluated"
 
     # What shields the pods that would have to go
     Rival = "a Pending pod of higher priority would take the room"
@@ -90,6 +95,7 @@ STOCK_WAITS_TOO = frozenset(
         *("NotTried", "NominatedElsewhere", "AlreadyFits", "Terminating", "NeededByAffinity", "NoNodes"),
         *("MissingFeature", "Cordoned", "Taint", "NodeAffinity", "HostPort", "Insufficient", "PodAffinity"),
         *("AntiAffinity", "TopologySpread", "ClaimNotUsable", "VolumeTopology", "ClaimInUse", "AttachLimit"),
+        *("NoDevice", "DevicesInUse", "DeviceElsewhere"),
     )
 )
 

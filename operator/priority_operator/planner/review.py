@@ -117,7 +117,9 @@ class _Review:
             return Reason.VictimStuck
         if check.reason is Reason.AttachLimit and check.excess[slot] > detaching(draft, check.detail, slot):
             return Reason.RoomTaken
-        return Reason.RoomTaken if check.reason is Reason.Insufficient else check.reason
+        return (
+            Reason.RoomTaken if check.reason in (Reason.Insufficient, Reason.DevicesInUse) else check.reason
+        )
 
     def _reason_to_spare(
         self, pod: Pod, fit: Fit, slot: int, rows: list[int], victims: list[Victim]

@@ -37,7 +37,7 @@ class Rivals:
         freed = [draft.running.pod(row).template.requests for row in victims] if self._unheld else []
         for rival in self._unheld:
             roomy = suitable(draft.nodes, rival.placement)[slot] and all(
-                resource in draft.nodes.average
+                draft.offers(resource)
                 and amount
                 <= draft.free(resource, rival.priority)[slot] + sum(each.get(resource, 0) for each in freed)
                 for resource, amount in rival.requests.items()

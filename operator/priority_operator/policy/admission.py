@@ -23,6 +23,7 @@ WARN_WORKLOADS = f"{NAME}-warn-workloads"
 LIMITS = f"{NAME}-limits"
 CLASS_WEBHOOK = f"global-default.{GROUP}"
 POD_WEBHOOK = f"default-class.{GROUP}"
+CLAIM_WEBHOOK = f"device-holds.{GROUP}"
 _ACTIONS = {ENFORCE: "Deny", WARN: "Warn", WARN_WORKLOADS: "Warn", LIMITS: "Deny"}
 
 
@@ -93,7 +94,11 @@ class Admission:
         self.mutating = self._store(MUTATING)
         self.policies = self._store(ADMISSION_POLICIES)
         self.bindings = self._store(BINDINGS)
-        self.webhook_stores = {CLASS_WEBHOOK: self.validating, POD_WEBHOOK: self.mutating}
+        self.webhook_stores = {
+            CLASS_WEBHOOK: self.validating,
+            CLAIM_WEBHOOK: self.validating,
+            POD_WEBHOOK: self.mutating,
+        }
 
     def _store(self, kind: Kind) -> Store[AdmissionObject]:
         self.stores.append(store := Store(kind, reader(AdmissionObject)))

@@ -23,7 +23,10 @@ from priority_operator.sandbox.programs import (
     own_version,
 )
 
-_CONTROLLERS = "deployment,replicaset,statefulset,daemonset,job,cronjob,disruption,garbagecollector,namespace"
+_CONTROLLERS = (
+    "deployment,replicaset,statefulset,daemonset,job,cronjob,disruption,garbagecollector,namespace,"
+    "resource-claim-controller"
+)
 # Each of these waits for a controller or a kubelet that the sandbox does not run.
 _ADMISSION_OFF = "ServiceAccount,TaintNodesByCondition,StorageObjectInUseProtection"
 _AUDITED = [
@@ -44,6 +47,7 @@ class Options:
     # Profiles of the stock scheduler beside `default-scheduler`: each has the same plugins.
     scheduler_profiles: tuple[str, ...] = ("gke.io/optimize-utilization-scheduler",)
     controllers: str = _CONTROLLERS
+    feature_gates: str = ""  # with any, the alpha APIs are served too
     audit: bool = False
 
 
@@ -122,6 +126,8 @@ class Sandbox:
             "--service-account-issuer=https://kubernetes.default.svc",
             *self.flags_for_nodes(),
             *self._audit_flags(),
+            f"--runtime-config=api/alpha={str(bool(self.options.feature_gates)).lower()}",
+            f"--feature-gates={self.options.feature_gates}",
         )
         self.processes.wait_until("apiserver", lambda: fetch(f"{self.server}/readyz"), timeout=600)
 
@@ -166,6 +172,7 @@ class Sandbox:
             self.programs / "kube-controller-manager",
             *(f"--kubeconfig={self.kubeconfig}", f"--root-ca-file={self.ca_file}"),
             f"--controllers={self.options.controllers}",
+            f"--feature-gates={self.options.feature_gates}",
             *("--leader-elect=false", "--secure-port=0", "--kube-api-qps=200", "--kube-api-burst=400"),
         )
 
@@ -188,6 +195,7 @@ class Sandbox:
             self.programs / "kube-scheduler",
             f"--config={self._write('scheduler.json', config)}",
             *("--bind-address=127.0.0.1", f"--secure-port={port}"),
+            f"--feature-gates={self.options.feature_gates}",
         )
         probe = "healthz" if self.options.version.startswith("1.30") else "readyz"  # new in 1.31
         self.processes.wait_until(

@@ -63,6 +63,10 @@ class Pod(NamedTuple):
         return {each["persistentVolumeClaim"]["claimName"] for each in self.spec.get("volumes", ())}
 
     @property
+    def gpus(self):
+        return sum(int(each["resourceClaimTemplateName"][-1]) for each in self.spec.get("resourceClaims", ()))
+
+    @property
     def ports(self):
         return {each["hostPort"] for each in self.spec["containers"][0].get("ports", ())}
 
@@ -94,6 +98,7 @@ class Rules:
             self.suits(pod, node)
             and len(here) < int(allocatable["pods"])
             and pod.millicores + sum(each.millicores for each in here) <= _millicores(allocatable["cpu"])
+            and self.has_gpus(pod, node, here)
             and not (pod.ports and any(pod.ports & each.ports for each in here))
             and all(self._mounts(claim, node, here, bound) for claim in pod.claims)
             and self._neighbours_agree(pod, node, bound)
@@ -102,6 +107,10 @@ class Rules:
                 for each in pod.spec.get("topologySpreadConstraints", ())
             )
         )
+
+    def has_gpus(self, pod, node, here):
+        devices = self._objects["ResourceSlice"].get(node, {}).get("spec", {}).get("devices", ())
+        return not pod.gpus or pod.gpus + sum(each.gpus for each in here) <= len(devices)
 
     def suits(self, pod, node):
         spec = self._nodes[node]["spec"]
@@ -194,6 +203,7 @@ class Judge:
             self._fits(
                 pod, node, [each for each in self.bound if each.node != node or each.priority >= pod.priority]
             )
+            and self._rules.has_gpus(pod, node, [each for each in self.bound if each.node == node])
             for node in self._objects["Node"]
         )
 

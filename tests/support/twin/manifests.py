@@ -2,9 +2,10 @@
 
 import json
 import uuid
+from collections import Counter
 from datetime import UTC, datetime, timedelta
 
-from priority_operator.sandbox import objects
+from priority_operator.sandbox import devices, objects
 from tests.support import storage
 from tests.support.twin.scenarios import HOST, HOUR, POLICY, PRIORITIES, ZONE
 
@@ -37,7 +38,9 @@ def classes():
 def stored(manifest):
     """Its key and value in etcd."""
     kind, metadata = manifest["kind"].lower(), _with_identity(manifest)["metadata"]
-    plural = {"node": "minions", "priorityclass": "priorityclasses"}.get(kind, f"{kind}s")
+    plural = {
+        "node": "minions",
+    }.get(kind, f"{kind}es" if kind.endswith("s") else f"{kind}s")
     key = "/".join(filter(None, (plural, metadata.get("namespace"), metadata["name"])))
     return key, json.dumps(manifest).encode()
 
@@ -62,6 +65,7 @@ def _owned(manifest, owner):
 class Manifests:
     def __init__(self, scenario, managed):
         self._scenario, self._managed = scenario, managed
+        self._gpus_given = Counter()
         self.namespace = f"{scenario.theme}-{scenario.seed}-{'managed' if managed else 'stock'}"
 
     def node_name(self, index):
@@ -75,6 +79,10 @@ class Manifests:
             volume, claim = storage.bound_claim(f"{self.namespace}-{name}", zone and ZONE, zone, mode)
             claim["metadata"]["namespace"] = self.namespace
             yield from (volume, claim)
+        for count in {each.gpus for each in self._scenario.workloads} - {0}:
+            yield devices.claim_template(
+                f"gpus-{count}", devices.claim_spec(devices.asking(count)), self.namespace
+            )
         for each in self._scenario.workloads:
             if each.homes:
                 yield from self._resident(each)
@@ -96,6 +104,8 @@ class Manifests:
         manifest = objects.node(name, node.cpu, labels, {"pods": str(node.slots)}, taints=taints)
         manifest["status"]["conditions"][0]["status"] = str(not node.taint.endswith("not-ready"))
         yield manifest
+        if node.gpus:
+            yield devices.resource_slice(name, node.gpus, name=name)
         if node.attach_limit:
             driver = {"name": storage.DRIVER, "nodeID": name, "allocatable": {"count": node.attach_limit}}
             yield storage.manifest("CSINode", name, spec={"drivers": [driver]})
@@ -115,6 +125,7 @@ class Manifests:
             | ({f"{GANG}-size": str(workload.replicas)} if workload.gang else {}),
             nodeSelector=selector,
             volumes=storage.mounts(f"{self.namespace}-{workload.claim}") if workload.claim else None,
+            **devices.from_template(f"gpus-{workload.gpus}") if workload.gpus else {},
             **workload.spec,
         )
         if workload.port:
@@ -157,6 +168,9 @@ class Manifests:
             pod = self._running(workload, index, home)
             if owner:
                 _owned(pod, owner)["metadata"]["labels"] |= _labels_of(owner)
+            if workload.gpus:
+                self._gpus_given[home] += workload.gpus
+                yield devices.made_for(pod, list(range(self._gpus_given[home]))[-workload.gpus :])
             yield pod
 
     def _running(self, workload, index, home):

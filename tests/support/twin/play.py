@@ -8,6 +8,7 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
+from priority_operator.sandbox import devices
 from tests.support.kube import until
 from tests.support.twin import manifests
 from tests.support.twin.judge import PACKING
@@ -21,6 +22,7 @@ _LABELS = {
     PACKING: {
         *("Cordoned", "Taint", "NodeAffinity", "HostPort", "Insufficient", "PodAffinity", "AntiAffinity"),
         *("TopologySpread", "VolumeTopology", "ClaimInUse", "AttachLimit", "NeededByAffinity"),
+        *("NoDevice", "DevicesInUse"),
     },
 }
 _NOT_ALERTED = {PACKING, "Terminating"}
@@ -80,7 +82,7 @@ class Round:
 
     def stored(self):
         starts = (each for side in self._sides.values() for each in side.start)
-        return map(manifests.stored, (*manifests.classes(), *starts))
+        return map(manifests.stored, (*manifests.classes(), devices.device_class(), *starts))
 
     def policies(self):
         return [

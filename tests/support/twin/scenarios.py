@@ -9,6 +9,7 @@ import random
 from dataclasses import dataclass, field
 
 from priority_operator.sandbox import objects
+from tests.support.devices import HAS_DEVICES
 from tests.support.offline import REQUIRED
 
 HOST, ZONE = "kubernetes.io/hostname", "topology.kubernetes.io/zone"
@@ -27,6 +28,7 @@ class Node:
     slots: int = 110
     attach_limit: int = 0
     taint: str = ""
+    gpus: int = 0
 
 
 @dataclass
@@ -41,6 +43,7 @@ class Workload:
     age: int = 0
     port: bool = False
     claim: str = ""
+    gpus: int = 0
     gang: bool = False
     leaving: bool = False  # it is terminating from the start, and takes an hour
     labels: dict = field(default_factory=dict)
@@ -219,6 +222,31 @@ def attach_limit(s):
         s.claims[each.name] = ("ReadWriteOnce", None)
 
 
+def _with_gpus(s, spare):
+    """Residents hold each node's GPUs, but for so many."""
+    for index, node in enumerate(s.nodes):
+        node.gpus = free = 4
+        while free > spare:
+            count = min(free - spare, s.random.choice((1, 1, 2)))
+            slowly = {objects.STOP_SECONDS: str(s.random.choice((0, 0.5, 1)))}
+            s.add(s.random.choice((1, 1, 2, 4)), 500, (index,), gpus=count, annotations=slowly)
+            free -= count
+
+
+def devices(s):
+    _with_gpus(s, spare=s.random.choice((0, 0, 1)))
+    for each in s.random.sample(s.residents, s.random.randint(0, 2)):
+        each.pdb = {"minAvailable": 1}
+    s.arrive(1, (500,), gpus=s.random.randint(1, 4), gang=s.random.random() < 0.3)
+
+
+def free_devices(s):
+    """Only CPU is short, so stock preemption acts too."""
+    _with_gpus(s, spare=2)
+    s.fill()
+    s.arrive(1, gpus=1)
+
+
 def unready_node(s):
     s.nodes[0].taint = "node.kubernetes.io/not-ready"
     s.add(1, 2000, (0, 0))
@@ -367,12 +395,13 @@ THEMES = {
             *(exclusive_claim, attach_limit, unready_node, scheduler_name, bystander, placeholders),
             *(rolling_update, drain, lost_node, slow_victims, overtaken, jobs, gang, mixed),
             *(small_victims, lost_zone),
+            *(devices, free_devices) * HAS_DEVICES,
         )
     },
 }
 LARGE = ("small-victims", "lost-zone")
 _COMMON = [name for name in THEMES if name not in LARGE]
-_CYCLE = [*_COMMON, *["mixed", "gang", "mixed", "pdb", "mixed"] * 4]
+_CYCLE = [*_COMMON, *["mixed", "gang", "mixed", "pdb", "mixed"] * 4, *["devices"] * 2 * HAS_DEVICES]
 
 
 def theme_of(seed):

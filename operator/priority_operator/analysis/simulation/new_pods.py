@@ -14,7 +14,7 @@ from priority_operator.analysis.pod_details import PodDetails
 from priority_operator.analysis.simulation.stage import Origin, Stage
 from priority_operator.model.placement import PodTerm
 from priority_operator.model.pods import Pod, read_pod
-from priority_operator.model.selectors import NodeSelector, NodeTerm, Requirement
+from priority_operator.model.selectors import only_node
 from priority_operator.model.wire import Labels
 
 _REVISION = "simulated"
@@ -51,7 +51,7 @@ def new_pod(stage: Stage, workload: WorkloadId, template: Manifest, name: str = 
     pod, details = read_pod(json), PodDetails(json)
     if pod.template.owner_kind == "Node" and pod.waiting:
         raise ValueError(pod.waiting.unmodelled[0])
-    pod, doubt = _with_label_keys(pod, spec.get("affinity", {})), stage.doubt(request, details)
+    pod, doubt = _with_label_keys(pod, spec.get("affinity", {})), stage.doubt(request, details, pod.template)
     if pinned_to:
         pod = pinned(pod, pinned_to)
     if spec.get("schedulingGates"):
@@ -93,8 +93,7 @@ def _placed(pod: Pod, **changes: Any) -> Pod:
 
 
 def pinned(pod: Pod, node: str) -> Pod:
-    only_there = NodeSelector((NodeTerm(match_fields=(Requirement("metadata.name", "In", (node,)),)),))
-    return _placed(pod, node_affinity=only_there)
+    return _placed(pod, node_affinity=only_node(node))
 
 
 def _with_label_keys(pod: Pod, affinity: dict[str, Any]) -> Pod:

@@ -9,6 +9,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from priority_operator.analysis.pod_details import UNREACHABLE
+from priority_operator.analysis.simulation.allocation import allocated_for
 from priority_operator.analysis.simulation.chance import Chance
 from priority_operator.analysis.simulation.stage import Stage
 from priority_operator.analysis.simulation.stock import stock_victims
@@ -18,6 +19,7 @@ from priority_operator.model.disruptions import PdbCount
 from priority_operator.model.nodes import NodeTable
 from priority_operator.model.pods import Pod, Template
 from priority_operator.planner.decision import decide_for
+from priority_operator.planner.devices.needs import uses_devices
 from priority_operator.planner.draft import Draft, Lessons
 from priority_operator.planner.eligibility import is_managed
 from priority_operator.planner.fit import Fit, minds_other_pods
@@ -28,6 +30,7 @@ from priority_operator.planner.rules.topology import term_matches
 
 SCHEDULER, OPERATOR = "Scheduler", "Operator"
 SCORED = ("cpu", "memory")
+_CAUSES = {Reason.DevicesInUse: "too few devices are free"}
 _PREEMPTION_WORK = 8  # against 1 for a pod that fits
 _MUCH_THE_SAME = 0.01  # node-hours
 _PODS_PER_WORK = 10_000
@@ -74,6 +77,9 @@ class ExactPlacer:
         self._stuck.clear()
 
     def put(self, kind: str, key: str, value: Any) -> None:
+        if kind == "Pod" and value and value.runs and uses_devices(self.draft.cluster, value.template):
+            for claim in allocated_for(self.draft, value):
+                self.draft.put("ResourceClaim", claim.key, claim)
         self.draft.put(kind, key, value)
         self._stuck.clear()
 
@@ -171,7 +177,9 @@ def only_room_matters(draft: Draft, template: Template) -> bool:
     """Whether only the amounts that others request on a node decide if it fits there."""
     terms = draft.templates.repellers
     repelled = any(term_matches(draft, term, home, template) for term, home in terms)
-    return not (minds_other_pods(template) or template.disks or repelled)
+    return not (
+        minds_other_pods(template) or template.disks or repelled or uses_devices(draft.cluster, template)
+    )
 
 
 def no_room(draft: Draft, fit: Fit) -> str:
@@ -181,7 +189,8 @@ def no_room(draft: Draft, fit: Fit) -> str:
     for check in (*fit.fixed, *fit.relievable):
         if (failing := left & (check.excess > 0)).any():
             short = check.reason is Reason.Insufficient
-            causes.append(f"too little {check.detail} is free" if short else check.reason.value)
+            cause = _CAUSES.get(check.reason, check.reason.value)
+            causes.append(f"too little {check.detail} is free" if short else cause)
             left = left & ~failing
     return f"No node fits: {'; '.join(dict.fromkeys(reversed(causes))) or 'none is left'}."
 

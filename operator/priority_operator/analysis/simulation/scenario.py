@@ -27,6 +27,8 @@ _NAMESPACED = (
     "ResourceQuota",
     "LimitRange",
     "CSIStorageCapacity",
+    "ResourceClaim",
+    "ResourceClaimTemplate",
 )
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from priority_operator.analysis.admission import Request, checked_against, mismatches
+from priority_operator.analysis.devices import unmodelled_devices
 from priority_operator.analysis.inventory import Inventory, WorkloadId
 from priority_operator.analysis.manifests import POD_KINDS, dig, pod_template
 from priority_operator.analysis.pod_details import PodDetails
@@ -77,19 +78,26 @@ class Stage:
             manifest = self.inventory.workload(workload)
             request = Request.of(pod_template(manifest).get("spec", {})) if manifest else details.request
             doubt = (
-                self.doubt(request, details) if kind in _BUILT_IN else f"Its {kind} may not replace a pod."
+                self.doubt(request, details, pod.template)
+                if kind in _BUILT_IN
+                else f"Its {kind} may not replace a pod."
             )
             if kind == "Job" and not manifest:
                 doubt = "Its Job was not read, so its retries are not known."
             self._origins[key] = Origin(workload, request, details, doubt if kind else "")
         return self._origins[key]
 
-    def doubt(self, request: Request, details: PodDetails) -> str:
+    def doubt(self, request: Request, details: PodDetails, template: Template) -> str:
         if request.node_name:
             return f"It names node {request.node_name}, and so bypasses the scheduler."
         if request.scheduler_name not in self.cluster.scheduler_names:
             return f"The scheduler {request.scheduler_name} has rules of its own."
-        return f"The simulation does not model {details.unmodelled[0]}." if details.unmodelled else ""
+        gap = next(iter(details.unmodelled), "") or unmodelled_devices(self._draft, template)
+        return f"The simulation does not model {gap}." if gap else ""
+
+    @cached_property
+    def _draft(self) -> Draft:
+        return Draft(self.cluster, self.now)
 
     def job(self, workload: str) -> Job | None:
         return self.cluster.jobs.get(workload.replace("/Job/", "/", 1)) if workload else None
@@ -107,7 +115,7 @@ class Stage:
 
     @cached_property
     def _work(self) -> Floats:
-        return losses(Draft(self.cluster, self.now)).own(np.arange(len(self.cluster.running.at)))
+        return losses(self._draft).own(np.arange(len(self.cluster.running.at)))
 
     def admitted(self, template: Template, request: Request) -> Template | str:
         """The pod as admission would leave it, or why it would be refused."""

@@ -8,6 +8,7 @@ from priority_operator.model.disruptions import PdbCount
 from priority_operator.model.pods import Pod
 from priority_operator.planner.draft import Draft
 from priority_operator.planner.fit import Fit
+from priority_operator.planner.reasons import Reason
 from priority_operator.planner.shields import lower_priority
 from priority_operator.planner.victim_info import victim_infos
 
@@ -20,6 +21,9 @@ def stock_victims(draft: Draft, pod: Pod, fit: Fit, chance: Chance) -> list[int]
     running = draft.running
     lower = np.flatnonzero(lower_priority(draft, pod.template))
     nodes = fit.fits_without(lower)
+    for check in fit.relievable:
+        if check.reason is Reason.DevicesInUse:  # it never preempts for a device
+            nodes &= check.excess <= 0
     for keep in fit.keeps:
         nodes &= draft.per_node(lower, keep.templates[running.template[lower]]) <= keep.spare
     if not nodes.any():

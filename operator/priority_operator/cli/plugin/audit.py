@@ -40,6 +40,7 @@ def audit(
         cluster.classes,
         cluster.namespaces,
         cluster.pdbs,
+        *cluster.device_stores,
     ]
     needed += [
         cluster.priority_policies,

@@ -102,7 +102,7 @@ def _checked(source: "Source", name: str, manifest: dict[str, Any], dry_run: boo
         source.leases,
         *inventory.workloads.values(),
     ]
-    stores += [cluster.priority_policies, cluster.eviction_policies]
+    stores += [cluster.priority_policies, cluster.eviction_policies, cluster.nodes, *cluster.device_stores]
     source.load(cluster.classes, *() if force else stores, optional=stores if force else ())
     old, new = cluster.classes[name], cluster.classes.read(msgspec.json.encode(manifest))
     # A class that always waited loses nothing if nobody preempts for it.

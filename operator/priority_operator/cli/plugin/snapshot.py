@@ -9,6 +9,7 @@ from priority_operator.analysis.inventory import Inventory
 from priority_operator.cli.plugin.files import objects_in, read_bytes
 from priority_operator.cli.plugin.options import Failure
 from priority_operator.cli.plugin.terminal import note
+from priority_operator.model.devices.slices import API as DEVICE_API
 from priority_operator.model.store import Json, Store
 from priority_operator.model.wire import Wire
 from priority_operator.policy.cluster import Cluster
@@ -65,13 +66,16 @@ def _name_missing_kinds(path: str, cluster: Cluster, empty: list[Store[Any]]) ->
         certain.append(cluster.claims)
     if any(claim.bound for claim in cluster.claims.values()):
         certain.append(cluster.volumes)
+    if any(pod.device_claims for pod in pods) or cluster.device_claims:
+        certain += [cluster.slices, cluster.device_classes]
+    if any(pod.node and pod.template.device_claims for pod in cluster.pods.values()):
+        certain.append(cluster.device_claims)
     if missing := [store.kind.plural for store in empty if any(store is each for each in certain)]:
         raise Failure(
             f"{path} has no {', '.join(missing)}, on which the answer depends; add them to `kubectl get`"
         )
-    assumed = [
-        store.kind.plural for store in empty if cluster.claims or "storage" not in store.kind.api_version
-    ]
+    unused = {"storage.k8s.io/v1": not cluster.claims, DEVICE_API: not cluster.slices}
+    assumed = [store.kind.plural for store in empty if not unused.get(store.kind.api_version)]
     assumed = [plural for plural in assumed if not plural.startswith("persistent")]
     if assumed:
         note(f"{path} has no {', '.join(assumed)}; the answer assumes that the cluster has none")

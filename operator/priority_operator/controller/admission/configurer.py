@@ -136,7 +136,7 @@ class Configurer:
         self._unstored = b""
 
     async def _set_client_configs(self, bundle: str) -> None:
-        for name in (POD_WEBHOOK, CLASS_WEBHOOK):
+        for name in self._admission.webhook_stores:
             if webhook := self._admission.webhook(name):
                 config, fields = webhook.client_config, {}
                 if bundle and config.ca_bundle != bundle:

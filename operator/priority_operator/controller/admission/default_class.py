@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 
 from priority_operator.client.api import ApiError
+from priority_operator.controller.admission.reviews import answer, read_request
 from priority_operator.controller.context import Context
 from priority_operator.model.pod_wire import PodMeta
 from priority_operator.model.view import NAMESPACES
@@ -28,18 +29,8 @@ class _Pod(Wire, frozen=True):
     spec: _Spec
 
 
-class _Request(Wire, frozen=True):
-    uid: str
-    object: msgspec.Raw
-
-
-class _Review(Wire, frozen=True):
-    request: _Request
-
-
 async def review_pod(context: Context, body: bytes) -> dict[str, Any]:
-    request = msgspec.json.decode(body, type=_Review).request
-    response: dict[str, Any] = {"uid": request.uid, "allowed": True}
+    request = read_request(body)
     try:
         if name := await _default_for(context, msgspec.json.decode(request.object, type=_Pod)):
             # The API server fills in the other two again, from the new class.
@@ -47,10 +38,10 @@ async def review_pod(context: Context, body: bytes) -> dict[str, Any]:
             patch = [
                 {"op": "add", "path": f"/spec/{field}", "value": value} for field, value in values.items()
             ]
-            response |= {"patchType": "JSONPatch", "patch": msgspec.json.encode(patch)}
+            return answer(request, patchType="JSONPatch", patch=msgspec.json.encode(patch))
     except (ApiError, ValueError) as error:
         log.warning("Cannot default a pod's class", extra={"cause": str(error)})
-    return {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}
+    return answer(request)
 
 
 async def _default_for(context: Context, pod: _Pod) -> str:

@@ -1,4 +1,4 @@
-"""The HTTPS server for both webhooks. It hands class reviews to Kopf.
+"""The HTTPS server for all webhooks. It hands class reviews to Kopf.
 
 Kopf's own server cannot change its certificate, and stops whenever Kopf has to be restarted.
 """
@@ -13,12 +13,14 @@ import msgspec
 from aiohttp import web
 
 from priority_operator.controller.admission.default_class import review_pod
+from priority_operator.controller.admission.device_holds import review_claim
 from priority_operator.controller.context import Context
 from priority_operator.policy.admission import CLASS_WEBHOOK
 
 CLASS_HOOK = "global-default"
 _LARGEST_REVIEW = 16 * 2**20  # an object and its old version, each at most 3 MiB, with room to spare
 _QUIET_SECONDS = 1
+_WITHOUT_KOPF = {"/default-class": review_pod, "/device-holds": review_claim}
 
 
 class WebhookServer:
@@ -50,14 +52,14 @@ class WebhookServer:
         """A failure here is an HTTP error, which the API server treats by the webhook's failurePolicy."""
         assert self._review
         self._called_at = time.monotonic()
-        about_a_pod = request.path == "/default-class"
-        if not about_a_pod and not await self._knows_the_secret_path(request.path):
+        review = _WITHOUT_KOPF.get(request.path)
+        if not review and not await self._knows_the_secret_path(request.path):
             raise web.HTTPNotFound
         answer = object()
         try:
             body = await request.read()
-            if about_a_pod:
-                answer = await review_pod(self._context, body)
+            if review:
+                answer = await review(self._context, body)
             else:
                 answer = await self._review(msgspec.json.decode(body), webhook=kopf.HandlerId(CLASS_HOOK))
         except ConnectionResetError:  # the caller gave up, which is worth no traceback

@@ -7,6 +7,7 @@ from typing import Any
 
 from priority_operator.client.cache import Cache
 from priority_operator.model.store import Store
+from priority_operator.planner.devices.needs import uses_devices
 from priority_operator.planner.plan import Assignment
 from priority_operator.planner.rules.volumes import claims_of
 from priority_operator.policy.cluster import Cluster
@@ -16,6 +17,8 @@ _AT_ONCE = 64
 
 async def rules_are_current(cache: Cache, cluster: Cluster, assignments: Sequence[Assignment]) -> bool:
     lists: list[Store[Any]] = [cluster.classes, cluster.eviction_policies, cluster.priority_policies]
+    if any(uses_devices(cluster, each.pod.template) for each in assignments):
+        lists.append(cluster.device_classes)
     objects: list[tuple[Store[Any], str]] = [
         (cluster.nodes, node) for node in {each.node for each in assignments}
     ]
@@ -30,6 +33,8 @@ async def rules_are_current(cache: Cache, cluster: Cluster, assignments: Sequenc
         ):
             namespaces |= {each.pod.namespace, *(victim.pod.namespace for victim in each.victims)}
         objects += [(cluster.claims, claim.key) for claim in claims_of(cluster, each.pod.template)]
+        if uses_devices(cluster, each.pod.template):
+            objects += _of_devices(cluster, each)
     objects += [(cluster.namespaces, name) for name in namespaces]
     proofs: list[tuple[object, Any]] = [(store.kind, partial(cache.has_all, store)) for store in lists]
     proofs += [((store.kind, key), partial(cache.has_object, store, key)) for store, key in objects]
@@ -39,6 +44,17 @@ async def rules_are_current(cache: Cache, cluster: Cluster, assignments: Sequenc
         ):
             return False
     return True
+
+
+def _of_devices(cluster: Cluster, assignment: Assignment) -> list[tuple[Store[Any], str]]:
+    pod, table = assignment.pod, cluster.devices
+    claims = {f"{pod.namespace}/{each.claim}" for each in pod.template.device_claims if each.claim}
+    claims.update(*(table.by_user.get(each.pod.uid, ()) for each in assignment.victims))
+    node = table.layout.nodes.get(cluster.node_table.slots.get(assignment.node, -1))
+    return [
+        *((cluster.device_claims, key) for key in claims),
+        *((cluster.slices, part.slice.key) for part in (node.parts if node else ())),
+    ]
 
 
 async def pods_are_current(cache: Cache, cluster: Cluster, assignments: Sequence[Assignment]) -> bool:

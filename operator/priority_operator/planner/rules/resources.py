@@ -10,7 +10,7 @@ from priority_operator.planner.rules.check import Check, by_template
 
 def resources(draft: Draft, template: Template) -> Iterator[Check]:
     for resource, amount in sorted(template.requests.items()):
-        if resource in draft.nodes.average:
+        if draft.offers(resource):
             relief = by_template(draft, draft.templates.requests(resource))
             yield Check(
                 Reason.Insufficient, amount - draft.free(resource, template.priority), relief, resource

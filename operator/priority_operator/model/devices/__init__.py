@@ -1,0 +1,1 @@
+"""Dynamic Resource Allocation: the devices that drivers publish, and the claims on them."""

@@ -1,0 +1,1 @@
+"""What a pod needs of devices, and how a node can give it."""
