@@ -1,5 +1,6 @@
 """Urgent pods that claim GPUs, on nodes whose GPUs are all claimed. Stock preemption binds none of them."""
 
+import gc
 import json
 import random
 import time
@@ -94,7 +95,7 @@ def burst(seed):
 
 
 def decisions(seed):
-    """Each on a fresh draft, as the operator makes one after any change. The first evaluates the selectors."""
+    """Each on a fresh draft, as after any change. The first also evaluates the selectors."""
     workload, cluster, times = claimed(seed, nodes=1000, urgent=40), Cluster(), []
     urgent = [
         workload.urgent_pod(f"urgent-{index}", "managed", index) for index in range(len(workload.urgent))
@@ -104,6 +105,7 @@ def decisions(seed):
     for manifest in (*(each for _, each in workload.manifests()), *urgent):
         store = cluster.stores[manifest["kind"]]
         store.put(store.read(msgspec.json.encode(identified(manifest))))
+    gc.freeze()  # as the operator does once it is ready
     for index in range(len(urgent)):
         started = time.perf_counter()
         plan = decide_for(

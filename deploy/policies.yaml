@@ -96,6 +96,7 @@ spec:
     resourceRules:
       - {apiGroups: [""], apiVersions: [v1], resources: [pods/status], operations: [UPDATE], scope: "*"}
       - {apiGroups: [scheduling.k8s.io], apiVersions: [v1], resources: [priorityclasses], operations: [UPDATE], scope: "*"}
+      - {apiGroups: [resource.k8s.io], apiVersions: ["*"], resources: [deviceclasses], operations: [CREATE, UPDATE], scope: "*"}
   matchConditions:
     - name: by-the-operator
       expression: request.userInfo.username == 'system:serviceaccount:priority-operator:priority-operator'
@@ -107,6 +108,7 @@ spec:
   validations:
     - message: the operator may not change an object's metadata
       expression: >-
+        request.kind.kind == 'DeviceClass' ||
         ['labels', 'annotations', 'finalizers', 'ownerReferences'].all(field,
         variables.new.metadata[?field] == variables.old.metadata[?field])
     - message: of a pod's status the operator may change only nominatedNodeName
@@ -127,6 +129,11 @@ spec:
       expression: >-
         request.kind.kind != 'PriorityClass' ||
         (!variables.new.?globalDefault.orValue(false) && variables.new.?description == variables.old.?description)
+    - message: the operator's DeviceClass may select nothing, and serve nothing
+      expression: >-
+        request.kind.kind != 'DeviceClass' ||
+        (variables.new.spec.all(field, field == 'selectors') &&
+        variables.new.spec.selectors.map(each, each.cel.expression) == ['false'])
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

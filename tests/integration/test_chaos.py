@@ -248,8 +248,8 @@ def test_no_promise_is_broken_in_a_chaos_run(private, tmp_path):
     entries = audit.read(scene.sandbox.audit_log)
     verdict = judge(entries)
     print(
-        f"{len(verdict.evictions)} evictions ({verdict.for_gangs} for gangs, {verdict.for_devices} for devices), "
-        f"{len(scene.records())} records; memory grew by {growth:.0f} MiB"
+        f"{len(verdict.evictions)} evictions ({verdict.for_gangs} for gangs, "
+        f"{verdict.for_devices} for devices), {len(scene.records())} records; memory grew by {growth:.0f} MiB"
     )
     assert verdict.record_count <= RETENTION_COUNT  # or some would rightly be gone
     if recorded != sorted(verdict.accepted):

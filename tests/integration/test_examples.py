@@ -5,6 +5,7 @@ from pathlib import Path
 import yaml
 
 from priority_operator.sandbox.objects import pod
+from tests.support.devices import gpu_node, gpus, needs_devices
 from tests.support.kube import until
 from tests.support.plugin import plugin
 
@@ -59,6 +60,17 @@ def test_gpu_training(scene):
     scene.submit("model", "inference", 1, requests=GPU)
     scene.running("model")
     assert scene.evicted() == ["checkpointed"]
+
+
+@needs_devices
+def test_devices(scene):
+    node = gpu_node(scene, 2)
+    for name in ("one", "other"):
+        scene.submit(name, "p1", **gpus(scene, 1))
+        scene.running(name)
+    apply(scene, "devices")
+    assert until(lambda: scene.replicas("model-server"))[0]["spec"]["nodeName"] == node
+    assert sorted(scene.evicted()) == ["one", "other"]
 
 
 def test_autoscaled(scene):

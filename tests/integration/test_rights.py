@@ -6,12 +6,15 @@ import subprocess
 import pytest
 import yaml
 
+from priority_operator.sandbox import devices
 from priority_operator.sandbox.install import CONFIGURER, Replica
+from tests.support.devices import needs_devices
 from tests.support.helm import named, rendered
 from tests.support.kube import Kube, Refused, until
 from tests.support.plugin import BIN
 
 HOME = "priority-operator"
+OPAQUE = {"opaque": {"driver": devices.DRIVER, "parameters": {}}}
 TARGET = {"type": "DisruptionTarget", "status": "True", "reason": "PreemptionByOperator"}
 
 
@@ -36,6 +39,11 @@ def test_the_operator_can_do_no_more_to_pods_nodes_and_secrets_than_it_needs(sce
         f"create leases -n {HOME}",
     )
     withheld += ("patch evictionpolicies", "create priorityclasses")
+    withheld += (
+        "update resourceclaims --subresource=status",
+        "patch resourceslices",
+        "patch deviceclasses/gpu",
+    )
     eviction = "create pods --subresource=eviction"
     assert granted(scene, HOME, *withheld, eviction) == [eviction]
 
@@ -94,6 +102,31 @@ def test_admission_limits_the_operator_to_the_fields_it_needs(scene, kind, name,
     scene.run("web", "p1", 1, scene.node())
     with pytest.raises(Refused, match="priority-operator-limits"):
         Kube(scene.operator.kubeconfig).patch(kind, name, patch, scene.namespace)
+
+
+@needs_devices
+def test_its_one_device_class_can_select_and_serve_nothing(scene):
+    operator = Kube(scene.operator.kubeconfig)
+
+    def apply(name, **spec):
+        body = devices.device_class(name, **{"selectors": devices.selectors("false"), **spec})
+        return operator.request(
+            "PATCH",
+            "DeviceClass",
+            name,
+            None,
+            body,
+            "application/apply-patch+yaml",
+            fieldManager=HOME,
+            dryRun="All",
+        )
+
+    assert apply(f"{HOME}-wake-up")
+    for spec in ({"selectors": devices.selectors("true")}, {"selectors": []}, {"config": [OPAQUE]}):
+        with pytest.raises(Refused, match="priority-operator-limits"):
+            apply(f"{HOME}-wake-up", **spec)
+    with pytest.raises(Refused, match="cannot patch"):
+        apply("another")
 
 
 def test_the_flag_and_the_value_for_pdb_overrides_grant_the_same_one_right():

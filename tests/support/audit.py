@@ -1,6 +1,6 @@
 """Holds the API server's audit log to the promises. It shares no code with the operator.
 
-It knows the chaos run's world: only CPU and GPUs are scarce, and the label `protected` is what a policy selects.
+It knows the chaos run's world: only CPU and GPUs are scarce, and a policy selects the label `protected`.
 """
 
 import json
@@ -208,7 +208,7 @@ class Audit:
     def _room(self, node, moment, preemptor, victims, others):
         """CPU left once these victims and all terminating pods are gone, and the preemptor has its share.
 
-        It is negative too if GPUs are short. Pods that outrank it may be given room there without a nomination,
+        It is negative too if GPUs are short. Higher pods may be given room there without a nomination,
         so "all" counts those too.
         """
         there = [preemptor]

@@ -148,6 +148,8 @@ def tainted_devices(case):
 
 @feature
 def admin_access(case):
+    if len(case.features) > 1:  # it is modelled only as a pod's one request
+        return
     case.namespaces[0]["metadata"]["labels"]["resource.kubernetes.io/admin-access"] = "true"
     _claim(case, _asking(case, 2, selects=0, adminAccess=True))
     cpu(case)

@@ -67,7 +67,6 @@ def test_every_spec_field_of_the_newest_client_is_classified_once():
 @pytest.mark.parametrize(
     ("spec", "named"),
     [
-        ({"resourceClaims": [{"name": "gpu"}]}, "device claims"),
         ({"schedulingGroup": {"podGroupName": "gang"}}, "gang scheduling"),
         ({"inventedNextYear": True}, "spec.inventedNextYear"),
         ({"tolerations": [{"key": "a", "operator": "Gt", "value": "1"}]}, "toleration operator Gt"),

@@ -66,6 +66,10 @@ class Confirm(Action, frozen=True):
     record: str
 
 
+class WakeScheduler(Action, frozen=True):
+    """Has it try the pods that wait for devices again."""
+
+
 class Failure(Enum):
     Conflict = auto()  # the object is gone or has changed
     PDB = auto()

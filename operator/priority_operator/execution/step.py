@@ -18,12 +18,14 @@ from priority_operator.execution.actions import (
     Result,
     Review,
     Verify,
+    WakeScheduler,
     WriteRecord,
 )
 from priority_operator.execution.records import with_records
 from priority_operator.execution.results import absorb
 from priority_operator.execution.run import Phase, Run, VictimState
 from priority_operator.model.pods import Pod
+from priority_operator.planner.devices.needs import uses_devices
 from priority_operator.planner.draft import stuck
 from priority_operator.planner.plan import SOON, Assignment, Victim
 from priority_operator.planner.reasons import Reason
@@ -36,6 +38,7 @@ BIND_TIMEOUT = 360.0
 BIND_TIMEOUT_IF_IT_FITS = 10.0
 REVIEW_EVERY = 2.0
 _REVIEW_PAUSE = 0.25
+_LONGEST_BETWEEN_WAKE_UPS = 30.0
 _ROUNDS = 6
 _VICTIMS_AT_ONCE = 64
 _MEMBERS_AT_ONCE = 16
@@ -232,15 +235,31 @@ class _Step:
             run.phase, run.free_since, run.reviewed_at = Phase.Binding, now, now
             return self._wait(now + REVIEW_EVERY)
         nodes = {node for _, node in self._pending}
-        leaving = (pod for pod in self._cluster.running.terminating.values() if pod.node in nodes)
-        if any(not stuck(pod, now) and pod.deadline <= now + plan.patience + SOON for pod in leaving):
+        leaving = [
+            pod
+            for pod in self._cluster.running.terminating.values()
+            if pod.node in nodes and not stuck(pod, now) and pod.deadline <= now + plan.patience + SOON
+        ]
+        if leaving:
             run.free_since = now
         if now - run.free_since > (BIND_TIMEOUT_IF_IT_FITS if plan.fits_now else BIND_TIMEOUT):
             return self._end(Reason.NotBound)
         if not run.victims and plan.patience > SOON and now - run.started > SOON:
             return self._end(Reason.Reconsidered)  # there may be a faster way by now
         if self._cleared:
-            return self._wait(now + REVIEW_EVERY)
+            return self._wake_scheduler(leaving) or self._wait(now + REVIEW_EVERY)
         if now < run.reviewed_at + _REVIEW_PAUSE:
             return self._wait(run.reviewed_at + _REVIEW_PAUSE)
         return [Review(plan, frozenset(), self._next_to_review())]
+
+    def _wake_scheduler(self, leaving: list[Pod]) -> list[Action]:
+        """For a pod whose devices are free, but which is not bound. Each time, the next is later."""
+        run = self._run
+        busy = {pod.node for pod in leaving if pod.uid in run.victims or not run.victims}
+        if self._now < run.next_wake_up or not any(
+            node not in busy and uses_devices(self._cluster, pod.template) for pod, node in self._pending
+        ):
+            return []
+        run.wake_ups += 1
+        run.next_wake_up = self._now + min(run.wake_ups, _LONGEST_BETWEEN_WAKE_UPS)
+        return [WakeScheduler()]

@@ -68,6 +68,9 @@ def wants(view: View, template: Template) -> list[Want]:
         if class_name := view.devices.served.get(resource):
             request = Request("", Subrequest(class_name, count=count))
             found.append(Want(_need(view, ClaimSpec((request,))), resource=resource))
+    choices = [request for each in found for request in each.need.requests]
+    if choices[1:] and any(each.admin_access for request in choices for each in request):
+        raise Unmet(Reason.DeviceNotModelled, "adminAccess beside other requests")
     return found
 
 
