@@ -87,11 +87,20 @@ def burst(seed):
         time.sleep(3)  # records are closed a moment after the bindings
         records = json.loads(sandbox.kubectl("get", "preemptions", "--output=json"))["items"]
         assert "Traceback" not in operator.log, operator.log
-    in_vain = [each for each in records if each["status"].get("outcome") != "Bound"]
-    result["in_vain_percent"] = (
-        100 * sum(len(each["status"].get("evicted", ())) for each in in_vain) / result["victims"]
-    )
-    return {"operator": {name: result[name] for name in ("seconds", "bound", "victims", "in_vain_percent")}}
+    in_vain = [each for each in records if each["status"].get("outcome") not in ("Bound", "BoundElsewhere")]
+    elsewhere = [each for each in records if each["status"].get("outcome") == "BoundElsewhere"]
+    result["bound_elsewhere_percent"] = _percent(elsewhere, result["victims"])
+    result["in_vain_percent"] = _percent(in_vain, result["victims"])
+    return {
+        "operator": {
+            name: result[name]
+            for name in ("seconds", "bound", "victims", "in_vain_percent", "bound_elsewhere_percent")
+        }
+    }
+
+
+def _percent(records, victims):
+    return 100 * sum(len(each["status"].get("evicted", ())) for each in records) / victims
 
 
 def decisions(seed):

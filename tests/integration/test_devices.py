@@ -48,15 +48,15 @@ def test_where_only_cpu_is_short_a_pod_without_devices_goes(scene):
     assert scene.evicted() == ["low"]
 
 
-def held_while_victims_stop(scene):
+def held_while_victims_stop(scene, waiting=True):
     node = gpu_node(scene)
     for index in range(4):
         start(scene, f"low-{index}", "p1", node, finalizers=[objects.HOLD], **gpus(scene, 1))
-    scene.deploy("waiting", "p1", 1, replicas=4, ready=False, **gpus(scene, 1))
+    scene.deploy("waiting", "p1", 1, replicas=4 * waiting, ready=False, **gpus(scene, 1))
     scene.submit("urgent", "m6", **gpus(scene, 4))
-    until(lambda: not scene.survivors())
+    until(lambda: not any(name.startswith("low") for name in scene.survivors()))
     stop(scene, "low-0")
-    until(lambda: refusals(scene, "waiting"))
+    until(lambda: not waiting or refusals(scene, "waiting"))
 
 
 def test_freed_devices_are_held_until_the_last_victim_has_stopped(scene):
@@ -75,10 +75,20 @@ def test_the_hold_ends_with_its_plan(scene):
 
 
 def test_a_higher_pod_is_not_held_off(scene):
-    held_while_victims_stop(scene)
+    held_while_victims_stop(scene, waiting=False)
     scene.submit("higher", "p9", **gpus(scene, 1))
     scene.running("higher")
     assert not refusals(scene, "higher")
+
+
+def test_an_equal_that_is_refused_a_held_device_gets_room_of_its_own(scene):
+    node = gpu_node(scene, 1)
+    start(scene, "elsewhere", "p2", node, **gpus(scene, 1))
+    held_while_victims_stop(scene, waiting=False)
+    until(lambda: len([each for each in scene.list("ResourceClaim") if each["status"]]) == 4)
+    scene.submit("equal", "m6", **gpus(scene, 1))
+    until(lambda: refusals(scene, "equal"))
+    assert scene.placed("equal") == node
 
 
 def test_a_standby_holds_devices_too_and_without_any_replica_the_hold_is_open(private):

@@ -148,7 +148,7 @@ def test_nothing_is_evicted_for_a_classs_name_that_the_scheduler_takes_for_a_pla
     assert decision(cluster_of(CLASS, *machine(), *one_each(), urgent)).reason is Reason.NotModelled
 
 
-def test_nothing_is_evicted_before_the_scheduler_has_tried_the_claims():
+def test_nothing_is_evicted_before_a_claim_has_been_made():
     urgent, template = wanting(asking(1))
     cluster = cluster_of(CLASS, *machine(), *one_each(), urgent | {"status": {}}, template)
     assert decide_for(Draft(cluster, NOW), cluster.pods["default/urgent"]).reason is Reason.NotTried

@@ -11,7 +11,6 @@ from priority_operator.execution.actions import (
     Result,
     Review,
     Verify,
-    WakeScheduler,
 )
 from priority_operator.execution.run import Phase, Run, VictimState
 from priority_operator.model.disruptions import PdbCount
@@ -44,8 +43,6 @@ def _absorb(run: Run, result: Result, cluster: Cluster, now: float) -> None:
             run.awaited_until = now + WATCH_LAG_LIMIT
         case Nominate(), _ if run.phase is Phase.Binding:
             pass  # the next review decides what it means
-        case WakeScheduler(), _:
-            pass  # if it failed, another follows
         case Evict(victim), Failure.PDB | Failure.Denied | Failure.WebhookDown:
             _refused(run, victim, result.failure, now)
         case Evict(_, True), None | Failure.Conflict:

@@ -55,8 +55,6 @@ class Run:
     reviewed_closely: tuple[Assignment, ...] = ()  # in the review before a batch of evictions
     reviewed_at: float = -inf
     free_since: float = 0  # since when nothing that it counts on has been terminating
-    wake_ups: int = 0  # of the scheduler
-    next_wake_up: float = 0
 
     # Retries
     not_before: float = 0

@@ -38,7 +38,6 @@ BIND_TIMEOUT = 360.0
 BIND_TIMEOUT_IF_IT_FITS = 10.0
 REVIEW_EVERY = 2.0
 _REVIEW_PAUSE = 0.25
-_LONGEST_BETWEEN_WAKE_UPS = 30.0
 _ROUNDS = 6
 _VICTIMS_AT_ONCE = 64
 _MEMBERS_AT_ONCE = 16
@@ -247,19 +246,17 @@ class _Step:
         if not run.victims and plan.patience > SOON and now - run.started > SOON:
             return self._end(Reason.Reconsidered)  # there may be a faster way by now
         if self._cleared:
-            return self._wake_scheduler(leaving) or self._wait(now + REVIEW_EVERY)
+            return self._wait(now + REVIEW_EVERY)
         if now < run.reviewed_at + _REVIEW_PAUSE:
             return self._wait(run.reviewed_at + _REVIEW_PAUSE)
-        return [Review(plan, frozenset(), self._next_to_review())]
+        return [Review(plan, frozenset(), self._next_to_review()), *self._wake_scheduler(leaving)]
 
     def _wake_scheduler(self, leaving: list[Pod]) -> list[Action]:
-        """For a pod whose devices are free, but which is not bound. Each time, the next is later."""
+        """For a pod whose devices are free, but which is not bound."""
         run = self._run
         busy = {pod.node for pod in leaving if pod.uid in run.victims or not run.victims}
-        if self._now < run.next_wake_up or not any(
+        if not any(
             node not in busy and uses_devices(self._cluster, pod.template) for pod, node in self._pending
         ):
             return []
-        run.wake_ups += 1
-        run.next_wake_up = self._now + min(run.wake_ups, _LONGEST_BETWEEN_WAKE_UPS)
         return [WakeScheduler()]

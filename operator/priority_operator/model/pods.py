@@ -28,6 +28,7 @@ from priority_operator.model.wire import Labels, Named
 FIELD_MANAGER = "priority-operator"
 # The reasons of a DisruptionTarget condition.
 BY_SCHEDULER, BY_EVICTION, BY_OVERRIDE = "PreemptionByScheduler", "EvictionByEvictionAPI", "PreemptionPastPDB"
+DEVICE_IS_HELD = "a device is held for a pod of equal or higher priority"
 _UNSERVED = ("a DeviceClass as an extended resource, which this scheduler does not serve",)
 _SHORTAGE = re.compile(r"Insufficient \S|Too many pods")
 
@@ -251,7 +252,9 @@ def _device_claims(wire: PodWire) -> tuple[DeviceClaim, ...]:
 def _waiting(wire: PodWire, json: bytes | msgspec.Raw) -> Waiting:
     since, message = 0.0, ""
     for each in wire.status.conditions:
-        if (each.type, each.status, each.reason) == ("PodScheduled", "False", "Unschedulable"):
+        # A pod that is refused a held device is never called Unschedulable, as that device looks free.
+        no_room = each.reason == "Unschedulable" or DEVICE_IS_HELD in each.message
+        if (each.type, each.status) == ("PodScheduled", "False") and no_room:
             since, message = (
                 _seconds(each.last_transition_time or wire.metadata.creation_timestamp),
                 each.message,

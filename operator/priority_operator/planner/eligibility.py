@@ -4,9 +4,9 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from priority_operator.model.devices.table import CLASS_RESOURCE
 from priority_operator.model.groups import SIZE_LIMIT, Group
 from priority_operator.model.pods import Pod, Template
-from priority_operator.planner.devices.needs import uses_devices
 from priority_operator.planner.draft import Draft
 from priority_operator.planner.plan import Demand, Refusal, refuse
 from priority_operator.planner.reasons import Reason
@@ -64,14 +64,19 @@ def objection(draft: Draft, pod: Pod, *, as_if_adopted: bool = False) -> Refusal
         return refuse(Reason.UnreadablePolicy, names=terms.unreadable)
     if pod.waiting.unmodelled:
         return refuse(Reason.NotModelled, ", ".join(pod.waiting.unmodelled))
-    # Only its verdict shows that the scheduler has the claims, and can evaluate their selectors.
-    if not (pod.waiting.since or as_if_adopted) and uses_devices(cluster, template):
+    if not (pod.waiting.since or as_if_adopted) and _needs_a_verdict(template):
         return refuse(Reason.NotTried)
     if terms.observed and not draft.observing:
         return refuse(Reason.OnlyObserved, names=terms.observed)
     if cluster.ledger.failures and draft.now < (until := paused_until(cluster, pod)):
         return refuse(Reason.TriesExhausted, until=until)
     return None
+
+
+def _needs_a_verdict(template: Template) -> bool:
+    """A quota may refuse a claim that is yet to be made, and a scheduler may not serve a class by name."""
+    unmade = any(not each.claim for each in template.device_claims)
+    return unmade or any(each.startswith(CLASS_RESOURCE) for each in template.requests)
 
 
 def autoscalers_turn(draft: Draft, pods: Iterable[Pod]) -> Refusal | None:

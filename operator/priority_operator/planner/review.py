@@ -90,7 +90,7 @@ class _Review:
         draft, node = self._draft, assignment.node
         pod = self._cluster.current(assignment.pod)
         assert pod
-        if pod.node:
+        if pod.node or (not self._rows and pod.uid in self._cluster.devices.by_user):  # or is being bound
             return None
         if self._rows:
             if refusal := objection(draft, pod):

@@ -11,10 +11,9 @@ import msgspec
 from priority_operator.controller.admission.reviews import answer, read_request
 from priority_operator.controller.context import Context
 from priority_operator.model.devices.claims import read_claim
+from priority_operator.model.pods import DEVICE_IS_HELD
 from priority_operator.model.wire import Wire
 from priority_operator.planner.devices.holds import takes_held_devices
-
-_HELD = "a device is held for a pod of equal or higher priority, whose victims are stopping"
 
 
 class _Consumer(Wire, frozen=True):
@@ -32,7 +31,7 @@ class _Reserved(Wire, frozen=True):
 
 async def review_claim(context: Context, body: bytes) -> dict[str, Any]:
     request, cluster = read_request(body), context.cluster
-    if cluster.nominated and context.cache.fresh.is_set():
+    if (cluster.nominated or cluster.open_plans) and context.cache.fresh.is_set():
         claim = read_claim(request.object)
         new, old = (
             msgspec.json.decode(each, type=_Reserved).status.reserved_for
@@ -41,5 +40,5 @@ async def review_claim(context: Context, body: bytes) -> dict[str, Any]:
         for each in new - old:
             pod = cluster.pods.get(f"{request.namespace}/{each.name}")
             if pod and pod.uid == each.uid and takes_held_devices(cluster, time.time(), claim, pod):
-                return answer(request, allowed=False, status={"code": 403, "message": _HELD})
+                return answer(request, allowed=False, status={"code": 403, "message": DEVICE_IS_HELD})
     return answer(request)

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import time
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field, replace
 from math import inf
 
@@ -12,8 +12,9 @@ from priority_operator.controller.context import Context
 from priority_operator.controller.preemption.recorder import Recorder
 from priority_operator.controller.preemption.requests import Requests
 from priority_operator.controller.preemption.reviewer import Reviewer
+from priority_operator.controller.preemption.waker import Waker
 from priority_operator.controller.waking import within
-from priority_operator.execution.actions import Action, Result, Review
+from priority_operator.execution.actions import Action, Result, Review, WakeScheduler
 from priority_operator.execution.run import Phase, Run
 from priority_operator.execution.step import World, step
 from priority_operator.execution.together import contested, lessons_of, plans_of
@@ -41,6 +42,7 @@ class Driver:
     ) -> None:
         self._context, self._recorder, self._tasks, self._on_end = context, recorder, tasks, on_end
         self._requests, self._reviewer = Requests(context), Reviewer(context, self._draft_from)
+        self._waker = Waker(context)
         self._all: dict[_Driven, None] = {}  # oldest first, as is `_evicting`
         self._evicting: list[_Driven] = []
         self._by_pod: dict[str, _Driven] = {}
@@ -49,6 +51,7 @@ class Driver:
         self.wants_plans = asyncio.Event()
         self.wants_plans.set()
         tasks.create_task(self._reviewer.run())
+        tasks.create_task(self._waker.run())
 
     @property
     def runs(self) -> list[Run]:
@@ -125,11 +128,16 @@ class Driver:
         return actions
 
     async def _perform(self, actions: list[Action]) -> list[Result]:
-        steps = [
-            self._reviewer.perform(each) if isinstance(each, Review) else self._requests.perform(each)
-            for each in actions
-        ]
+        steps = list(map(self._begin, actions))
         return [await steps[0]] if len(steps) == 1 else list(await asyncio.gather(*steps))
+
+    def _begin(self, action: Action) -> Awaitable[Result]:
+        match action:
+            case Review():
+                return self._reviewer.perform(action)
+            case WakeScheduler():
+                return self._waker.perform(action)
+        return self._requests.perform(action)
 
     def _done_evicting(self, driven: _Driven) -> None:
         if driven in self._evicting:

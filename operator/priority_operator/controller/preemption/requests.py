@@ -4,12 +4,10 @@ import asyncio
 import logging
 import time
 from contextlib import nullcontext
-from math import inf
 
 from priority_operator.client.api import ApiError
 from priority_operator.client.pods import delete_past_pdb, evict, nominate, was_evicted
 from priority_operator.client.records import create_record
-from priority_operator.client.scheduler import wake_scheduler
 from priority_operator.controller.context import Context
 from priority_operator.controller.preemption.verification import pods_are_current, rules_are_current
 from priority_operator.execution.actions import (
@@ -21,21 +19,18 @@ from priority_operator.execution.actions import (
     ReadPdbs,
     Result,
     Verify,
-    WakeScheduler,
     WriteRecord,
 )
 
 log = logging.getLogger(__name__)
 
 _AT_ONCE = 48
-_BETWEEN_WAKE_UPS = 1.0  # one serves all plans
 
 
 class Requests:
     def __init__(self, context: Context) -> None:
         self._context, self._api, self._cluster = context, context.api, context.cluster
         self._slots = asyncio.Semaphore(_AT_ONCE)
-        self._woken_at = -inf
 
     async def perform(self, action: Action) -> Result:
         # An eviction must not queue: what cleared it would grow old meanwhile.
@@ -72,9 +67,6 @@ class Requests:
                 await (
                     delete_past_pdb(api, victim.pod) if victim.broke_pdb else evict(api, victim.pod, dry_run)
                 )
-            case WakeScheduler() if time.monotonic() > self._woken_at + _BETWEEN_WAKE_UPS:
-                self._woken_at = time.monotonic()
-                await wake_scheduler(api, self._context.admission)
             case Confirm(victim, name):
                 if name not in cluster.preemptions:
                     raise ApiError(0, f"the watch has not shown record {name} yet")
