@@ -44,7 +44,7 @@ def _measure(context: Context) -> None:
     cluster, metrics = context.cluster, context.metrics
     metrics.leader.set(context.leadership.held)
     if context.cache.listed.is_set():
-        metrics.missing_parts.set(len(context.admission.missing_parts()))
+        metrics.missing_parts.set(len(set(context.admission.missing_parts().values())))
     metrics.view_fresh.set(context.cache.fresh.is_set())
     metrics.view_age.set(context.cache.age)
     metrics.tasks.set(len(asyncio.all_tasks()))

@@ -14,8 +14,8 @@ from priority_operator.planner.victim_info import victim_infos
 
 FIXED_COST = 0.01
 # In a burst every eviction also delays the pods that wait behind it, so fewer and larger victims win.
-CROWDING_COST = 0.001  # for each plan in flight
-CROWD_LIMIT = 40
+CROWDING_COST = 0.002  # for each plan in flight
+CROWD_LIMIT = 20
 MOVES_FACTOR = 0.7
 LAST_RESORT_FACTOR = 100.0
 WAIT_FACTOR = 5.0  # an hour of the preemptor's wait against an hour of a victim's work

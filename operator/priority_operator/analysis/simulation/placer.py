@@ -77,7 +77,7 @@ class ExactPlacer:
         self._stuck.clear()
 
     def put(self, kind: str, key: str, value: Any) -> None:
-        if kind == "Pod" and value and value.runs and uses_devices(self.draft.cluster, value.template):
+        if kind == "Pod" and value and value.runs:
             for claim in allocated_for(self.draft, value):
                 self.draft.put("ResourceClaim", claim.key, claim)
         self.draft.put(kind, key, value)

@@ -1,6 +1,7 @@
 """Which of a slice's devices some CEL selectors choose."""
 
 import re
+from collections import Counter
 from collections.abc import Hashable
 from functools import lru_cache
 from typing import Any
@@ -25,7 +26,7 @@ class Selection:
     """One pass over a cluster's slices, which pays for what has not been evaluated before."""
 
     def __init__(self) -> None:
-        self._spent = 0
+        self._spent = Counter[_Selector]()
 
     def of(self, expressions: tuple[str, ...], devices: Slice) -> int:
         """Their bits. As in the scheduler, a selector sees only the devices that those before it chose."""
@@ -42,8 +43,8 @@ class Selection:
         if selector.problem:
             raise SelectorError(selector.problem)
         if (answer := selector.answers.get(key := selector.key(device))) is None:
-            self._spent += selector.cost
-            if self._spent > COST_LIMIT:
+            self._spent[selector] += selector.cost
+            if self._spent[selector] > COST_LIMIT:
                 selector.problem = "it is too costly for this many devices"
                 raise SelectorError(selector.problem)
             if len(selector.answers) >= _REMEMBERED:

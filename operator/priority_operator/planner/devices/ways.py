@@ -140,7 +140,8 @@ def together(each: tuple[Ways, ...]) -> Ways:
     """For several claims at once. Ways past the limit are left out, which can only cost an opportunity."""
     ways: Iterable[Way] = ((),)
     for more in each:
-        joint = dict.fromkeys(merged(one + other) for one in ways for other in more)
+        pairs = islice(product(ways, more), 8 * COMBINATION_LIMIT)
+        joint = dict.fromkeys(merged(one + other) for one, other in pairs)
         ways = tuple(islice((way for way in joint if shortfall((way,), -1) <= 0), COMBINATION_LIMIT))
     return tuple(ways)
 
