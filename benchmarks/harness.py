@@ -8,6 +8,7 @@ import time
 from collections import Counter
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from statistics import mean
 
 import uvloop
 
@@ -22,7 +23,7 @@ from priority_operator.sandbox import objects
 from priority_operator.sandbox.control_plane import Options, Sandbox
 from priority_operator.sandbox.install import Replica, install
 
-GIVE_UP_AFTER = 75
+GIVE_UP_AFTER = 240
 _SENDERS = 16
 _STALL = 2.5
 _TIMED_PODS = 9
@@ -100,7 +101,7 @@ async def _send(sandbox, workload, class_name, indexes, one_by_one, nudges):
     }
     bound = {name: asyncio.Future() for name in pods}
     victims, waits, senders = set(), [], asyncio.Semaphore(1 if one_by_one else _SENDERS)
-    stalls = 0
+    stalls, longest_graces = 0, []
 
     async with Api(Credentials(str(sandbox.kubeconfig))) as api:
         reflector = Reflector(api, Store(PODS, reader(_Pod)))
@@ -121,10 +122,13 @@ async def _send(sandbox, workload, class_name, indexes, one_by_one, nudges):
 
         async def create(name):
             async with senders:
-                sent = time.monotonic()
+                sent, earlier = time.monotonic(), set(victims) if workload.graces else None
                 await api.send("POST", PODS.path("urgent"), pods[name])
                 if one_by_one:
                     wait = await asyncio.shield(bound[name]) - sent
+                    if workload.graces:
+                        own = (workload.graces[workload.pods[each].app] for each in victims - earlier)
+                        longest_graces.append(max(own, default=0))
                     if len(waits) < _TIMED_PODS:
                         waits.append(wait)
                         await asyncio.sleep(
@@ -155,7 +159,7 @@ async def _send(sandbox, workload, class_name, indexes, one_by_one, nudges):
 
     times = [each.result() for each in bound.values() if each.done()]
     left = Counter(pod.app for index, pod in enumerate(workload.pods) if index not in victims)
-    return {
+    return ({"mean_wait_s": mean(longest_graces)} if longest_graces else {}) | {
         "seconds": sorted(waits)[len(waits) // 2] if one_by_one else max(times, default=started) - started,
         "bound": len(times),
         "stalls": stalls,

@@ -5,14 +5,14 @@ import json
 from pathlib import Path
 from statistics import mean, median
 
-from benchmarks import devices, optimum, placement, plugin, scale, steady, training, webhook
-from benchmarks.workloads import services, stateless, trace
+from benchmarks import devices, live, optimum, placement, plugin, scale, steady, training, webhook
+from benchmarks.workloads import services, stateless, trace, with_grace_periods
 
 RESULTS = Path(__file__).parent / "results"
 SIZES = (500, 1000, 2500, 5000)
 FAST = {"scheduler_qps": 5000}
 # Lost work for 40 pods differs fourfold between seeds. A scale row takes its medians within one cluster.
-SEEDS_PER_ROW = {"single": 9, "burst": 5, "fast": 5, "scale": 1, "training": 8, "gang": 1}
+SEEDS_PER_ROW = {"single": 9, "burst": 5, "fast": 5, "scale": 1, "training": 8, "gang": 1, "live": 1}
 
 
 def gap_to_optimum(seed):
@@ -46,9 +46,14 @@ def rows(traces):
             table[f"training{name}"] = lambda seed, options=options: training.compare(
                 training.training(seed, traces, **options)
             )
+        table["gang"] = lambda seed: placement.compare(
+            training.training(seed, traces, nodes=500, members=250)
+        )
         table["gang-500"] = lambda seed: training.large_gang(seed, traces)
     return table | {
         "stateless": lambda seed: placement.compare(stateless(seed), **FAST),
+        "grace": lambda seed: placement.compare(with_grace_periods(seed), one_by_one=True),
+        "live": live.compare,
         "devices": devices.burst,
         "device-decisions": devices.decisions,
         "young": lambda seed: placement.compare(services(seed, young=True), probe=True, **FAST),

@@ -19,6 +19,7 @@ GPU = "example.com/gpu"
 URGENT = 100_000
 DAY = 86_400
 ZONE, HOSTNAME = "topology.kubernetes.io/zone", "kubernetes.io/hostname"
+IGNORE_DISRUPTIONS = {"rules": [{"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget"}]}]}
 _FAILED_DRAWS = 60
 
 
@@ -50,6 +51,7 @@ class Workload:
     pdbs: bool = False
     own_labels: bool = False  # as the pods of StatefulSets and indexed Jobs have
     stateless: bool = False  # the real ReplicaSet controller owns the pods, and not Jobs
+    graces: list[int] = field(default_factory=list)  # by app; victims stop at once all the same
     born: float = field(default_factory=time.time)
 
     @property
@@ -100,7 +102,6 @@ class Workload:
 
     def owners(self):
         """The Jobs restart a pod that is disrupted, which loses that pod's work alone."""
-        ignore = {"rules": [{"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget"}]}]}
         sizes = Counter(pod.app for pod in self.pods)
         for app, pod in {pod.app: pod for pod in self.pods}.items():
             template = self.running_pod(0, pod)
@@ -109,7 +110,10 @@ class Workload:
             if self.stateless:
                 folder, owner = "replicasets", objects.workload("ReplicaSet", template, sizes[app])
             else:
-                folder, owner = "jobs", objects.job(template, parallelism=sizes[app], podFailurePolicy=ignore)
+                folder, owner = (
+                    "jobs",
+                    objects.job(template, parallelism=sizes[app], podFailurePolicy=IGNORE_DISRUPTIONS),
+                )
             owner["metadata"]["uid"] = f"app-{app}"
             yield folder, owner
 
@@ -124,6 +128,7 @@ class Workload:
             labels={"app": app} | ({"pod-name": f"pod-{index}"} if self.own_labels else {}),
             requests=pod.shape.quantities(),
             priority=pod.priority,
+            terminationGracePeriodSeconds=self.graces[pod.app] if self.graces else None,
             **(_placement(app, pod.app) if self.hard else {}),
         )
         version, kind = ("apps/v1", "ReplicaSet") if self.stateless else ("batch/v1", "Job")
@@ -203,6 +208,14 @@ def stateless(seed):
             workload.pods.remove(pod)
     workload.urgent = [Shape(cpu, cpu * 2) for cpu in rng.choices((2000, 4000), k=100)]
     workload.stateless = True
+    return workload
+
+
+def with_grace_periods(seed):
+    workload = services(seed, urgent=100)
+    workload.graces = random.Random(seed).choices(
+        (30, 120, 600, 3600), (70, 15, 10, 5), k=len(workload.nodes)
+    )
     return workload
 
 

@@ -8,6 +8,7 @@ import sys
 import msgspec
 import pytest
 
+from priority_operator.execution.records import closed, with_records
 from priority_operator.model.devices.claims import FINALIZER, read_claim
 from priority_operator.planner.decision import decide_for
 from priority_operator.planner.devices.holds import takes_held_devices
@@ -211,12 +212,24 @@ def test_a_hold_binds_as_a_nomination_does_and_only_on_devices_that_are_needed(
     urgent["metadata"]["managedFields"] = [{"manager": "priority-operator", "fieldsV1": owned}]
     taker = pending("taker", priority, 1)
     taker["status"]["nominatedNodeName"] = nominated
+    taker["metadata"]["managedFields"] = urgent["metadata"]["managedFields"]
+    taker["spec"] |= devices.sharing("taker")
     victim, held = holding("victim", [1, 2])
     cluster = cluster_of(CLASS, *machine(gpus=gpus), terminating(victim), held, urgent, template, taker)
     claim = read_claim(msgspec.json.encode(holding("taker", [index])[1]))
     assert takes_held_devices(cluster, NOW, claim, cluster.pods["default/taker"]) == refused
     put(cluster, urgent | {"status": {}})
     assert not takes_held_devices(cluster, NOW, claim, cluster.pods["default/taker"])
+
+
+def test_the_record_keeps_a_hold_while_the_scheduler_has_cleared_the_nomination():
+    cluster = cluster_of(CLASS, *machine(gpus=2), *one_each(1), *wanting(asking(2)), pending("taker", 1, 1))
+    claim, taker = read_claim(msgspec.json.encode(holding("taker", [1])[1])), cluster.pods["default/taker"]
+    (record,) = with_records(cluster, decision(cluster), NOW)[1]
+    cluster.preemptions.put(record)
+    assert takes_held_devices(cluster, NOW, claim, taker)
+    cluster.preemptions.put(closed(record, Reason.PDB, NOW))
+    assert not takes_held_devices(cluster, NOW, claim, taker)
 
 
 def can_allocate(requests, matching, gpus, free, taken=()):

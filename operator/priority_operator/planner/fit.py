@@ -7,6 +7,7 @@ import numpy as np
 
 from priority_operator.model.arrays import Ints, Mask, totals
 from priority_operator.model.pods import Template
+from priority_operator.planner.devices.needs import uses_devices
 from priority_operator.planner.draft import Draft
 from priority_operator.planner.reasons import Reason
 from priority_operator.planner.rules import (
@@ -21,6 +22,7 @@ from priority_operator.planner.rules import (
     volumes,
 )
 from priority_operator.planner.rules.check import Check, Keep, Shortage
+from priority_operator.planner.rules.topology import term_matches
 
 Rule = Callable[[Draft, Template], Iterable[Check | Keep]]
 
@@ -45,11 +47,19 @@ RULES: list[Rule] = [
 
 
 def minds_other_pods(template: Template) -> bool:
-    """Whether more than the amounts that other pods request decides where it fits."""
+    """Whether it has rules of its own about other pods."""
     placement = template.placement
     return any(
         (placement.affinity, placement.anti_affinity, placement.spread, placement.ports, template.claims)
     )
+
+
+def only_room_matters(draft: Draft, template: Template) -> bool:
+    """Whether only the amounts that others request on a node decide if it fits there."""
+    if minds_other_pods(template) or template.disks or uses_devices(draft.cluster, template):
+        return False
+    terms = (*draft.templates.repellers, *draft.repelling_holds)
+    return not any(term_matches(draft, term, home, template) for term, home in terms)
 
 
 def looks_beyond_node(draft: Draft, template: Template) -> bool:

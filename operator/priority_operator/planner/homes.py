@@ -7,13 +7,11 @@ import numpy as np
 from priority_operator.model.arrays import Mask
 from priority_operator.model.pods import Pod, Template
 from priority_operator.model.quantity import LARGEST
-from priority_operator.planner.devices.needs import uses_devices
 from priority_operator.planner.devices.usage import usage
 from priority_operator.planner.draft import Draft
-from priority_operator.planner.fit import Fit, minds_other_pods
+from priority_operator.planner.fit import Fit, minds_other_pods, only_room_matters
 from priority_operator.planner.plan import Victim
 from priority_operator.planner.rules.node import suitable
-from priority_operator.planner.rules.topology import term_matches
 
 _COMPARISON_LIMIT = 500_000
 
@@ -64,15 +62,6 @@ class Homes:
                 self.may_move[slot if self._draft.templates.repellers else self._shape == key] = False
         return next((name for name in self._homes[key] if name != pod.node), "")
 
-    def _depends_on_others(self, template: Template) -> bool:
-        draft = self._draft
-        terms = (*draft.templates.repellers, *draft.repelling_holds)
-        return (
-            minds_other_pods(template)
-            or uses_devices(draft.cluster, template)
-            or any(term_matches(draft, term, home, template) for term, home in terms)
-        )
-
     def _find(self, template: Template) -> list[str]:
         draft = self._draft
         roomy = suitable(draft.nodes, template.placement)
@@ -81,7 +70,7 @@ class Homes:
         for resource, needs in self._needs.items():
             if amount := needs[draft.templates.slots[template]]:
                 roomy = roomy & (self._spare[resource] >= amount)
-        if roomy.any() and self._depends_on_others(template):
+        if roomy.any() and not only_room_matters(draft, template):
             roomy = roomy & Fit(draft, template).as_is
         slots = np.flatnonzero(roomy)
         return list(map(draft.nodes.name, slots[np.argsort(draft.nodes.name_order[slots])[:2]].tolist()))

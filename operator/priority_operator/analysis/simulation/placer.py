@@ -19,14 +19,12 @@ from priority_operator.model.disruptions import PdbCount
 from priority_operator.model.nodes import NodeTable
 from priority_operator.model.pods import Pod, Template
 from priority_operator.planner.decision import decide_for
-from priority_operator.planner.devices.needs import uses_devices
 from priority_operator.planner.draft import Draft, Lessons
 from priority_operator.planner.eligibility import is_managed
-from priority_operator.planner.fit import Fit, minds_other_pods
+from priority_operator.planner.fit import Fit, only_room_matters
 from priority_operator.planner.loss import losses
 from priority_operator.planner.plan import Assignment, Plan, Refusal
 from priority_operator.planner.reasons import Reason
-from priority_operator.planner.rules.topology import term_matches
 
 SCHEDULER, OPERATOR = "Scheduler", "Operator"
 SCORED = ("cpu", "memory")
@@ -171,15 +169,6 @@ def by_the_scheduler(draft: Draft, pod: Pod, fit: Fit, chance: Chance) -> Assign
         for each in losses(draft).victims(rows)
     )
     return Assignment(pod, victims[0].pod.node, victims)
-
-
-def only_room_matters(draft: Draft, template: Template) -> bool:
-    """Whether only the amounts that others request on a node decide if it fits there."""
-    terms = draft.templates.repellers
-    repelled = any(term_matches(draft, term, home, template) for term, home in terms)
-    return not (
-        minds_other_pods(template) or template.disks or repelled or uses_devices(draft.cluster, template)
-    )
 
 
 def no_room(draft: Draft, fit: Fit) -> str:

@@ -21,7 +21,6 @@ from priority_operator.analysis.simulation.placer import (
     Placed,
     Stuck,
     by_the_scheduler,
-    only_room_matters,
     room,
 )
 from priority_operator.model.arrays import Ints, Mask
@@ -30,7 +29,7 @@ from priority_operator.model.pods import Pod, Template
 from priority_operator.planner.allowance import budget_left, budgets
 from priority_operator.planner.choice import choose
 from priority_operator.planner.eligibility import objection
-from priority_operator.planner.fit import Fit
+from priority_operator.planner.fit import Fit, only_room_matters
 from priority_operator.planner.plan import Assignment, Refusal
 from priority_operator.planner.rules.node import suitable
 from priority_operator.planner.scope import Scope, exposure
