@@ -91,6 +91,17 @@ def test_an_equal_that_is_refused_a_held_device_gets_room_of_its_own(scene):
     assert scene.placed("equal") == node
 
 
+def test_an_equal_is_steered_past_a_held_device_to_one_that_is_free(scene):
+    held_while_victims_stop(scene, waiting=False)
+    until(lambda: len([each for each in scene.list("ResourceClaim") if each["status"]]) == 3)
+    other = gpu_node(scene, 1, labels={"second": "best"})
+    unwanted = {"matchExpressions": [{"key": "second", "operator": "DoesNotExist"}]}
+    preferred = {"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 100, "preference": unwanted}]}
+    scene.submit("equal", "m6", affinity={"nodeAffinity": preferred}, **gpus(scene, 1))
+    assert scene.placed("equal") == other
+    assert refusals(scene, "equal")
+
+
 def test_a_standby_holds_devices_too_and_without_any_replica_the_hold_is_open(private):
     scene = private()
     leader = Replica(scene.sandbox, "operator-leader", listen="127.0.0.1")

@@ -144,7 +144,9 @@ class _Step:
         unheld = [
             (pod, node)
             for pod, node in self._pending
-            if pod.nominated != node and (pod.nominated or not run.plan.fits_now)
+            if pod.nominated != node
+            # Left to itself, the scheduler may keep choosing a device that is held for another pod.
+            and (pod.nominated or not run.plan.fits_now or uses_devices(self._cluster, pod.template))
         ]
         if run.ending or not unheld:
             return []

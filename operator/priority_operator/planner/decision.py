@@ -92,6 +92,7 @@ def _after_a_wait(draft: Draft, plan: Plan, otherwise: Plan | Refusal) -> Plan |
         waits = f"It waits for {counted(len(awaited), 'terminating pod')}, due by {timestamp(due)}."
         why = f"{plan.why} {waits}" if plan.victims else waits
     instead_of = shields[0].reason if shields else None
+    why += f" No faster way is open: {instead_of.value}." if instead_of else ""
     return replace(plan, why=why, fits_now=False, patience=draft.patience, instead_of=instead_of)
 
 

@@ -73,6 +73,9 @@ class Pod(NamedTuple):
     def terms(self, kind):
         return self.spec.get("affinity", {}).get(kind, {}).get(_REQUIRED, ())
 
+    def repels(self, other):
+        return any(map(other.matches, self.terms("podAntiAffinity")))
+
     def matches(self, term):
         return term["labelSelector"]["matchLabels"].items() <= self.labels.items()
 
@@ -170,11 +173,14 @@ class Rules:
 
 
 class Judge:
-    """For one moment. `budget_left` is what remains of the side's eviction budget."""
+    """For one moment. `budget_left` is what remains of the side's eviction budget.
 
-    def __init__(self, objects, pods, budget_left=0):
+    The `paused` workloads have thrice had a pod that they repel bound to the node that was held for them.
+    """
+
+    def __init__(self, objects, pods, budget_left=0, paused=()):
         self._objects, self._rules, self._budget_left = objects, Rules(objects), budget_left
-        self._pods = pods
+        self._pods, self._paused = pods, paused
         self.bound = [each for each in pods if each.node]
         self.pending = [each for each in pods if not each.node and not each.leaving]
 
@@ -275,8 +281,10 @@ class Judge:
         gang = pod.labels.get(_GANG)
         members = [each for each in self.pending if each.labels.get(_GANG) == gang] if gang else [pod]
         outcomes = list(self._outcomes(members, self.bound))
-        if not all(outcomes) or self.fits_now(pod):
+        if self.fits_now(pod):
             return set()
+        if not all(outcomes):
+            return {"TriesExhausted"} if pod.workload in self._paused else set()
         reasons = set().union(*outcomes)
         if len(members) > 1:
             reasons.add("GroupDoesNotFit")

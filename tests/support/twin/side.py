@@ -20,6 +20,7 @@ WORDS = {
     "SystemPod": ("DaemonSet or system pod",),
     "GroupDoesNotFit": ("no room for all of its group",),
     "Rival": ("higher priority would take the room",),
+    "TriesExhausted": ("repeatedly led to no binding",),
     "Terminating": ("terminating pod", "pods that are terminating"),
     PACKING: ("No eviction could help", "needed by its pod affinity"),
 }
@@ -40,6 +41,9 @@ class Side:
         self._pods, self._events = {}, defaultdict(list)  # by UID
         self._evicted, self._drained = {}, set()
         self._rolled = set()
+        self._retaken = defaultdict(
+            set
+        )  # by workload: after how many evictions a lower pod took its node back
         self._news = threading.Condition()
         self._changed_at = 0
         self._nudges = itertools.count()
@@ -54,11 +58,22 @@ class Side:
             old = self._pods.pop(pod.uid, None)
             if pod.evicted:
                 self._evicted[pod.uid] = pod
+            if pod.node and not (old and old.node):
+                self._note_if_retaken(pod)
             if not gone and pod.phase in ("Pending", "Running"):
                 self._pods[pod.uid] = pod
             if gone or not old or (old.node, old.phase, old.leaving) != (pod.node, pod.phase, pod.leaving):
                 self._changed_at = time.monotonic()
             self._news.notify()
+
+    def _note_if_retaken(self, newcomer):
+        for each in self._pods.values():
+            if (
+                each.nominated == newcomer.node
+                and each.priority > newcomer.priority
+                and each.repels(newcomer)
+            ):
+                self._retaken[each.workload].add(len(self._evicted))
 
     def told(self, uid, message):
         with self._news:
@@ -83,6 +98,9 @@ class Side:
 
     def overtake(self, *workloads):
         """No victim stops until each of these pods has had one, or will get none."""
+        quickly = {"spec": {"template": {"metadata": {"annotations": {objects.STOP_SECONDS: "0"}}}}}
+        for each in self.scenario.residents:  # a replacement may slip in, and be a victim in its turn
+            self._kube.patch(each.kind, each.name, quickly, self.namespace)
         for count, each in enumerate(workloads, 1):
             self.arrive(each)
             self._wait(lambda count=count: sum(pod.leaving for pod in self.pods()) < count, always_nudge=True)
@@ -136,16 +154,16 @@ class Side:
         with self._news:
             charged = [each for uid, each in self._evicted.items() if uid not in self._drained]
             spent = sum(each.labels.get("policy") == "budget" for each in charged)
-            return Judge(self._objects, self.pods(), (self.scenario.budget or 0) - spent)
+            paused = {workload for workload, times in self._retaken.items() if len(times) >= 3}
+            return Judge(self._objects, self.pods(), (self.scenario.budget or 0) - spent, paused)
 
     def named_reasons(self):
         """Each Pending pod, with the reasons that are both true and in one of its Events."""
         judge = self.judge()
-        true = {pod.workload: judge.reasons(pod) for pod in _one_of_each(judge.pending)}
+        true = {_kind(pod): judge.reasons(pod) for pod in _one_of_each(judge.pending)}
         for pod in judge.pending:
             said = " ".join(self._events[pod.uid])
-            reasons = judge.reasons(pod) if pod.daemon else true[pod.workload]
-            yield pod, {each for each in reasons if any(words in said for words in WORDS[each])}
+            yield pod, {each for each in true[_kind(pod)] if any(words in said for words in WORDS[each])}
 
     def scheduler_finds_room_for(self, pod):
         """Asks the real scheduler, with a copy of the pod in a stock class."""
@@ -268,4 +286,9 @@ class Side:
 
 
 def _one_of_each(pods):
-    return {(pod.workload, pod.daemon and pod.name): pod for pod in pods}.values()
+    return {_kind(pod): pod for pod in pods}.values()
+
+
+def _kind(pod):
+    """The same for Pending pods that have the same in their way."""
+    return pod.workload, pod.daemon and pod.name, pod.nominated

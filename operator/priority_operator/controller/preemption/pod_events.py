@@ -32,8 +32,7 @@ class PodEvents:
         self._writes.event(_subject(spec.preemptor), "Preempting", message, news=record.name)
 
     def room_held(self, pod: Pod, node: str, plan: Plan) -> None:
-        instead = f" Nothing is evicted instead: {plan.instead_of.value}." if plan.instead_of else ""
-        self._writes.event(_subject(pod), "RoomHeld", f"Holding room on node {node}. {plan.why}{instead}")
+        self._writes.event(_subject(pod), "RoomHeld", f"Holding room on node {node}. {plan.why}")
 
     def failed(self, record: Preemption) -> None:
         message = f"The plan for node {record.spec.node} failed: {record.status.message}"
