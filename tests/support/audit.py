@@ -63,6 +63,19 @@ def _evicted_without_a_reply(entries):
     return {last_timeout[uid] for uid in (evicted - answered) & last_timeout.keys()}
 
 
+def _recorded_without_a_reply(entries):
+    """Likewise for records: one that was never created with an answer, but was later changed."""
+    first_timeout, answered, changed = {}, set(), set()
+    for entry in entries:
+        name, code = entry["objectRef"].get("name"), entry["responseStatus"]["code"]
+        if entry["objectRef"]["resource"] == "preemptions":
+            if code < 300:
+                (answered if entry["verb"] == "create" else changed).add(name)
+            elif (entry["verb"], code) == ("create", 504):
+                first_timeout.setdefault(name, entry["auditID"])
+    return {first_timeout[name] for name in (changed - answered) & first_timeout.keys()}
+
+
 class Audit:
     def __init__(self, entries, node_cpu, node_gpus, budget, window):
         self.node_cpu, self.node_gpus, self.budget, self.window = node_cpu, node_gpus, budget, window
@@ -70,7 +83,7 @@ class Audit:
         self.evictions, self.violations, self.moments = [], [], []
         self.record_count = self.for_gangs = self.for_devices = 0
         self.accepted, self.plans = set(), defaultdict(list)
-        cut_off = _evicted_without_a_reply(entries)
+        cut_off = _evicted_without_a_reply(entries) | _recorded_without_a_reply(entries)
         for entry in entries:
             reference = entry["objectRef"]
             action = (entry["verb"], reference["resource"], reference.get("subresource", ""))
@@ -127,9 +140,10 @@ class Audit:
             pod.deleted = min(pod.deleted, now)
         elif action == ("create", "preemptions", ""):
             self.record_count += 1
-            self.plans[reply["spec"].get("plan")].append((now, reply["spec"]))
-            for victim in reply["spec"]["victims"]:
-                self.records[victim["uid"]].append((now, reply["spec"]))
+            spec = entry["requestObject"]["spec"]
+            self.plans[spec.get("plan")].append((now, spec))
+            for victim in spec["victims"]:
+                self.records[victim["uid"]].append((now, spec))
         elif action == ("update", "leases", "") and reference["name"] == "priority-operator":
             self.renewals.append((now, replica if reply["spec"].get("holderIdentity") else None))
 

@@ -128,10 +128,12 @@ def outdated_slices(case):
 
 @feature
 def extended_resource(case):
-    """A device plugin serves it on some nodes. 1.34 ignores a class's implicit name, so that is left out."""
+    """A device plugin serves it on some nodes. Two cases are left out, in which 1.34's alpha departs from
+    later releases: a class's implicit name, and a claim beside a resource that a plugin serves.
+    """
     resource = f"{case.name}.example.com/gpu"
     case.others.append(devices.device_class(f"{case.name}-plain", case.driver, extendedResourceName=resource))
-    for node in case.some(case.nodes, 0.3):
+    for node in case.some(case.nodes, 0.3 * (len(case.features) == 1)):
         node["status"]["allocatable"][resource] = "1"
     resources = case.spec["containers"][0]["resources"]
     resources["requests"][resource] = resources["limits"][resource] = case.rng.choice("122")

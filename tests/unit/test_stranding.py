@@ -51,8 +51,10 @@ def test_with_no_other_way_it_waits_for_the_first_to_go_and_says_for_what_and_un
     cluster = cluster_of(node("a"), node("b"), slow("last", "a", 7200), slow("first", "b", 3600), *shielded)
     plan = decision(put(cluster, priority_class("m6", 6, True), pending("urgent", 6, 4)))
     assert (plan.node, plan.instead_of, stands(cluster, plan)) == ("b", Reason.PDB, True)
-    assert Reason.PDB.value in plan.why
-    assert plan.why == f"It waits for 1 terminating pod, due by {timestamp(NOW + 3600)}."
+    assert plan.why == (
+        f"It waits for 1 terminating pod, due by {timestamp(NOW + 3600)}. "
+        "No faster way is open: a PodDisruptionBudget blocks the eviction."
+    )
 
 
 def test_no_room_is_held_or_made_an_hour_early_behind_a_pod_that_is_not_lower():
