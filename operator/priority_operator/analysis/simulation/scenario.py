@@ -135,6 +135,8 @@ def _blaming(file: str, manifest: Map) -> Iterator[None]:
 
 def _lay_over(inventory: Inventory, manifest: Manifest, namespace: str) -> None:
     cluster, kind, name = inventory.cluster, manifest["kind"], manifest["metadata"]["name"]
+    if not name:
+        raise KeyError("name")
     store = inventory.stores[kind]
     home = manifest["metadata"].get("namespace") or namespace if kind in _NAMESPACED else ""
     before = store.get(key := object_key(home, name))

@@ -57,7 +57,7 @@ def read_scenario(paths: list[str], inventory: Inventory, ignored: list[str]) ->
 
 def _unless_harmless(manifest: Map, version: str, kind: str) -> Iterable[Slip]:
     group = version.rpartition("/")[0]
-    if "." not in group and not fields_of(f"V1{kind}"):
+    if not kind.isascii() or ("." not in group and not fields_of(f"V1{kind}")):
         yield Slip("", manifest.line, f"there is no kind {kind} in {version}", "correct it")
     elif not ("." not in group or group.endswith(".k8s.io") or kind in _HARMLESS) or any(
         embedded_pod_specs(manifest)
