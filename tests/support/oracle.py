@@ -49,7 +49,7 @@ class Oracle:
             for case in cases
             for each in case.terminating
         )
-        until(self._claims_are_settled)
+        self._settle_claims()
         return {name: self._list(name) for name in KINDS}
 
     def _allocate(self):
@@ -61,6 +61,13 @@ class Oracle:
             for users in ([stored[_path(each)] for each in pods],)
             for status in (devices.allocation(pods[0]["spec"]["nodeName"], indexes, users, case.driver),)
         )
+
+    def _settle_claims(self):
+        """Like the scheduler, the controller starts afresh, so that it has missed no change."""
+        if self._sandbox.options.controllers:
+            self._sandbox.processes.kill("controller-manager")
+            self._sandbox.start_controllers()
+            until(self._claims_are_settled, 120)
 
     def _claims_are_settled(self):
         """The real controller makes claims from templates, and frees those whose pods have gone."""
@@ -100,7 +107,7 @@ class Oracle:
             for case, plan in plans
             if plan
         )
-        until(self._claims_are_settled)
+        self._settle_claims()
 
     def remove_all_lower_pods(self, cases):
         lower = (
@@ -108,7 +115,7 @@ class Oracle:
         )
         present = {_path(each | {"kind": "Pod"}) for each in self._list("Pod")}
         self._send(("DELETE", path, {"gracePeriodSeconds": 0}) for path in {*map(_path, lower)} & present)
-        until(self._claims_are_settled)
+        self._settle_claims()
 
     def _read_verdicts(self, cases):
         # A pod with an unbound claim is bound only after provisioning, but the claim shows the choice.
