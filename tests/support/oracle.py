@@ -110,8 +110,16 @@ class Oracle:
         self._settle_claims()
 
     def remove_all_lower_pods(self, cases):
+        """But for those that share a claim with the preemptor: nothing is evicted to move that claim."""
+
+        def claims(pod):
+            return {each.get("resourceClaimName") for each in pod["spec"].get("resourceClaims", ())} - {None}
+
         lower = (
-            each for case in cases for each in case.pods if int(each["spec"]["priorityClassName"][1:]) < 50
+            each
+            for case in cases
+            for each in case.pods
+            if int(each["spec"]["priorityClassName"][1:]) < 50 and not claims(each) & claims(case.pod)
         )
         present = {_path(each | {"kind": "Pod"}) for each in self._list("Pod")}
         self._send(("DELETE", path, {"gracePeriodSeconds": 0}) for path in {*map(_path, lower)} & present)
