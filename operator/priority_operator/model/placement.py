@@ -29,6 +29,10 @@ class Toleration(Wire, frozen=True):
         return self.operator == "Exists" or (self.operator in ("", "Equal") and self.value == taint.value)
 
 
+def tolerates_all(tolerations: tuple[Toleration, ...], taints: tuple[Taint, ...]) -> bool:
+    return all(any(each.tolerates(taint) for each in tolerations) for taint in taints)
+
+
 class PodTerm(Wire, frozen=True):
     topology_key: str
     label_selector: Selector | None = None

@@ -46,7 +46,7 @@ def place_gang(draft: Draft, demand: Demand, scope: Scope) -> Plan | Refusal:
             continue
         choices, refusal = _one_by_one(draft, pods, attempt)
         if refusal is None:
-            score = _score(draft, pods, choices)
+            score = _score(draft, pods, choices, scope.gang_size)
             best = (score, choices) if best is None or score < best[0] else best
         elif furthest is None or len(choices) > furthest[0]:
             furthest = len(choices), refusal
@@ -127,7 +127,7 @@ def _displaced(draft: Draft, choices: list[Choice]) -> Refusal | None:
     return None
 
 
-def _score(draft: Draft, pods: list[Pod], choices: list[Choice]) -> tuple[float, float]:
+def _score(draft: Draft, pods: list[Pod], choices: list[Choice], size: float) -> tuple[float, float]:
     """The highest rank among the victims, then their damage with nothing taken as paid for."""
     victims = [victim for each in choices for victim in each.assignment.victims]
     if not victims:
@@ -138,7 +138,6 @@ def _score(draft: Draft, pods: list[Pod], choices: list[Choice]) -> tuple[float,
     cost = prices.own.sum() + damage(draft).of_units(
         zip(prices.unit.tolist(), prices.hits.tolist(), strict=True), unit_costs
     )
-    size = sum(size_of(draft, pod.template) for pod in pods)
     wait = WAIT_FACTOR * size * max(each.pod.template.lifecycle.grace for each in victims) / 3600
     broken = sum(each.broke_pdb for each in victims)
     return broken * 2.0**32 + victim_infos(draft).rank[draft.running.template[rows]].max(), cost + wait

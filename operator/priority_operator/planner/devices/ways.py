@@ -14,6 +14,7 @@ from operator import or_
 from priority_operator.model.devices.selection import Selection, SelectorError
 from priority_operator.model.devices.slices import Attribute
 from priority_operator.model.devices.table import NodeDevices
+from priority_operator.model.placement import tolerates_all
 from priority_operator.planner.devices.needs import ALL, Choice, Need, Unmet
 from priority_operator.planner.reasons import Reason
 
@@ -64,9 +65,7 @@ def _candidates(node: NodeDevices, choice: Choice, selection: Selection) -> tupl
         here = selection.of(choice.selectors, devices)
         chosen |= here << shift
         for index, device in devices.unusual:
-            tolerated = all(
-                any(each.tolerates(taint) for each in choice.tolerations) for taint in device.taints
-            )
+            tolerated = tolerates_all(choice.tolerations, device.taints)
             if here >> index & 1 and (device.unmodelled or not tolerated):
                 here, flaw = here & ~(1 << index), device.unmodelled or flaw
         if settled:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from priority_operator.model.arrays import Mask
 from priority_operator.model.nodes import CORDON, NodeTable
-from priority_operator.model.placement import Placement, Taint
+from priority_operator.model.placement import Placement, tolerates_all
 from priority_operator.model.pods import Template
 from priority_operator.planner.draft import Draft
 from priority_operator.planner.reasons import Reason
@@ -49,12 +49,16 @@ def _declaring(nodes: NodeTable, features: tuple[str, ...]) -> Mask:
 
 
 def _cordoned(nodes: NodeTable, placement: Placement) -> Mask:
-    return nodes.flagged("cordoned", lambda node: node.cordoned) & (not _tolerates(placement, (CORDON,)))
+    return nodes.flagged("cordoned", lambda node: node.cordoned) & (
+        not tolerates_all(placement.tolerations, (CORDON,))
+    )
 
 
 def tolerated(nodes: NodeTable, placement: Placement) -> Mask:
     def compute() -> Mask:
-        return nodes.where("taints", lambda node: node.taints, lambda each: _tolerates(placement, each or ()))
+        return nodes.where(
+            "taints", lambda node: node.taints, lambda each: tolerates_all(placement.tolerations, each or ())
+        )
 
     return nodes.memo(("tolerated", placement.tolerations), compute)
 
@@ -65,7 +69,3 @@ def selected(nodes: NodeTable, placement: Placement) -> Mask:
         return mask & nodes.selected(placement.node_affinity) if placement.node_affinity else mask
 
     return nodes.memo(("selected", placement), compute)
-
-
-def _tolerates(placement: Placement, taints: tuple[Taint, ...]) -> bool:
-    return all(any(each.tolerates(taint) for each in placement.tolerations) for taint in taints)
