@@ -252,7 +252,7 @@ def test_no_promise_is_broken_in_a_chaos_run(private, tmp_path):
         f"{verdict.for_devices} for devices), {len(scene.records())} records; memory grew by {growth:.0f} MiB"
     )
     assert verdict.record_count <= RETENTION_COUNT  # or some would rightly be gone
-    if recorded != sorted(verdict.accepted):
+    if recorded != sorted(verdict.accepted - verdict.tied.difference(recorded)):
         differences = verdict.accepted.symmetric_difference(recorded) or "some twice"
         verdict.violations.append(f"the records and the audit log differ in evictions: {differences}")
     if verdict.violations:

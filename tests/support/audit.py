@@ -1,6 +1,7 @@
 """Holds the API server's audit log to the promises. It shares no code with the operator.
 
 It knows the chaos run's world: only CPU and GPUs are scarce, and a policy selects the label `protected`.
+A write takes effect at some moment between its request and its reply, and the log does not say which.
 """
 
 import json
@@ -11,6 +12,7 @@ from datetime import datetime
 from math import inf
 
 OPERATOR = "system:serviceaccount:priority-operator:priority-operator"
+SCHEDULER = "system:kube-scheduler"
 LAG = 3.0  # how old a view may be; a promise is kept if it was true at some moment this recent
 LEASE_SECONDS = 15
 
@@ -25,13 +27,21 @@ class Life:
     gang: str
     gang_size: int
     node: str = ""
+    binding: float = inf  # the request; `bound` is its reply
     bound: float = inf
+    deleting: float = inf
     deleted: float = inf
     gone: float = inf
-    nominations: list = field(default_factory=list)
+    statuses: list = field(default_factory=list)
 
     def nominated(self, moment):
-        return next((node for at, node in reversed(self.nominations) if at <= moment), "")
+        """By version, as the reply to a patch that changed nothing may come after that to a later one."""
+        return max(((version, node) for at, version, node in self.statuses if at <= moment), default=(0, ""))[
+            1
+        ]
+
+    def runs(self, moment, surely):
+        return self.bound <= moment < self.deleting if surely else self.binding <= moment < self.deleted
 
     def pending(self, moment):
         return self.created <= moment < min(self.bound, self.gone)
@@ -83,6 +93,7 @@ class Audit:
         self.evictions, self.violations, self.moments = [], [], []
         self.record_count = self.for_gangs = self.for_devices = 0
         self.accepted, self.plans = set(), defaultdict(list)
+        self._preempted = set()
         cut_off = _evicted_without_a_reply(entries) | _recorded_without_a_reply(entries)
         for entry in entries:
             reference = entry["objectRef"]
@@ -98,6 +109,8 @@ class Audit:
                 "auditID"
             ] in cut_off:
                 self._apply(entry, action, ours, _seconds(entry["stageTimestamp"]))
+        # The scheduler deleted these too, so either may be on record as the cause.
+        self.tied = self.accepted & self._preempted
         self._check_budget()
         for eviction in self.evictions:
             self.violations += (f"{each} (victim {eviction['uid']})" for each in self._check(**eviction))
@@ -106,6 +119,7 @@ class Audit:
         reply, reference = entry.get("responseObject", {}), entry["objectRef"]
         pod = self.named.get((reference.get("namespace"), reference.get("name")))
         replica = str(entry["user"].get("extra"))  # each has its own token
+        asked = _seconds(entry["requestReceivedTimestamp"])
         self.moments.append(now)
         if action == ("create", "pods", ""):
             meta, spec = reply["metadata"], reply["spec"]
@@ -122,11 +136,14 @@ class Audit:
             life = Life(spec["priority"], millis, gpus, shielded, now, gang, size)
             self.pods[meta["uid"]] = self.named[meta["namespace"], meta["name"]] = life
         elif action == ("create", "pods", "binding") and pod:
-            pod.node, pod.bound = entry["requestObject"]["target"]["name"], now
+            pod.node, pod.binding, pod.bound = entry["requestObject"]["target"]["name"], asked, now
         elif action == ("patch", "pods", "status") and pod:
-            pod.nominations.append((now, reply["status"].get("nominatedNodeName", "")))
+            version = int(reply["metadata"]["resourceVersion"])
+            pod.statuses.append((now, version, reply["status"].get("nominatedNodeName", "")))
         elif action == ("delete", "pods", "") and pod:
-            pod.deleted = min(pod.deleted, now)
+            pod.deleting, pod.deleted = min(pod.deleting, asked), min(pod.deleted, now)
+            if entry["user"]["username"] == SCHEDULER:
+                self._preempted.add(reply.get("metadata", {}).get("uid"))
             if not reply.get("metadata", {}).get("deletionGracePeriodSeconds"):
                 pod.gone = min(pod.gone, now)
         elif action == ("create", "pods", "eviction") and pod:
@@ -134,10 +151,8 @@ class Audit:
             if ours:
                 self.accepted.add(uid)
             if ours and pod.deleted == inf:
-                self.evictions.append(
-                    {"uid": uid, "now": _seconds(entry["requestReceivedTimestamp"]), "replica": replica}
-                )
-            pod.deleted = min(pod.deleted, now)
+                self.evictions.append({"uid": uid, "now": asked, "replica": replica})
+            pod.deleting, pod.deleted = min(pod.deleting, asked), min(pod.deleted, now)
         elif action == ("create", "preemptions", ""):
             self.record_count += 1
             spec = entry["requestObject"]["spec"]
@@ -167,7 +182,7 @@ class Audit:
             yield "not of lower priority"
         if victim.shielded:
             yield "a shielded pod"
-        recent = [now - LAG, *self.moments[bisect(self.moments, now - LAG) : bisect(self.moments, now)]]
+        recent = [now - LAG, *self.moments[bisect(self.moments, now - LAG) : bisect(self.moments, now)], now]
         self._around = [pod for pod in self.pods.values() if pod.created <= now and pod.gone >= now - LAG]
         held = [
             moment
@@ -229,7 +244,7 @@ class Audit:
         for pod in self._around:
             if (
                 pod.node == node
-                and pod.bound <= moment < pod.deleted
+                and pod.runs(moment, surely=others == "ahead")
                 and not any(pod is each for each in victims)
             ):
                 there.append(pod)
