@@ -57,7 +57,7 @@ def _of_pool(draft: Draft, pool: str, nodes: list[str]) -> list[Capacity]:
         for resource, amount in template.requests.items():
             requested[resource][template.priority] += amount * count
     devices, slots = usage(draft), [cluster.node_table.slots[name] for name in nodes]
-    for part in (part for slot in slots if (node := devices.layout.nodes.get(slot)) for part in node.parts):
+    for part in (part for slot in slots for part in devices.layout.on(slot).parts):
         if part.slice.node:
             supply[f"{part.slice.driver}/{_DEVICES}"] += len(part.slice.devices)
     for driver, amounts in devices.by_driver.items():

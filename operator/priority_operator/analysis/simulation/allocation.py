@@ -6,7 +6,6 @@ from priority_operator.model.devices.claims import Claim, ClaimSpec
 from priority_operator.model.pods import Pod
 from priority_operator.model.selectors import only_node
 from priority_operator.planner.devices.needs import Unmet, uses_devices
-from priority_operator.planner.devices.usage import usage
 from priority_operator.planner.devices.ways import Ways, pick, shortfall, together
 from priority_operator.planner.draft import Draft
 from priority_operator.planner.rules.devices import Claims
@@ -19,7 +18,7 @@ def allocated_for(draft: Draft, pod: Pod) -> list[Claim]:
     slot, claims = draft.nodes.slots[pod.node], Claims(draft, pod.template)
     found = [replace(each, users=(*each.users, pod.uid)) for each in claims.allocated.values()]
     needed = [ways for each in claims.open if not isinstance(ways := claims.ways_of(each, slot), Unmet)]
-    free, node = claims.free(slot), usage(draft).layout.nodes.get(slot)
+    free = claims.free(slot)
     if len(needed) < len(claims.open) or not _can_meet(needed, free):
         return []  # another member of its gang took the device that it needs; it still counts as a hold
     for index, (want, ways) in enumerate(zip(claims.open, needed, strict=True)):
@@ -28,7 +27,7 @@ def allocated_for(draft: Draft, pod: Pod) -> list[Claim]:
         free &= ~taken
         given = [
             (part.slice, name)
-            for part in (node.parts if node else ())
+            for part in draft.cluster.devices.layout.on(slot).parts
             for name, bit in part.slice.bits.items()
             if bit << part.shift & taken
         ]

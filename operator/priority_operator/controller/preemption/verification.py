@@ -50,10 +50,10 @@ def _of_devices(cluster: Cluster, assignment: Assignment) -> list[tuple[Store[An
     pod, table = assignment.pod, cluster.devices
     claims = {f"{pod.namespace}/{each.claim}" for each in pod.template.device_claims if each.claim}
     claims.update(*(table.by_user.get(each.pod.uid, ()) for each in assignment.victims))
-    node = table.layout.nodes.get(cluster.node_table.slots.get(assignment.node, -1))
+    node = table.layout.on(cluster.node_table.slots.get(assignment.node, -1))
     return [
         *((cluster.device_claims, key) for key in claims),
-        *((cluster.slices, part.slice.key) for part in (node.parts if node else ())),
+        *((cluster.slices, part.slice.key) for part in node.parts),
     ]
 
 

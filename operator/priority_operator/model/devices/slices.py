@@ -1,6 +1,6 @@
 """ResourceSlices and DeviceClasses."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from functools import cached_property, lru_cache
 from sys import intern
 from typing import Any
@@ -64,6 +64,10 @@ class Slice(msgspec.Struct, frozen=True, dict=True):
     def bits(self) -> dict[str, int]:
         """A set of its devices is an integer with one bit for each."""
         return {device.name: 1 << index for index, device in enumerate(self.devices)}
+
+    def bits_of(self, devices: Iterable[tuple[str, str]]) -> int:
+        """Of those that are its own. Each is given as its pool and its name."""
+        return sum({self.bits.get(name, 0) for pool, name in devices if pool == self.pool})
 
     @cached_property
     def unusual(self) -> list[tuple[int, Device]]:

@@ -28,11 +28,17 @@ class NodeDevices(NamedTuple):
     memo: dict[Hashable, Any]
 
 
+_NO_DEVICES = NodeDevices([], {})
+
+
 class Layout(NamedTuple):
     """Good until a slice or a node changes."""
 
     nodes: dict[int, NodeDevices]  # by slot
     average: dict[str, float]  # by driver, the devices of an average node that has any of its own
+
+    def on(self, slot: int) -> NodeDevices:
+        return self.nodes.get(slot, _NO_DEVICES)
 
 
 class DeviceTable:
@@ -101,7 +107,7 @@ class DeviceTable:
             known[of.key] = [
                 (bits, claim)
                 for claim in self._claims.get(of.pool, {}).values()
-                if (bits := sum({of.bits.get(name, 0) for pool, name in claim.devices if pool == of.pool}))
+                if (bits := of.bits_of(claim.devices))
             ]
         return known[of.key]
 

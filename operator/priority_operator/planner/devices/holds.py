@@ -17,12 +17,7 @@ def takes_held_devices(cluster: Cluster, now: float, claim: Claim, taker: Pod) -
     takers_node = held.pop(taker.uid, (taker, ""))[1]
     for node in {node for _, node in held.values()} & cluster.nodes.keys():
         slot = cluster.node_table.slots[node]
-        taken = sum(
-            part.slice.bits.get(name, 0) << part.shift
-            for part in (layout.nodes[slot].parts if slot in layout.nodes else ())
-            for pool, name in set(claim.devices)
-            if pool == part.slice.pool
-        )
+        taken = sum(part.slice.bits_of(claim.devices) << part.shift for part in layout.on(slot).parts)
         # As a nomination does, a hold binds equals. But those planned for one node allow for each other.
         least = taker.priority + (takers_node == node)
         if taken and (pods := [pod for pod, at in held.values() if at == node and pod.priority >= least]):

@@ -40,9 +40,8 @@ class Usage:
     def on(self, slot: int) -> tuple[int, list[Holder]]:
         """The node's devices that no eviction there frees, and the holders of the others."""
         if slot not in self._nodes:
-            kept, holders = 0, []
-            row_of, node = self._draft.running.rows, self.layout.nodes.get(slot)
-            for part in node.parts if node else ():
+            kept, holders, row_of = 0, [], self._draft.running.rows
+            for part in self.layout.on(slot).parts:
                 for devices, claim in self._table.holders(part.slice):
                     rows = tuple([row_of[uid] for uid in claim.users if uid in row_of])
                     binding = len(rows) < len(claim.users) and any(

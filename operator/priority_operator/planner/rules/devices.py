@@ -8,7 +8,6 @@ import numpy as np
 
 from priority_operator.model.arrays import Ints, Mask
 from priority_operator.model.devices.selection import Selection
-from priority_operator.model.devices.table import NodeDevices
 from priority_operator.model.pods import Pod, Template
 from priority_operator.planner.devices.needs import Unmet, Want, uses_devices, wants
 from priority_operator.planner.devices.usage import Holder, usage
@@ -19,7 +18,6 @@ from priority_operator.planner.rules.check import Check, Shortage
 
 _MOST_USERS = 256  # of one claim: Kubernetes' own limit
 _SHARED_SETS_SEEN, _SHARED_SETS_TRIED = 1024, 16
-_NO_DEVICES = NodeDevices([], {})
 
 
 def devices(draft: Draft, template: Template) -> Iterator[Check]:
@@ -104,7 +102,7 @@ class Claims:
     def ways_of(self, want: Want, slot: int) -> Ways | Unmet:
         if want.resource and (node := self._draft.nodes.at[slot]) and want.resource in node.allocatable:
             return ((),)  # a device plugin serves it there
-        return ways_on(self._usage.layout.nodes.get(slot, _NO_DEVICES), want.need, self._selection)
+        return ways_on(self._usage.layout.on(slot), want.need, self._selection)
 
     def _of_others(self, slot: int, ours: set[int]) -> tuple[Ways, ...]:
         seen, found = {each.claim.key for each in self.open if each.claim}, []
