@@ -7,9 +7,23 @@ from priority_operator.model.groups import GROUP_LABEL
 from priority_operator.planner.decision import decide_for
 from priority_operator.planner.draft import Draft, Lessons
 from priority_operator.planner.plan import Plan
+from priority_operator.planner.reasons import Reason
 from priority_operator.planner.review import flaw
 from priority_operator.sandbox.objects import eviction_policy, node
-from tests.support.offline import NOW, ago, cluster_of, pdb, pending, running, terminating, towards
+from tests.support.offline import (
+    NOW,
+    ago,
+    cluster_of,
+    decision,
+    pdb,
+    pending,
+    put,
+    running,
+    terminating,
+    towards,
+    victims,
+    with_classes,
+)
 
 APPS = ("web", "db", "gang")
 KEYS = ("zone", "kubernetes.io/hostname")
@@ -83,3 +97,31 @@ def test_a_fresh_plan_passes_its_review():
                 flaws[seed] = reason.name
     assert flaws == {}
     assert min(kinds.values()) > 20
+
+
+def test_a_plan_made_after_lower_ones_stands_when_they_are_withdrawn():
+    """They will be, if it takes their room."""
+    flaws, followers = {}, 0
+    for seed in range(400):
+        rng = random.Random(seed)
+        pods = [pending(f"at-{each}", each, rng.choice((1, 2, 4))) for each in (3, 4, 5)]
+        cluster = put(some_cluster(rng), *with_classes(pods))
+        draft = Draft(cluster, NOW)
+        for pod in pods:
+            plan = decide_for(draft, cluster.pods[f"default/{pod['metadata']['name']}"])
+            if isinstance(plan, Plan):
+                followers += any(each.victims for each in draft.plans[:-1])
+                if reason := flaw(Draft(cluster, NOW, [plan]), plan):
+                    flaws[seed] = reason.name
+    assert flaws == {}
+    assert followers > 50
+
+
+def test_a_victim_that_a_lower_plan_has_evicted_meanwhile_is_not_evicted_again():
+    cluster = cluster_of(node("a"), running("low", 1, 4, "a"), pending("first", 5, 2))
+    first = decision(cluster, "first")
+    put(cluster, *with_classes([pending("then", 6, 2)]))
+    then = decision(cluster, "then", Draft(cluster, NOW, [first]))
+    assert victims(first) == victims(then) == ["low"]
+    lagging = Draft(cluster, NOW, [then], lessons=Lessons(evicted={"default/low"}))
+    assert flaw(lagging, then, {"default/low"}) is Reason.RoomAppeared

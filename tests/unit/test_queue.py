@@ -80,3 +80,16 @@ def test_refused_pods_leave_a_throttled_process_time_for_its_plans():
         round_.charge(0.002, now)
         queue.refused(entry.pod, BLOCKED, now)
     assert busy < 2.5
+
+
+def test_plans_that_fall_through_at_once_slow_down_but_not_those_that_a_higher_pod_ends_later():
+    def pause_after_ten_plans(each_lasting):
+        cluster = cluster_of(pending("urgent", 6, 1))
+        queue = PendingQueue(cluster)
+        for _ in range(10):
+            queue.plan_ended(cluster.pods["default/urgent"], Reason.RoomTaken, NOW - each_lasting, NOW)
+            taken = queue.next(NOW)
+        return 0 if taken else queue.due_at() - NOW
+
+    assert pause_after_ten_plans(0.1) > 0
+    assert pause_after_ten_plans(10) == 0

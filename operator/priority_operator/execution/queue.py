@@ -24,6 +24,7 @@ WALL_SHARE = 0.1  # for any round: a throttled process may have less CPU in all 
 ROUND_PAUSE = 0.05
 LONGEST_BACK_OFF = 30.0
 FREE_RETRIES = 3
+_STOOD = 2.0
 # After these, planning again at once would only repeat it.
 _LASTING = (
     Reason.StaleView,
@@ -176,14 +177,15 @@ class PendingQueue:
             return self._recent
         return self._hopeful if any(each.shield for each in refusal.obstacles) else self._hopeless
 
-    def plan_ended(self, pod: Pod, ending: Reason, now: float) -> Entry:
-        """Plans that keep falling through slow down, whatever the cause."""
+    def plan_ended(self, pod: Pod, ending: Reason, started: float, now: float) -> Entry:
+        """Plans that keep falling through slow down. One that stood until a higher pod came did not."""
+        progress = ending in _PROGRESS or (ending is Reason.RoomTaken and now - started > _STOOD)
         entry = self._entry(pod)
         entry.ending = ending
         entry.left_unbound |= ending is Reason.NotBound
-        entry.failed_plans += ending not in _PROGRESS
+        entry.failed_plans += not progress
         exponent = entry.failed_plans - 1 - (0 if ending in _LASTING else FREE_RETRIES)
-        if exponent >= 0 and ending not in _PROGRESS:
+        if exponent >= 0 and not progress:
             self._decided(
                 pod, None, now + min(LONGEST_BACK_OFF, 0.1 * 2 ** min(exponent, 10))
             ).backing_off = True

@@ -52,6 +52,7 @@ def _soonest(draft: Draft, demand: Demand, scope: Scope) -> Plan | Refusal:
 
     def compute() -> Plan | Refusal:
         with draft.trial():
+            _spare_victims_of_lower_plans(draft, min(pod.priority for pod in demand.pods))
             first = decision = _place(draft, demand, scope)
             while draft.wait(_longest_wait(draft, decision)):
                 decision = _place(draft, demand, scope)
@@ -67,6 +68,15 @@ def _soonest(draft: Draft, demand: Demand, scope: Scope) -> Plan | Refusal:
     (pod,) = demand.pods
     decision = draft.memo(("decision", pod.template, pod.nominated, *scope[:4], draft.version), compute)
     return decision if isinstance(decision, Refusal) or decision.pod is pod else compute()
+
+
+def _spare_victims_of_lower_plans(draft: Draft, priority: int) -> None:
+    """Their room is not on its way yet: a plan whose room is taken ends without evicting them."""
+    lower = [victim for plan in draft.plans if plan.priority < priority for victim in plan.victims]
+    if rows := set(draft.still_running(lower)):
+        others = (victim for plan in draft.plans if plan.priority >= priority for victim in plan.victims)
+        for row in rows.difference(draft.still_running(others)):
+            draft.spare(row)
 
 
 def _longest_wait(draft: Draft, decision: Plan | Refusal) -> float:

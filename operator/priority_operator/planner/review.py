@@ -29,6 +29,8 @@ def flaw(
     gang, only the members in `closely` are held to every rule; the others to resources and node rules.
     """
     victims = [each for each in plan.victims if remaining is None or each.pod.uid in remaining]
+    if any(uid in draft.lessons.evicted for uid in remaining or ()):
+        return Reason.RoomAppeared  # a lower plan had the same victim, and the view is behind
     with draft.trial():
         own = (draft.late.get(draft.running.rows.get(each.pod.uid, -1), 0) for each in plan.victims)
         draft.wait(max(plan.patience, max(own, default=0) - draft.now + 0.001))

@@ -197,7 +197,7 @@ class PreemptionLoop:
         for each in run.plan.assignments:
             pod, now = self._cluster.current(each.pod), time.time()
             if pod and self._is_ours(pod):
-                entry = self._queue.plan_ended(pod, run.ending, now)
+                entry = self._queue.plan_ended(pod, run.ending, run.started, now)
                 if entry.failed_plans == FREE_RETRIES + 1 and run.ending is not Reason.LacksPermission:
                     self._recorder.events.plans_withdrawn(pod, run.ending, now // REMIND_AFTER)
                 self._wake.set()
