@@ -15,6 +15,7 @@ from priority_operator.planner.devices.ways import Ways, shortfall, sums, togeth
 from priority_operator.planner.draft import Draft
 from priority_operator.planner.reasons import Reason
 from priority_operator.planner.rules.check import Check, Shortage
+from priority_operator.planner.rules.node import suitable
 
 _MOST_USERS = 256  # of one claim: Kubernetes' own limit
 _SHARED_SETS_SEEN, _SHARED_SETS_TRIED = 1024, 16
@@ -23,7 +24,7 @@ _SHARED_SETS_SEEN, _SHARED_SETS_TRIED = 1024, 16
 def devices(draft: Draft, template: Template) -> Iterator[Check]:
     if uses_devices(draft.cluster, template):
         try:
-            yield from Claims(draft, template).checks()
+            yield from Claims(draft, template).checks(suitable(draft.nodes, template.placement))
         except Unmet as unmet:
             yield Check(unmet.reason, draft.nodes.present, detail=unmet.detail)
 
@@ -49,13 +50,14 @@ class Claims:
     def _has(self, want: Want) -> bool:
         return bool(want.claim and want.claim.allocated and not self._usage.is_being_freed(want.claim))
 
-    def checks(self) -> Iterator[Check]:
+    def checks(self, candidates: Mask) -> Iterator[Check]:
+        """Selectors are dear, so nodes that other rules exclude are passed over."""
         nodes = self._draft.nodes
         yield Check(Reason.DeviceElsewhere, ~self._reach())
         if not self.open:
             return
         excess, unmet = [0] * len(nodes), defaultdict[tuple[Reason, str], list[int]](list)
-        for slot in np.flatnonzero(nodes.present).tolist():
+        for slot in np.flatnonzero(candidates).tolist():
             ways = self.ways(slot)
             if isinstance(ways, Unmet):
                 unmet[ways.reason, ways.detail].append(slot)
