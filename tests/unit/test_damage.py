@@ -85,8 +85,14 @@ def test_of_two_like_pods_the_one_that_stops_sooner_goes():
 
 def test_the_wait_is_paid_once_however_many_victims_are_slow():
     slow = [running(f"slow-{n}", 1, 1, "n0", 60, terminationGracePeriodSeconds=360) for n in range(4)]
-    cluster = cluster_of(*nodes(2), *slow, running("old", 1, 4, "n1", HOUR), pending("urgent", 6, 4))
+    cluster = cluster_of(*nodes(2), *slow, running("old", 1, 4, "n1", 3 * HOUR), pending("urgent", 6, 4))
     assert len(decision(cluster).victims) == 4
+
+
+def test_a_small_pod_does_not_wait_minutes_to_save_minutes_of_work():
+    slow = running("slow", 1, 4, "n0", 10, terminationGracePeriodSeconds=120)
+    cluster = cluster_of(*nodes(2), slow, running("quick", 1, 4, "n1", 600), pending("urgent", 6, "100m"))
+    assert victims(decision(cluster)) == ["quick"]
 
 
 @pytest.mark.parametrize(

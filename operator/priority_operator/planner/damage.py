@@ -18,7 +18,12 @@ CROWDING_COST = 0.002  # for each plan in flight
 CROWD_LIMIT = 20
 MOVES_FACTOR = 0.7
 LAST_RESORT_FACTOR = 100.0
-WAIT_FACTOR = 5.0  # an hour of the preemptor's wait against an hour of a victim's work
+_WAIT_FACTOR = 5.0  # an hour of the preemptor's wait against an hour of a victim's work
+_FIXED_WAIT_COST = 20.0  # in node-hours an hour: a small pod is no less urgent than a large one
+
+
+def wait_cost_per_second(size: float) -> float:
+    return (_FIXED_WAIT_COST + _WAIT_FACTOR * size) / 3600
 
 
 class Prices(NamedTuple):

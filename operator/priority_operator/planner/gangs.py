@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from priority_operator.model.arrays import Mask
 from priority_operator.model.pods import Pod
 from priority_operator.planner.choice import Choice, choose
-from priority_operator.planner.damage import WAIT_FACTOR, damage
+from priority_operator.planner.damage import damage, wait_cost_per_second
 from priority_operator.planner.devices.usage import size_of
 from priority_operator.planner.draft import Draft
 from priority_operator.planner.fit import Fit, looks_beyond_node
@@ -138,7 +138,7 @@ def _score(draft: Draft, pods: list[Pod], choices: list[Choice], size: float) ->
     cost = prices.own.sum() + damage(draft).of_units(
         zip(prices.unit.tolist(), prices.hits.tolist(), strict=True), unit_costs
     )
-    wait = WAIT_FACTOR * size * max(each.pod.template.lifecycle.grace for each in victims) / 3600
+    wait = wait_cost_per_second(size) * max(each.pod.template.lifecycle.grace for each in victims)
     broken = sum(each.broke_pdb for each in victims)
     return broken * 2.0**32 + victim_infos(draft).rank[draft.running.template[rows]].max(), cost + wait
 

@@ -9,7 +9,7 @@ import numpy as np
 from priority_operator.model.arrays import Floats, Ints, totals
 from priority_operator.model.pods import Pod, Template
 from priority_operator.planner.allowance import charged_pdb, is_past_pdb
-from priority_operator.planner.damage import MOVES_FACTOR, WAIT_FACTOR, damage
+from priority_operator.planner.damage import MOVES_FACTOR, damage, wait_cost_per_second
 from priority_operator.planner.devices.needs import uses_devices
 from priority_operator.planner.devices.usage import size_of
 from priority_operator.planner.draft import Draft
@@ -53,9 +53,8 @@ class Pricing:
         if not np.ptp(graces[templates.pods > 0]):
             return None
         graces = graces[self._kinds]
-        waits: Floats = (
-            WAIT_FACTOR * size / 3600 * np.maximum(0, graces - max(self._scope.longest_grace, graces.min()))
-        )
+        longer = np.maximum(0, graces - max(self._scope.longest_grace, graces.min()))
+        waits: Floats = wait_cost_per_second(size) * longer
         return waits if waits.any() else None
 
     def _pods_served(self, template: Template) -> Ints | int:
