@@ -231,7 +231,9 @@ class Game:
                     action.victim.pod,
                     first=not before.sent and not before.doubted and not before.evicted_at,
                 )
-        records = current_records(task.run, self.cluster, now)
+        records = current_records(
+            task.run, self.cluster, now, lambda: plans_of(each.run for each in self.tasks)
+        )
         for record in records:
             self.cluster.ledger.note(record)
         if task.run.phase is Phase.Ended:

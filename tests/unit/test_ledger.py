@@ -1,6 +1,9 @@
 import msgspec
 import pytest
 
+from priority_operator.execution.records import current_records, with_records
+from priority_operator.execution.run import Phase, Run, VictimState
+from priority_operator.planner.plan import Assignment, Plan
 from priority_operator.planner.reasons import Reason
 from priority_operator.policy import ledger
 from priority_operator.policy.budgets import Budgets
@@ -70,6 +73,17 @@ def test_a_try_is_forgiven_when_the_room_served_an_equal_or_higher_pod():
     assert replica_after(*failures, running("older", 6, 1, "b", age=999)).reason is Reason.TriesExhausted
     failures[0]["status"]["roomUsed"] = True
     assert replica_after(*failures).victims
+
+
+@pytest.mark.parametrize(("priority", "used"), [(5, False), (6, True), (9, True)])
+def test_room_that_another_plan_holds_is_used_before_its_nomination_shows(priority, used):
+    pods = running("low", 1, 4, "a"), pending("urgent", 6, 4)
+    cluster = cluster_of(node("a"), *pods)
+    plan, records = with_records(cluster, decision(cluster), NOW)
+    robbed = Run(plan, {"default/low": VictimState.Evicted}, NOW, Phase.Ended, Reason.RoomTaken, records)
+    taker = put(cluster, pending("taker", priority, 4)).pods["default/taker"]
+    (closed,) = current_records(robbed, cluster, NOW, lambda: [Plan((Assignment(taker, "a"),))])
+    assert closed.status.room_used == used
 
 
 def test_the_default_budget_counts_only_evictions_in_flight_and_in_vain():

@@ -1,6 +1,6 @@
 """From plans and runs to Preemption records."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from datetime import UTC, datetime
 
 from msgspec.structs import replace
@@ -52,8 +52,10 @@ def with_records(
     return replace(plan, record=names[0]), tuple(records)
 
 
-def current_records(run: Run, cluster: Cluster, now: float) -> list[Preemption]:
-    """A run's records as they should read now."""
+def current_records(
+    run: Run, cluster: Cluster, now: float, plans: Callable[[], list[Plan]]
+) -> list[Preemption]:
+    """A run's records as they should read now, given a way to the plans in flight."""
     if run.evicting:
         return list(run.records)
     records = []
@@ -67,10 +69,14 @@ def current_records(run: Run, cluster: Cluster, now: float) -> list[Preemption]:
             assert run.ending
             node = run.bound.get(record.spec.preemptor.uid, "")
             record = closed(record, Reason.Bound if node else run.ending, now, node)
-            if evicted and not node and room_was_used(cluster, record):
+            if evicted and not node and room_was_used(cluster, record, _held_on(record.spec.node, plans())):
                 record = replace(record, status=replace(record.status, room_used=True))
         records.append(record)
     return records
+
+
+def _held_on(node: str, plans: list[Plan]) -> list[Pod]:
+    return [each.pod for plan in plans for each in plan.assignments if each.node == node]
 
 
 def with_evictions(

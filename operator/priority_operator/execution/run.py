@@ -1,8 +1,9 @@
 """The state of one plan while it is carried out. Only `step` changes it."""
 
-from dataclasses import dataclass, field
 from enum import Enum, auto
 from math import inf
+
+import msgspec
 
 from priority_operator.planner.plan import Assignment, Plan, Victim
 from priority_operator.planner.reasons import Reason
@@ -26,8 +27,7 @@ class VictimState(Enum):
     Unconfirmed = auto()  # gone, and the cluster no longer remembers how
 
 
-@dataclass
-class Run:
+class Run(msgspec.Struct):
     plan: Plan
     victims: dict[str, VictimState]  # by UID
     started: float
@@ -37,14 +37,14 @@ class Run:
     dry_run: bool = False  # admission may refuse a victim, which is better known before the first goes
     wake_at: float = inf  # when to step again if nothing else happens
 
-    bound: dict[str, str] = field(default_factory=dict)  # the nodes of preemptors, by UID
-    denied: dict[str, float] = field(default_factory=dict)  # as in `Lessons`
+    bound: dict[str, str] = {}  # the nodes of preemptors, by UID
+    denied: dict[str, float] = {}  # as in `Lessons`
     sent: frozenset[str] = frozenset()  # victims for which this leader has sent an eviction
     doubted: frozenset[str] = frozenset()  # victims that an unanswered eviction may yet reach
     evicted_at: float = 0
 
     # What the next eviction rests on
-    awaited: dict[str, int] = field(default_factory=dict)  # versions of preemptors that the watch owes us
+    awaited: dict[str, int] = {}  # versions of preemptors that the watch owes us
     awaited_until: float = 0
     nominated_at: float = -inf  # when the write began, if the awaited versions are our own
     watch_verified_at: float = -inf  # the whole pod watch, by such a write

@@ -5,9 +5,10 @@ performs them all and steps again; with none, it steps again at `wake_at` or whe
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from math import inf
 from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from priority_operator.execution.actions import (
     Action,

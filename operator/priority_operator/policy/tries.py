@@ -1,5 +1,7 @@
 """Evictions in vain, and the pause that a workload earns by them."""
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from priority_operator.model.pods import Pod
@@ -12,8 +14,11 @@ FIRST_PAUSE = 300.0
 LONGEST_PAUSE = 24 * 3600.0
 
 
-def room_was_used(cluster: Cluster, record: Preemption) -> bool:
-    """Whether its pod was bound after all, or one of equal or higher priority has come to its node."""
+def room_was_used(cluster: Cluster, record: Preemption, planned: Iterable[Pod] = ()) -> bool:
+    """Whether its pod was bound after all, or one of equal or higher priority has come to its node.
+
+    `planned` has the pods that other plans hold there, whose nominations may not show yet.
+    """
     spec = record.spec
     current, since = cluster.current(spec.preemptor), spec.planned_at.timestamp() - 1
     newcomers = [each for each in cluster.running.pods_on(spec.node) if each.started >= since]
@@ -22,7 +27,7 @@ def room_was_used(cluster: Cluster, record: Preemption) -> bool:
         each.priority >= spec.preemptor.priority
         and each.uid != spec.preemptor.uid
         and not _same_gang(each, record)
-        for each in newcomers
+        for each in (*newcomers, *planned)
     )
 
 

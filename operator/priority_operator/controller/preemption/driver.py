@@ -5,8 +5,10 @@ import logging
 import time
 from collections import defaultdict
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from math import inf
+
+from msgspec.structs import replace
 
 from priority_operator.controller.context import Context
 from priority_operator.controller.preemption.recorder import Recorder
@@ -122,7 +124,7 @@ class Driver:
         )
         driven.run, actions = step(before, results, world)
         self._watch_verified_at = max(self._watch_verified_at, driven.run.watch_verified_at)
-        self._recorder.follow(before, driven.run, world.now)
+        self._recorder.follow(before, driven.run, world.now, lambda: plans_of(self.runs))
         if not driven.run.evicting:
             self._done_evicting(driven)
         return actions

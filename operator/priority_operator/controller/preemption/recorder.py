@@ -2,6 +2,7 @@
 
 import logging
 import time
+from collections.abc import Callable
 from functools import partial
 
 from msgspec.structs import replace
@@ -25,13 +26,13 @@ class Recorder:
         self._context, self._cluster, self._metrics = context, context.cluster, context.metrics
         self.events = PodEvents(context.write_queue)
 
-    def follow(self, before: Run, run: Run, now: float) -> None:
+    def follow(self, before: Run, run: Run, now: float, plans: Callable[[], list[Plan]]) -> None:
         ended = run.phase is Phase.Ended
         if run.victims != before.victims:
             self._count_evictions(before, run)
         done_evicting = before.evicting and not run.evicting
         if ended or done_evicting or run.records is not before.records:
-            for record in current_records(run, self._cluster, now):
+            for record in current_records(run, self._cluster, now, plans):
                 self._cluster.ledger.note(record)
                 if done_evicting and record.casualties:
                     self.events.room_made(record)
