@@ -12,7 +12,7 @@ RESULTS = Path(__file__).parent / "results"
 SIZES = (500, 1000, 2500, 5000)
 FAST = {"scheduler_qps": 5000}
 # Lost work for 40 pods differs fourfold between seeds. A scale row takes its medians within one cluster.
-SEEDS_PER_ROW = {"single": 9, "burst": 5, "fast": 5, "scale": 1, "training": 8, "gang": 1, "live": 1}
+SEEDS_PER_ROW = {"single": 9, "burst": 5, "fast": 5, "scale": 1, "training": 8, "gang": 1, "live": 6}
 
 
 def gap_to_optimum(seed):

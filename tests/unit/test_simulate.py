@@ -12,7 +12,7 @@ import yaml
 from typer.testing import CliRunner
 
 from priority_operator.analysis.applying import LAST_APPLIED
-from priority_operator.cli.plugin import losses
+from priority_operator.cli.plugin import node_losses
 from priority_operator.cli.plugin.main import app
 from priority_operator.cli.plugin.options import Failure
 from priority_operator.sandbox import objects
@@ -376,14 +376,14 @@ def test_the_shortcut_for_many_nodes_gives_the_exact_answers(snapshot, monkeypat
     apps = [app_on(f"app{n}", name, 1, places[n::5]) for n, name in enumerate(("p1", "p1", "p5", "m7", "n8"))]
     rules = [pdb("a", {"app": "app0"}, 1), eviction_policy("cap", clusterBudget={"maxEvictions": 2})][:seed]
     source = snapshot(*map(node, names), *(each for pods in apps for each in pods), *rules)
-    monkeypatch.setattr(losses, "WORK", 1)
+    monkeypatch.setattr(node_losses, "WORK", 1)
 
     def answers():
         found = json.loads(told("--each-node", source, "-o", "json", exits=1))["nodes"]
         return [(each["answer"], each["evicted"], len(each["unplaced"])) for each in found]
 
     exact = answers()
-    monkeypatch.setattr(losses, "_SHORTCUTS_FROM", 0)
+    monkeypatch.setattr(node_losses, "_SHORTCUTS_FROM", 0)
     assert answers() == exact
     assert any(evicted for _, evicted, _ in exact)
 

@@ -101,8 +101,7 @@ def short_lived(losses: Iterable[Loss]) -> list[Loss]:
 
 
 def in_vain(losses: Iterable[Loss]) -> list[Loss]:
-    ended = (each for each in real(losses) if each.record.finished)
-    return [each for each in ended if not each.record.bound and not each.record.status.room_used]
+    return [each for each in losses if each.record.finished and each.record.room_unused]
 
 
 def grouped(losses: Iterable[Loss], *groupings: str) -> dict[tuple[str, ...], list[Loss]]:

@@ -19,7 +19,7 @@ from priority_operator.analysis.manifests import (
     template_path,
     without_nulls,
 )
-from priority_operator.analysis.spelling import Slip
+from priority_operator.analysis.spelling import Mistake
 from priority_operator.model.objects import MANAGED_ANNOTATION, PriorityClass
 from priority_operator.model.view import CLASSES, NAMESPACES
 from priority_operator.policy import cel
@@ -65,12 +65,12 @@ class Linter:
         try:
             text = decoded(data)
         except Unreadable as error:
-            self._report(file, [Slip("unreadable-file", error.line, str(error), "save it as UTF-8")])
+            self._report(file, [Mistake("unreadable-file", error.line, str(error), "save it as UTF-8")])
             return
         for manifest in read_objects(text):
             self.objects += 1
             if isinstance(manifest, Unreadable):
-                self._report(file, [spelling.syntax_slip(manifest)])
+                self._report(file, [spelling.syntax_mistake(manifest)])
             elif (path := template_path(manifest)) is not None:
                 self._workload(file, manifest, path)
             elif is_kind(manifest, CLASSES):
@@ -78,10 +78,10 @@ class Linter:
             elif is_kind(manifest, PRIORITY_POLICIES):
                 self._priority_policy(file, manifest)
             elif is_kind(manifest, EVICTION_POLICIES):
-                self._report(file, spelling.policy_slips(manifest, EvictionSpec))
+                self._report(file, spelling.policy_mistakes(manifest, EvictionSpec))
             elif is_kind(manifest, NAMESPACES):
                 self._namespace_labels(manifest.child("metadata"))
-            elif not self._report(file, spelling.kind_slips(manifest, _CHECKED_KINDS)):
+            elif not self._report(file, spelling.kind_mistakes(manifest, _CHECKED_KINDS)):
                 for spec in embedded_pod_specs(manifest):
                     self._pod_spec(file, manifest, spec, sound=True)
 
@@ -100,13 +100,15 @@ class Linter:
                 self._findings.append(Finding("invalid-policy", cause, cel.SHORTEN, *place))
         return sorted(set(self._findings), key=lambda each: (each.file, each.line, each.rule, each.message))
 
-    def _report(self, file: str, slips: Iterable[Slip]) -> bool:
-        found = [Finding(slip.rule, slip.message, slip.fix, file, slip.line) for slip in slips]
+    def _report(self, file: str, mistakes: Iterable[Mistake]) -> bool:
+        found = [
+            Finding(mistake.rule, mistake.message, mistake.fix, file, mistake.line) for mistake in mistakes
+        ]
         self._findings += found
         return bool(found)
 
     def _workload(self, file: str, manifest: Map, path: tuple[str, ...]) -> None:
-        sound, spec = not self._report(file, spelling.workload_slips(manifest, path)), manifest
+        sound, spec = not self._report(file, spelling.workload_mistakes(manifest, path)), manifest
         for step in (*path, "spec"):
             spec = spec.child(step)
         self._pod_spec(file, manifest, spec, sound)
@@ -122,8 +124,8 @@ class Linter:
 
     def _class(self, file: str, manifest: Map) -> None:
         """Fields that are reported as invalid are left out, so that the rest can still be checked."""
-        slips = list(spelling.class_slips(manifest))
-        self._report(file, slips)
+        mistakes = list(spelling.class_mistakes(manifest))
+        self._report(file, mistakes)
         name = str(manifest.child("metadata").get("name"))
         result = applied(self._inventory.stored(CLASSES, name), manifest)
         value, mark = (
@@ -137,16 +139,16 @@ class Linter:
             "preemptionPolicy": str(result.get("preemptionPolicy") or "PreemptLowerPriority"),
         }
         defined = msgspec.convert(fields, PriorityClass)
-        if slips:
+        if mistakes:
             self._broken_classes.add(name)
         first_file, first, earlier = self._classes.setdefault(name, (file, manifest, defined))
         if _meaning(earlier) != _meaning(defined):
             message = f"{name} is defined differently at {first_file}:{first.line}"
-            self._report(file, [Slip("conflicting-class", manifest.line, message, "keep one definition")])
+            self._report(file, [Mistake("conflicting-class", manifest.line, message, "keep one definition")])
             self._report_breaches(file, manifest, defined, None)
 
     def _priority_policy(self, file: str, manifest: Map) -> None:
-        if self._report(file, spelling.policy_slips(manifest, PrioritySpec)):
+        if self._report(file, spelling.policy_mistakes(manifest, PrioritySpec)):
             return
         policies, spec = self._cluster.priority_policies, manifest.child("spec")
         stored = {"metadata": {"name": manifest["metadata"]["name"]}, "spec": without_nulls(spec)}
@@ -185,7 +187,7 @@ class Linter:
                 self._report(
                     file,
                     (
-                        Slip(
+                        Mistake(
                             "immutable-field",
                             manifest.line_of(field),
                             f"{field} cannot change from {old} to {new}",
@@ -209,7 +211,7 @@ class Linter:
             parent = manifest if breach.field in manifest else manifest.child("metadata")
             if breach.rule != "managed-not-never" or defined.name not in self._broken_classes:
                 self._report(
-                    file, [Slip(breach.rule, parent.line_of(breach.field), breach.message, breach.fix)]
+                    file, [Mistake(breach.rule, parent.line_of(breach.field), breach.message, breach.fix)]
                 )
 
     def _check_uses(self) -> None:
@@ -221,7 +223,7 @@ class Linter:
                     "" if self._live else ", or add --live"
                 )
                 self._report(
-                    file, [Slip("unknown-class", line, f"no PriorityClass {name[:80]} is defined", fix)]
+                    file, [Mistake("unknown-class", line, f"no PriorityClass {name[:80]} is defined", fix)]
                 )
             if namespace and (namespace, name) not in verdicts:
                 broken = breaches(self._cluster, namespace, name, values.get(name, -(2**31)))
@@ -229,7 +231,7 @@ class Linter:
             for policy in verdicts.get((namespace, name), ()):
                 outcome = "refused" if policy.spec.mode == "Enforce" else "warned about"
                 message = f"pods of class {name[:80]} would be {outcome} in namespace {namespace[:80]}"
-                self._report(file, [Slip("policy-breach", line, message, allowance(policy))])
+                self._report(file, [Mistake("policy-breach", line, message, allowance(policy))])
 
     def _check_spelled_out(self) -> None:
         for file, spec in self._spelled_out:
@@ -240,7 +242,9 @@ class Linter:
                     {"metadata": {"name": request.class_name}, "value": value}, PriorityClass
                 )
             for each in () if given and given.name in self._broken_classes else mismatches(request, given):
-                self._report(file, [Slip("class-mismatch", spec.line_of(each.field), each.message, each.fix)])
+                self._report(
+                    file, [Mistake("class-mismatch", spec.line_of(each.field), each.message, each.fix)]
+                )
 
     def _check_live_workloads(self) -> None:
         """Those that the files' classes would leave unable to make pods."""
@@ -255,7 +259,7 @@ class Linter:
                 file, manifest = self._classes[given.name][:2]
                 for each in set(mismatches(request, given)) - set(mismatches(request, before)):
                     self._report(
-                        file, [Slip("class-mismatch", manifest.line, f"{id}: {each.message}", each.fix)]
+                        file, [Mistake("class-mismatch", manifest.line, f"{id}: {each.message}", each.fix)]
                     )
 
     def _surely_covers(self, policy: PriorityPolicy, namespace: str) -> bool:

@@ -29,22 +29,26 @@ _MOST_POLICY_ERRORS = 50
 _UNINDENT = "move it to the top level, in line with `kind`"
 
 
-class Slip(NamedTuple):
+class Mistake(NamedTuple):
     rule: str
     line: int
     message: str
     fix: str
 
 
-def syntax_slip(error: Unreadable) -> Slip:
+def syntax_mistake(error: Unreadable) -> Mistake:
     if isinstance(error, RepeatedKey):
-        return Slip("repeated-key", error.line, str(error), error.fix)
+        return Mistake("repeated-key", error.line, str(error), error.fix)
     if error.text[:1].isspace() and (field := _INDENTED_FIELD.match(error.text)) and field[1] != "value":
-        return Slip("misplaced-field", error.line, f"{field[1]} is indented under another field", _UNINDENT)
-    return Slip("unreadable-file", error.line, str(error), "correct the file; render a Helm template first")
+        return Mistake(
+            "misplaced-field", error.line, f"{field[1]} is indented under another field", _UNINDENT
+        )
+    return Mistake(
+        "unreadable-file", error.line, str(error), "correct the file; render a Helm template first"
+    )
 
 
-def kind_slips(manifest: Map, known: Sequence[Kind]) -> Iterator[Slip]:
+def kind_mistakes(manifest: Map, known: Sequence[Kind]) -> Iterator[Mistake]:
     """An unrelated kind is none of our business, but a near miss of a known one would go unchecked."""
     version, name = version_and_kind(manifest)
     group, by_name = version.partition("/")[0], {kind.name: kind for kind in known}
@@ -57,15 +61,15 @@ def kind_slips(manifest: Map, known: Sequence[Kind]) -> Iterator[Slip]:
             if "apiVersion" in manifest
             else f"{name[:60]} without an apiVersion"
         )
-        yield Slip("invalid-value", manifest.line, f"there is no kind {written}", fix)
+        yield Mistake("invalid-value", manifest.line, f"there is no kind {written}", fix)
     elif missing := [key for key in ("apiVersion", "kind") if not manifest.get(key)]:
-        yield Slip("invalid-value", manifest.line, f"the object has no {missing[0]}", "add it")
+        yield Mistake("invalid-value", manifest.line, f"the object has no {missing[0]}", "add it")
 
 
-def class_slips(manifest: Map) -> Iterator[Slip]:
+def class_mistakes(manifest: Map) -> Iterator[Mistake]:
     for key in manifest.keys() - {*_OBJECT_FIELDS, *_CLASS_FIELDS}:
         if key == "spec":
-            yield Slip(
+            yield Mistake(
                 "misplaced-field",
                 manifest.line_of(key),
                 "a PriorityClass has no spec",
@@ -75,7 +79,7 @@ def class_slips(manifest: Map) -> Iterator[Slip]:
             yield unknown(manifest, key, (*_OBJECT_FIELDS, *_CLASS_FIELDS))
     for parent in ("metadata", "description"):
         for key in manifest.child(parent).keys() & set(_CLASS_FIELDS):
-            yield Slip(
+            yield Mistake(
                 "misplaced-field",
                 manifest.child(parent).line_of(key),
                 f"{key} is indented under {parent}",
@@ -88,7 +92,7 @@ def class_slips(manifest: Map) -> Iterator[Slip]:
         and (field := _INDENTED_FIELD.search(description))
     ):
         line = manifest.line_of("description") + 1 + description.count("\n", 0, field.start(1))
-        yield Slip(
+        yield Mistake(
             "misplaced-field",
             line,
             f"{field[1]} is part of the description's text, and has no effect",
@@ -96,15 +100,15 @@ def class_slips(manifest: Map) -> Iterator[Slip]:
         )
     elif not isinstance(description, str | Map | None):
         yield invalid(manifest, "description", "text", "put it in quotes")
-    yield from _name_slips(manifest.child("metadata"), "name")
-    yield from _number_slips(manifest, "value")
+    yield from _name_mistakes(manifest.child("metadata"), "name")
+    yield from _number_mistakes(manifest, "value")
     if not isinstance(flag := manifest.get("globalDefault"), bool | None):
         fix = "start a comment with #, not //" if "//" in str(flag) else "write true or false, without quotes"
         yield invalid(manifest, "globalDefault", "true or false", fix)
-    yield from _preemption_policy_slips(manifest)
+    yield from _preemption_policy_mistakes(manifest)
 
 
-def _number_slips(manifest: Map, key: str) -> Iterator[Slip]:
+def _number_mistakes(manifest: Map, key: str) -> Iterator[Mistake]:
     value = manifest.get(key)
     if type(value) is int and not -(2**31) <= value < 2**31:
         yield invalid(manifest, key, "within 32 bits", "choose a value from -2147483648 to 1000000000")
@@ -114,7 +118,7 @@ def _number_slips(manifest: Map, key: str) -> Iterator[Slip]:
         yield invalid(manifest, key, "a whole number", f"write digits alone, such as {example}")
 
 
-def _name_slips(parent: Map, key: str) -> Iterator[Slip]:
+def _name_mistakes(parent: Map, key: str) -> Iterator[Mistake]:
     name = parent.get(key)
     if not isinstance(name, str):
         yield invalid(parent, key, "text", "give a name, in quotes if it looks like a number or a yes")
@@ -131,13 +135,13 @@ def _name_fix(name: str) -> str:
     return ""
 
 
-def _preemption_policy_slips(parent: Map) -> Iterator[Slip]:
+def _preemption_policy_mistakes(parent: Map) -> Iterator[Mistake]:
     if (policy := parent.get("preemptionPolicy")) not in (None, *_PREEMPTION_POLICIES):
         meant = _closest(str(policy), _PREEMPTION_POLICIES) or " or ".join(_PREEMPTION_POLICIES)
         yield invalid(parent, "preemptionPolicy", "a preemption policy", f"write {meant}")
 
 
-def workload_slips(manifest: Map, path: tuple[str, ...]) -> Iterator[Slip]:
+def workload_mistakes(manifest: Map, path: tuple[str, ...]) -> Iterator[Mistake]:
     outside = [manifest]
     for step in (*path, "spec"):
         outside += [outside[-1].child("metadata"), outside[-1].child(step)]
@@ -149,21 +153,21 @@ def workload_slips(manifest: Map, path: tuple[str, ...]) -> Iterator[Slip]:
         for key in _POD_FIELDS:
             if key in parent:
                 fix = f"move it to {'.'.join((*path, 'spec', key))}"
-                yield Slip("misplaced-field", parent.line_of(key), f"{key} is not in the pod's spec", fix)
+                yield Mistake("misplaced-field", parent.line_of(key), f"{key} is not in the pod's spec", fix)
     for key in spec.keys() - KNOWN_SPEC_FIELDS:
         if _closest(key, _POD_FIELDS):
             yield unknown(spec, key, _POD_FIELDS)
     if spec.get("priorityClassName") not in (None, ""):
-        yield from _name_slips(spec, "priorityClassName")
-    yield from _preemption_policy_slips(spec)
-    yield from _number_slips(spec, "priority")
+        yield from _name_mistakes(spec, "priorityClassName")
+    yield from _preemption_policy_mistakes(spec)
+    yield from _number_mistakes(spec, "priority")
 
 
-def policy_slips(manifest: Map, spec_type: type[PrioritySpec | EvictionSpec]) -> Iterator[Slip]:
+def policy_mistakes(manifest: Map, spec_type: type[PrioritySpec | EvictionSpec]) -> Iterator[Mistake]:
     """msgspec stops at the first error, so the offending field is taken out and the rest is tried again."""
     for key in manifest.keys() - {*_OBJECT_FIELDS, "spec", "status"}:
         yield unknown(manifest, key, (*_OBJECT_FIELDS, "spec"), otherwise="move it under spec, or remove it")
-    yield from _name_slips(manifest.child("metadata"), "name")
+    yield from _name_mistakes(manifest.child("metadata"), "name")
     remaining, reported = {"spec": without_nulls(manifest.get("spec")) or {}}, list[str]()
     while remaining and len(reported) < _MOST_POLICY_ERRORS:
         try:
@@ -175,7 +179,7 @@ def policy_slips(manifest: Map, spec_type: type[PrioritySpec | EvictionSpec]) ->
             manifest, remaining, [name or int(index) for name, index in _PATH_STEP.findall(f".{path}")]
         )
         if path not in reported:  # else it is only missing because we took it out
-            yield Slip("invalid-policy", line, f"{path} is not valid", fix)
+            yield Mistake("invalid-policy", line, f"{path} is not valid", fix)
         reported.append(path)
 
 
@@ -194,14 +198,14 @@ def _take_out(written: Any, remaining: Any, steps: list[Any]) -> int:
     return int(line)
 
 
-def invalid(parent: Map, key: str, wanted: str, fix: str) -> Slip:
+def invalid(parent: Map, key: str, wanted: str, fix: str) -> Mistake:
     shown = msgspec.json.encode(parent.get(key)).decode()[:60]
-    return Slip("invalid-value", parent.line_of(key), f"{key} is {shown}, which is not {wanted}", fix)
+    return Mistake("invalid-value", parent.line_of(key), f"{key} is {shown}, which is not {wanted}", fix)
 
 
-def unknown(parent: Map, key: str, known: tuple[str, ...], otherwise: str = "remove it") -> Slip:
+def unknown(parent: Map, key: str, known: tuple[str, ...], otherwise: str = "remove it") -> Mistake:
     meant = _closest(key, known)
-    return Slip(
+    return Mistake(
         "unknown-field",
         parent.line_of(key),
         f"there is no field {key[:60]}",

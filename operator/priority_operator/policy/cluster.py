@@ -36,7 +36,7 @@ class Cluster(View):
         )
         self.preemptions = self._store(PREEMPTIONS, reader(Preemption))
         self.ledger = Ledger()
-        self.open_plans: dict[str, Preemption] = {}  # the stored records of plans in flight, by name
+        self.open_records: dict[str, Preemption] = {}  # the stored records of plans in flight, by name
         self.global_default: PriorityClass | None = None
         # The first sign of it is kept: the scheduler's later writes must not prolong a wait.
         self.ungated_at: dict[str, float] = {}
@@ -44,7 +44,7 @@ class Cluster(View):
 
         self.priority_policies.indexers.append(self._rules_changed)
         self.eviction_policies.indexers.append(self._rules_changed)
-        self.preemptions.indexers += [self.ledger.follow, self._note_scheduler_record, self._note_open_plan]
+        self.preemptions.indexers += [self.ledger.follow, self._note_scheduler_record, self._note_open_record]
         self.classes.indexers.append(self._find_default)
         self.pods.indexers += [self._note_scheduler_verdict, self._note_gates]
 
@@ -70,11 +70,11 @@ class Cluster(View):
         if new and new.waiting and new.waiting.ungated_by:
             self.ungated_at.setdefault(new.uid, new.waiting.ungated_by)
 
-    def _note_open_plan(self, old: Preemption | None, new: Preemption | None) -> None:
+    def _note_open_record(self, old: Preemption | None, new: Preemption | None) -> None:
         if old:
-            self.open_plans.pop(old.name, None)
+            self.open_records.pop(old.name, None)
         if new and new.spec.by == "Operator" and not (new.finished or new.observed):
-            self.open_plans[new.name] = new
+            self.open_records[new.name] = new
 
     def _note_scheduler_record(self, old: Preemption | None, new: Preemption | None) -> None:
         if new and new.spec.by == "Scheduler":

@@ -64,7 +64,7 @@ class Ledger:
         if policies:
             time = inf if record.evicting else record.time
             self.spends[record.name] = Spend.of(time, record.observed, spec.preemptor.priority, policies)
-            if not record.bound and not record.observed and not record.status.room_used:
+            if record.room_unused:
                 self.unbound.add(record.name)
         if record.bound:
             self.successes.setdefault(_workload(record), {})[record.name] = record

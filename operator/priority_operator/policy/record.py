@@ -118,6 +118,11 @@ class Preemption(Named, frozen=True, kw_only=True):
         return self.status.outcome in ("Bound", "BoundElsewhere")
 
     @property
+    def room_unused(self) -> bool:
+        """Whether no pod of the preemptor's priority or above is known to have got the room."""
+        return not (self.bound or self.observed or self.status.room_used)
+
+    @property
     def ended_at(self) -> float:
         return (self.status.finished_at or self.spec.planned_at).timestamp()
 

@@ -10,7 +10,7 @@ from priority_operator.analysis.inventory import WorkloadId
 from priority_operator.analysis.simulation.chance import Chance
 from priority_operator.analysis.simulation.placer import ExactPlacer
 from priority_operator.analysis.simulation.replica import UNPLACED, Fate, Replica
-from priority_operator.analysis.simulation.run import Run
+from priority_operator.analysis.simulation.run import SimulationRun
 from priority_operator.analysis.simulation.scenario import Scenario
 from priority_operator.analysis.simulation.shortcut import ShortcutPlacer, TooIntricate
 from priority_operator.analysis.simulation.stage import Stage
@@ -34,7 +34,7 @@ class Span(NamedTuple):
         return f"{self.least:,}" if self.least == self.most else f"{self.least:,}-{self.most:,}"
 
 
-class Prospect(msgspec.Struct, rename="camel", frozen=True):
+class WorkloadOutcome(msgspec.Struct, rename="camel", frozen=True):
     """What becomes of one workload."""
 
     workload: str
@@ -50,7 +50,7 @@ class Prospect(msgspec.Struct, rename="camel", frozen=True):
 
 class Forecast(NamedTuple):
     answer: Answer
-    workloads: list[Prospect]
+    workloads: list[WorkloadOutcome]
     pods: list[Fate]  # of the likeliest run
     evicted: Span
     runs: int
@@ -102,14 +102,14 @@ class Forecaster:
         ids = list({id: None for run in (harmed if self._shortcut else results) for id in run})
         if self._shortcut:
             ids = sorted(ids, key=lambda id: -next(run[id].priority for run in results if id in run))[:_NAMED]
-        prospects = [self._prospect(id, results) for id in ids]
-        prospects.sort(key=lambda each: (VERDICTS.index(each.verdict), -each.priority, each.workload))
+        outcomes = [self._outcome_of(id, results) for id in ids]
+        outcomes.sort(key=lambda each: (VERDICTS.index(each.verdict), -each.priority, each.workload))
         # Each workload may go either way, and yet in every run one of them loses.
         always = all(any(not run[id].doubt for id in ids) for run, ids in zip(results, harmed, strict=True))
         fates = [each.fate for each in first.replicas.values() if _is_affected(each)]
         return Forecast(
             "no" if always else "unsure" if any(harmed) else "yes",
-            prospects,
+            outcomes,
             sorted(fates, key=lambda each: (-each.priority, each.pod)),
             _span([sum(each.evicted for each in run.values()) for run in results]),
             len(results),
@@ -118,7 +118,7 @@ class Forecaster:
 
     def _sample(
         self, scenario: Scenario, work: float, show: Callable[[str], None]
-    ) -> tuple[Run, list[dict[WorkloadId, _Result]], bool]:
+    ) -> tuple[SimulationRun, list[dict[WorkloadId, _Result]], bool]:
         """The likeliest run, the results of all, and whether these were enough to trust."""
         first, cost = self._play(scenario, 0)
         results = [_results(first)]
@@ -143,7 +143,7 @@ class Forecaster:
     def after(self, scenario: Scenario) -> Stage:
         """The cluster once the scenario has gone its likeliest way."""
         placer = ExactPlacer(self._stage)
-        scenario.play(run := Run(self._stage, placer, Chance(0)))
+        scenario.play(run := SimulationRun(self._stage, placer, Chance(0)))
         return Stage(
             self._stage.inventory,
             placer.draft.cluster,
@@ -151,19 +151,19 @@ class Forecaster:
             {key: each.origin for key, each in run.replicas.items()},
         )
 
-    def _play(self, scenario: Scenario, number: int) -> tuple[Run, float]:
+    def _play(self, scenario: Scenario, number: int) -> tuple[SimulationRun, float]:
         if shortcut := self._shortcut:
             shortcut.reset()
             try:
-                scenario.play(run := Run(self._stage, shortcut, Chance(number)))
+                scenario.play(run := SimulationRun(self._stage, shortcut, Chance(number)))
                 return run, shortcut.work
             except TooIntricate:
                 pass
         with self._exact.trial():
-            scenario.play(run := Run(self._stage, self._exact, Chance(number)))
+            scenario.play(run := SimulationRun(self._stage, self._exact, Chance(number)))
         return run, self._exact.work
 
-    def _prospect(self, id: WorkloadId, runs: list[dict[WorkloadId, _Result]]) -> Prospect:
+    def _outcome_of(self, id: WorkloadId, runs: list[dict[WorkloadId, _Result]]) -> WorkloadOutcome:
         pods = self._stage.pods_of[id]
         if (running := self._running.get(id)) is None:
             running = self._running[id] = sum(1 for each in pods if each.node)
@@ -179,7 +179,7 @@ class Forecaster:
             verdict = "delayed"
         elif worst.short or worst.held_up:
             verdict, why = "unsure", f"Timing or a tie decides. At worst: {why}"
-        return Prospect(
+        return WorkloadOutcome(
             str(id),
             max(each.priority for each in results),
             verdict,
@@ -202,7 +202,7 @@ def _is_affected(replica: Replica) -> bool:
     return bool(fate.outcome) and not stays_pending and (replica.wanted or bool(fate.evicted_by))
 
 
-def _results(run: Run) -> dict[WorkloadId, _Result]:
+def _results(run: SimulationRun) -> dict[WorkloadId, _Result]:
     by_workload: defaultdict[WorkloadId, list[Replica]] = defaultdict(list)
     for each in run.replicas.values():
         by_workload[each.origin.workload].append(each)

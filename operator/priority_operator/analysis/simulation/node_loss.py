@@ -7,14 +7,14 @@ from msgspec.structs import replace
 
 from priority_operator.analysis.pod_details import DEFAULT_TOLERATION, NOT_TO_BE_SCHEDULED, UNREACHABLE
 from priority_operator.analysis.simulation.replica import Replica
-from priority_operator.analysis.simulation.run import Run
+from priority_operator.analysis.simulation.run import SimulationRun
 from priority_operator.model.pods import Pod
 
 _QUOTA_RESYNC = 300  # a pod past its grace period stops counting only when the quota is next added up
 _UNTIL_DELETED = "until the node is deleted or tainted out-of-service"
 
 
-def lose_nodes(run: Run, names: Iterable[str], deleted: bool) -> None:
+def lose_nodes(run: SimulationRun, names: Iterable[str], deleted: bool) -> None:
     cluster = run.stage.cluster
     run.lost_nodes |= (lost := set(names))
     for name in sorted(lost):
@@ -31,7 +31,7 @@ def lose_nodes(run: Run, names: Iterable[str], deleted: bool) -> None:
             _lose(run, replica, replica.pod, deleted)
 
 
-def _lose(run: Run, replica: Replica, pod: Pod, deleted: bool) -> None:
+def _lose(run: SimulationRun, replica: Replica, pod: Pod, deleted: bool) -> None:
     kind, fate = pod.template.owner_kind, replica.fate
     fate.lost_work += run.stage.lost_work(pod)
     if kind in ("DaemonSet", "Node"):
@@ -55,7 +55,7 @@ def _lose(run: Run, replica: Replica, pod: Pod, deleted: bool) -> None:
         run.recreate(replica)
 
 
-def _sways_others(run: Run, pod: Pod) -> bool:
+def _sways_others(run: SimulationRun, pod: Pod) -> bool:
     """It stays Terminating for ever, and so still counts for affinity and volumes."""
     watched = (run.watched, run.stage.watched_namespaces)
     return bool(pod.template.claims) or any(

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from priority_operator.analysis.inventory import WorkloadId
 from priority_operator.analysis.simulation.replica import Replica
-from priority_operator.analysis.simulation.run import Run
+from priority_operator.analysis.simulation.run import SimulationRun
 from priority_operator.analysis.simulation.stage import Origin
 from priority_operator.model.pods import Pod
 
@@ -26,7 +26,7 @@ class Scaling(NamedTuple):
     surge: int = 0
     unavailable: int = 0
 
-    def start(self, run: Run) -> None:
+    def start(self, run: SimulationRun) -> None:
         old = run.replicas_of(self.workload)
         run.resize(self.workload, self.model[0].template, self.replicas - len(old))
         names = _free_names(run, self.model[0])
@@ -45,7 +45,9 @@ class Scaling(NamedTuple):
         if rolls:
             run.controllers.append(self._roller(run, old, lambda: create(*self.model)))
 
-    def _roller(self, run: Run, old: list[Replica], create: Callable[[], Replica]) -> Callable[[], bool]:
+    def _roller(
+        self, run: SimulationRun, old: list[Replica], create: Callable[[], Replica]
+    ) -> Callable[[], bool]:
         new: list[Replica] = []
 
         def step() -> bool:
@@ -72,7 +74,7 @@ class Succession(NamedTuple):
     surges: bool = False
     creates_in_turn: bool = False
 
-    def start(self, run: Run) -> None:
+    def start(self, run: SimulationRun) -> None:
         turns: list[tuple[Replica | None, Replica | Model]] = []
         for old, new in self.changes:
             if old and new:
@@ -116,21 +118,21 @@ class Barred(NamedTuple):
     priority: int
     why: str
 
-    def start(self, run: Run) -> None:
+    def start(self, run: SimulationRun) -> None:
         run.barred[self.workload] = self.priority, self.why
 
 
 Rollout = Scaling | Succession | Barred
 
 
-def _free_names(run: Run, model: Pod) -> Iterator[str]:
+def _free_names(run: SimulationRun, model: Pod) -> Iterator[str]:
     for index in count():
         key = f"{model.key}-{index}"
         if key not in run.replicas and key not in run.stage.cluster.pods:
             yield f"{model.name}-{index}"
 
 
-def _first_to_go(run: Run, replicas: list[Replica]) -> list[Replica]:
+def _first_to_go(run: SimulationRun, replicas: list[Replica]) -> list[Replica]:
     """Those that do not run, then those on the most crowded node, then the youngest."""
     crowds = Counter(each.pod.node for each in replicas if each.pod)
 

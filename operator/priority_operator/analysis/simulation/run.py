@@ -27,7 +27,7 @@ _RETRIED_EARLY = 50
 _uids = count()
 
 
-class Run:
+class SimulationRun:
     def __init__(self, stage: Stage, placer: Placer, chance: Chance) -> None:
         self.stage, self.chance, self.placer = stage, chance, placer
         self.replicas: dict[str, Replica] = {}

@@ -14,7 +14,7 @@ from priority_operator.analysis.manifests import Manifest, dig, template_path
 from priority_operator.analysis.simulation.node_loss import lose_nodes
 from priority_operator.analysis.simulation.pdb_status import counted_anew
 from priority_operator.analysis.simulation.rollouts import Barred, Rollout, Scaling
-from priority_operator.analysis.simulation.run import Run
+from priority_operator.analysis.simulation.run import SimulationRun
 from priority_operator.analysis.simulation.stage import Stage, refusal
 from priority_operator.analysis.simulation.workloads import Change
 from priority_operator.model.wire import object_key
@@ -42,7 +42,7 @@ class Scenario(NamedTuple):
     nodes_deleted: bool = False
     with_pending: bool = True
 
-    def play(self, run: Run) -> None:
+    def play(self, run: SimulationRun) -> None:
         if self.with_pending:
             run.adopt_pending()
         for rollout in self.rollouts:

@@ -2,8 +2,14 @@
 
 from collections import Counter
 
-from priority_operator.analysis.simulation.forecast import VERDICTS, Forecast, Prospect, Span, eviction_of
-from priority_operator.cli.plugin.losses import Aftermath
+from priority_operator.analysis.simulation.forecast import (
+    VERDICTS,
+    Forecast,
+    Span,
+    WorkloadOutcome,
+    eviction_of,
+)
+from priority_operator.cli.plugin.node_losses import LossOutcome
 from priority_operator.cli.plugin.terminal import paragraph, say, table
 from priority_operator.planner.reasons import counted
 
@@ -39,7 +45,7 @@ def print_forecast(forecast: Forecast, min_priority: int | None, with_pods: bool
     if forecast.workloads:
         say("")
         rows = (
-            (each.workload, each.priority, _outcome(each), f"{each.running} of {each.wanted}")
+            (each.workload, each.priority, _in_words(each), f"{each.running} of {each.wanted}")
             for each in forecast.workloads
         )
         table(("WORKLOAD", "PRIORITY", "OUTCOME", "RUNNING"), rows, (each.why for each in forecast.workloads))
@@ -71,14 +77,14 @@ def _opening(forecast: Forecast, verdicts: Counter[str], which: str) -> str:
     return f"Unsure: {workloads} may be left short of pods."
 
 
-def _outcome(prospect: Prospect) -> str:
-    minutes = f"{prospect.delay / 60:.0f}m" if prospect.delay >= 120 else f"{prospect.delay}s"
-    if prospect.verdict == "delayed" or (prospect.verdict == "survives" and prospect.delay >= 10):
-        return f"{prospect.verdict} {'by' if prospect.verdict == 'delayed' else 'after'} {minutes}"
-    return prospect.verdict
+def _in_words(outcome: WorkloadOutcome) -> str:
+    minutes = f"{outcome.delay / 60:.0f}m" if outcome.delay >= 120 else f"{outcome.delay}s"
+    if outcome.verdict == "delayed" or (outcome.verdict == "survives" and outcome.delay >= 10):
+        return f"{outcome.verdict} {'by' if outcome.verdict == 'delayed' else 'after'} {minutes}"
+    return outcome.verdict
 
 
-def print_each_node(results: dict[str, Aftermath], min_priority: int | None) -> None:
+def print_each_node(results: dict[str, LossOutcome], min_priority: int | None) -> None:
     answers, which = Counter(each.answer for each in results.values()), scope(min_priority)
     few = sum(not each.thorough for each in results.values())
     caveat = f"For {counted(few, 'node')} that rests on a few runs only; --lose-node makes more." * bool(few)

@@ -14,7 +14,7 @@ from priority_operator.analysis.simulation.stage import Stage
 from priority_operator.cli.plugin.bars import COLOURS, Legend
 from priority_operator.cli.plugin.forecast_report import evictions
 from priority_operator.cli.plugin.history_report import headline, remarks
-from priority_operator.cli.plugin.losses import Aftermath, lose_in_turn, zones_of
+from priority_operator.cli.plugin.node_losses import LossOutcome, lose_in_turn, zones_of
 from priority_operator.cli.plugin.terminal import inert, short_time
 from priority_operator.planner.reasons import abridged, counted, timestamp
 from priority_operator.policy.record import Preemption
@@ -30,13 +30,13 @@ def page(
 ) -> str:
     stage, query, legend = Stage(inventory, inventory.cluster, now), Query(namespace), Legend(shares)
     zones = zones_of(stage)
-    aftermaths = lose_in_turn(stage, zones, namespace=namespace)
+    outcomes = lose_in_turn(stage, zones, namespace=namespace)
     records = query.select(inventory.cluster.preemptions.values())
     losses = query.losses(records)
     return Template(files(__package__).joinpath("audit.html").read_text("utf-8")).substitute(
         when=_text(timestamp(now) + f", namespace {namespace}" * bool(namespace)),
-        verdict=_verdict(aftermaths, losses, findings),
-        zones="".join(_zone(name, len(zones[name]), each) for name, each in aftermaths.items())
+        verdict=_verdict(outcomes, losses, findings),
+        zones="".join(_zone(name, len(zones[name]), each) for name, each in outcomes.items())
         or "<p>No node has a zone label.</p>",
         lost_work=_lost_work(losses),
         shadows=_shadows(query, records),
@@ -47,14 +47,13 @@ def page(
     )
 
 
-def _verdict(aftermaths: dict[str, Aftermath], losses: list[Loss], findings: list[Finding]) -> str:
+def _verdict(outcomes: dict[str, LossOutcome], losses: list[Loss], findings: list[Finding]) -> str:
     zones = {
-        answer: tuple(name for name, each in aftermaths.items() if each.answer == answer)
-        for answer in _BADGES
+        answer: tuple(name for name, each in outcomes.items() if each.answer == answer) for answer in _BADGES
     }
     if zones["no"]:
         level, survival = "no", f"Not every workload survives the loss of zone {' or '.join(zones['no'])}."
-    elif zones["unsure"] or not aftermaths:
+    elif zones["unsure"] or not outcomes:
         level, survival = "unsure", "It is unsure whether every workload survives the loss of a zone."
     else:
         level, survival = "yes", "Every workload survives the loss of any one zone."
@@ -64,16 +63,16 @@ def _verdict(aftermaths: dict[str, Aftermath], losses: list[Loss], findings: lis
     return f'<div class="verdict {level}"><strong>{_text(survival)}</strong><p>{_text(rest)}</p></div>'
 
 
-def _zone(name: str, nodes: int, aftermath: Aftermath) -> str:
-    harmed = sorted(aftermath.harmed, key=lambda each: -each.priority)
-    summary = f"{evictions(aftermath.evictions)}."
+def _zone(name: str, nodes: int, outcome: LossOutcome) -> str:
+    harmed = sorted(outcome.harmed, key=lambda each: -each.priority)
+    summary = f"{evictions(outcome.evictions)}."
     if harmed:
         summary += f" The highest priority at risk is {harmed[0].priority}."
     rows = [
         (each.workload, each.priority, each.verdict, f"{each.running} of {each.wanted}", each.why)
         for each in harmed
     ]
-    badge = f'<b class="badge {aftermath.answer}">{_BADGES[aftermath.answer]}</b>'
+    badge = f'<b class="badge {outcome.answer}">{_BADGES[outcome.answer]}</b>'
     details = _folded(
         counted(len(rows), "workload"),
         len(rows),

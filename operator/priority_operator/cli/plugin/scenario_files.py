@@ -6,10 +6,10 @@ from priority_operator.analysis.documents import Map
 from priority_operator.analysis.inventory import Inventory
 from priority_operator.analysis.manifests import POD_KINDS, embedded_pod_specs, version_and_kind
 from priority_operator.analysis.simulation.scenario import AUTOSCALER
-from priority_operator.analysis.spelling import Slip, kind_slips, policy_slips
+from priority_operator.analysis.spelling import Mistake, kind_mistakes, policy_mistakes
 from priority_operator.cli.plugin.files import expand, objects_in, read_bytes
 from priority_operator.cli.plugin.options import Failure
-from priority_operator.cli.plugin.schema import fields_of, schema_slips
+from priority_operator.cli.plugin.schema import fields_of, schema_mistakes
 from priority_operator.cli.plugin.terminal import note
 from priority_operator.model.store import Kind
 from priority_operator.policy.resources import EvictionSpec, PrioritySpec
@@ -40,14 +40,14 @@ def read_scenario(paths: list[str], inventory: Inventory, ignored: list[str]) ->
             model = version.rpartition("/")[2].capitalize() + kind
             _refuse(
                 path,
-                policy_slips(manifest, _POLICIES[kind])
+                policy_mistakes(manifest, _POLICIES[kind])
                 if kind in _POLICIES
-                else schema_slips(manifest, model),
+                else schema_mistakes(manifest, model),
             )
             simulated.append((path, manifest))
             continue
         if kind not in ignored:
-            _refuse(path, kind_slips(manifest, known))
+            _refuse(path, kind_mistakes(manifest, known))
             _refuse(path, _unless_harmless(manifest, version, kind))
         skipped.add(kind)
     if skipped:
@@ -55,17 +55,17 @@ def read_scenario(paths: list[str], inventory: Inventory, ignored: list[str]) ->
     return simulated
 
 
-def _unless_harmless(manifest: Map, version: str, kind: str) -> Iterable[Slip]:
+def _unless_harmless(manifest: Map, version: str, kind: str) -> Iterable[Mistake]:
     group = version.rpartition("/")[0]
     if not kind.isascii() or ("." not in group and not fields_of(f"V1{kind}")):
-        yield Slip("", manifest.line, f"there is no kind {kind} in {version}", "correct it")
+        yield Mistake("", manifest.line, f"there is no kind {kind} in {version}", "correct it")
     elif not ("." not in group or group.endswith(".k8s.io") or kind in _HARMLESS) or any(
         embedded_pod_specs(manifest)
     ):
         fix = f"give its pods as a Deployment or a Job, or pass --ignore-kind {kind}"
-        yield Slip("", manifest.line, f"the kind {kind} cannot be simulated, and may make pods", fix)
+        yield Mistake("", manifest.line, f"the kind {kind} cannot be simulated, and may make pods", fix)
 
 
-def _refuse(path: str, slips: Iterable[Slip]) -> None:
-    for slip in slips:
-        raise Failure(f"{path}:{slip.line}: {slip.message}; {slip.fix}")
+def _refuse(path: str, mistakes: Iterable[Mistake]) -> None:
+    for mistake in mistakes:
+        raise Failure(f"{path}:{mistake.line}: {mistake.message}; {mistake.fix}")

@@ -6,7 +6,7 @@ from functools import cache
 from typing import Any
 
 from priority_operator.analysis.documents import Map
-from priority_operator.analysis.spelling import Slip, invalid, unknown
+from priority_operator.analysis.spelling import Mistake, invalid, unknown
 
 _SCALARS: dict[str, tuple[type, str]] = {
     "str": (str, "text"),
@@ -22,16 +22,16 @@ def fields_of(model: str) -> dict[str, str]:
     return {found.attribute_map[name]: type for name, type in found.openapi_types.items()} if found else {}
 
 
-def schema_slips(manifest: Map, model: str) -> Iterator[Slip]:
+def schema_mistakes(manifest: Map, model: str) -> Iterator[Mistake]:
     fields = fields_of(model)
     for key, value in manifest.items() if fields else ():
         if key not in fields:
             yield unknown(manifest, key, tuple(fields))
         elif key != "status":
-            yield from _value_slips(manifest, key, value, fields[key])
+            yield from _value_mistakes(manifest, key, value, fields[key])
 
 
-def _value_slips(parent: Map, key: str, value: Any, wanted: str) -> Iterator[Slip]:
+def _value_mistakes(parent: Map, key: str, value: Any, wanted: str) -> Iterator[Mistake]:
     if value is None:
         return
     if wanted.startswith("List["):
@@ -39,13 +39,13 @@ def _value_slips(parent: Map, key: str, value: Any, wanted: str) -> Iterator[Sli
             yield invalid(parent, key, "a list", "start each item with a dash")
             return
         for each in value:
-            yield from _value_slips(parent, key, each, wanted[5:-1])
+            yield from _value_mistakes(parent, key, each, wanted[5:-1])
     elif wanted in _SCALARS:
         # The library calls a quantity text, but a number will do.
         if type(value) is not _SCALARS[wanted][0] and not (wanted == "str" and type(value) in (int, float)):
             yield invalid(parent, key, _SCALARS[wanted][1], "check its quotes")
     elif wanted.startswith("Dict[") or fields_of(wanted):
         if isinstance(value, Map):
-            yield from schema_slips(value, wanted)
+            yield from schema_mistakes(value, wanted)
         else:
             yield invalid(parent, key, "a mapping", "check its indentation")

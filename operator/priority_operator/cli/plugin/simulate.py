@@ -42,7 +42,7 @@ def simulate(
     from priority_operator.analysis.simulation.forecast import Forecaster
     from priority_operator.analysis.simulation.scenario import Scenario
     from priority_operator.cli.plugin.forecast_report import print_each_node, print_forecast
-    from priority_operator.cli.plugin.losses import lose_in_turn
+    from priority_operator.cli.plugin.node_losses import lose_in_turn
     from priority_operator.cli.plugin.scenario_files import read_scenario
     from priority_operator.cli.plugin.source import Source
 
@@ -106,7 +106,7 @@ def _applied(
 
 
 def _nodes(stage: "Stage", names: list[str], zones: list[str]) -> tuple[str, ...]:
-    from priority_operator.cli.plugin.losses import zones_of
+    from priority_operator.cli.plugin.node_losses import zones_of
 
     for name in names:
         if name not in stage.cluster.nodes:

@@ -31,7 +31,7 @@ class _Reserved(Wire, frozen=True):
 
 async def review_claim(context: Context, body: bytes) -> dict[str, Any]:
     request, cluster = read_request(body), context.cluster
-    if (cluster.nominated or cluster.open_plans) and context.cache.fresh.is_set():
+    if (cluster.nominated or cluster.open_records) and context.cache.fresh.is_set():
         claim = read_claim(request.object)
         new, old = (
             msgspec.json.decode(each, type=_Reserved).status.reserved_for

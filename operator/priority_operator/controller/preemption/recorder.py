@@ -93,7 +93,7 @@ class Recorder:
             self._metrics.time_to_bind.observe(record.ended_at - record.spec.planned_at.timestamp())
         elif record.status.evicted:
             self.events.failed(record)
-            if not record.status.room_used:
+            if record.room_unused:
                 self._metrics.in_vain.inc(len(record.status.evicted))
                 log.warning("Evicted in vain", extra={"record": record.name, "cause": record.status.message})
 

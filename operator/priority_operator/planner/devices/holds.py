@@ -34,7 +34,7 @@ def takes_held_devices(cluster: Cluster, now: float, claim: Claim, taker: Pod) -
 def _planned(cluster: Cluster) -> dict[str, tuple[Pod, str]]:
     """By UID. A record bridges the gap when the scheduler clears a nomination, as any refusal makes it do."""
     recorded = (
-        (cluster.current(each.spec.preemptor), each.spec.node) for each in cluster.open_plans.values()
+        (cluster.current(each.spec.preemptor), each.spec.node) for each in cluster.open_records.values()
     )
     nominated = (
         (pod, pod.nominated)

@@ -8,7 +8,7 @@ from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from typing import NamedTuple
 
-from priority_operator.analysis.simulation.forecast import WORK, Answer, Forecaster, Prospect, Span
+from priority_operator.analysis.simulation.forecast import WORK, Answer, Forecaster, Span, WorkloadOutcome
 from priority_operator.analysis.simulation.replica import UNPLACED, Fate
 from priority_operator.analysis.simulation.scenario import Scenario
 from priority_operator.analysis.simulation.stage import Stage
@@ -22,11 +22,11 @@ _SHORTCUTS_FROM = 50  # losses
 _forecaster: Forecaster
 
 
-class Aftermath(NamedTuple):
+class LossOutcome(NamedTuple):
     answer: Answer
     evicted: int
     unplaced: list[Fate]
-    harmed: list[Prospect]
+    harmed: list[WorkloadOutcome]
     evictions: Span  # over all runs; `evicted` is of the likeliest
     thorough: bool
 
@@ -45,7 +45,7 @@ def lose_in_turn(
     min_priority: int | None = None,
     deleted: bool = False,
     namespace: str = "",
-) -> dict[str, Aftermath]:
+) -> dict[str, LossOutcome]:
     """Takes the nodes of each loss by its name."""
     forecaster = Forecaster(stage, min_priority, namespace, shortcuts=len(losses) >= _SHORTCUTS_FROM)
     stage.prepare()
@@ -74,9 +74,9 @@ def _prepare_worker(forecaster: Forecaster) -> None:
     signal.signal(signal.SIGINT, signal.SIG_DFL)
 
 
-def _work(task: tuple[Scenario, float]) -> Aftermath:
+def _work(task: tuple[Scenario, float]) -> LossOutcome:
     forecast, matters = _forecaster.forecast(*task), _forecaster.matters
-    return Aftermath(
+    return LossOutcome(
         forecast.answer,
         sum(bool(each.evicted_by) for each in forecast.pods),
         [each for each in forecast.pods if each.outcome in UNPLACED and matters(each.priority, each.pod)],
