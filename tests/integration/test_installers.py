@@ -127,7 +127,7 @@ def test_the_usual_values_reach_pods_that_the_api_server_accepts(scene):
         "classes": {"everyone": {"value": 10, "globalDefault": True}},
     }
     manifests = [each for each in rendered(**values) if each["kind"] in ("Deployment", "PriorityClass")]
-    text = "\n---\n".join(map(json.dumps, manifests))
+    text = "\n".join(map(json.dumps, manifests))
     accepted = json.loads(scene.kubectl("apply", "--dry-run=server", "-ojson", "-f-", stdin=text).stdout)[
         "items"
     ]

@@ -129,7 +129,7 @@ class Kube:
         return result
 
     def apply(self, *items, check=True):
-        text = "\n---\n".join(map(json.dumps, items))
+        text = "\n".join(map(json.dumps, items))
         return self.kubectl("apply", f"--namespace={self.namespace}", "-f", "-", stdin=text, check=check)
 
     def new_namespace(self, **labels):

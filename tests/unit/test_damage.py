@@ -72,6 +72,13 @@ def test_work_counts_from_the_last_checkpoint(written, hours, malformed):
     assert cluster.pods["default/pod"].template.lifecycle.malformed == [CHECKPOINTED_AT] * malformed
 
 
+def test_a_victim_keeps_its_age_when_the_scheduler_overwrites_its_status():
+    pod = running("pod", 1, 4, "n0", HOUR)
+    marked = {"type": "DisruptionTarget", "status": "True", "reason": "PreemptionByScheduler"}
+    overwritten = pod | {"status": {"phase": "Pending", "conditions": [marked]}}
+    assert loss(put(cluster_of(*nodes(1), pod), overwritten), "pod") == [(1, "", False)]
+
+
 def test_a_device_is_a_share_of_the_nodes_that_have_any():
     pod = running("pod", 1, "10m", "gpu", HOUR, requests={GPU: "2"})
     assert loss(cluster_of(*nodes(9), node("gpu", resources={GPU: "8"}), pod), "pod") == [(0.25, "", False)]

@@ -6,7 +6,7 @@ import numpy as np
 
 from priority_operator.model.arrays import Floats, Ints, Mask, grown
 from priority_operator.model.nodes import NodeTable
-from priority_operator.model.pods import Pod
+from priority_operator.model.pods import BY_SCHEDULER, Pod
 from priority_operator.model.templates import TemplateTable
 
 _LONGEST_START_UP = 3600  # Ready also shows the time of a later flap
@@ -47,6 +47,8 @@ class RunningTable:
         if row is not None and (self.pod(row).template, self.pod(row).node) != (pod.template, pod.node):
             self.drop(pod.uid)
             row = None
+        # Early schedulers of 1.30 and 1.31 give a victim the preemptor's status, with no start time.
+        keeps_its_times = row is not None and pod.disruption == BY_SCHEDULER
         if row is None:
             row = self.rows[pod.uid] = self._unused.pop() if self._unused else self._new_row()
             self.used[row] = True
@@ -54,9 +56,10 @@ class RunningTable:
             self.template[row] = self.templates.acquire(pod.template)
             self.on_node[pod.node].append(row)
         self.at[row] = pod
-        self.started[row] = pod.started
-        self.work_since[row] = max(pod.started, pod.checkpointed)
-        self.work_limit[row] = _work_limit(pod)
+        if not keeps_its_times:
+            self.started[row] = pod.started
+            self.work_since[row] = max(pod.started, pod.checkpointed)
+            self.work_limit[row] = _work_limit(pod)
         self.ready[row] = pod.ready
         self.starting[row] = pod.phase == "Pending"
         if pod.deadline:
