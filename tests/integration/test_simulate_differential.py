@@ -15,6 +15,7 @@ from priority_operator.cli.plugin.main import app
 from priority_operator.sandbox import objects
 from priority_operator.sandbox.control_plane import Options
 from priority_operator.sandbox.install import Replica
+from priority_operator.sandbox.programs import default_version
 from tests.support.kube import until
 from tests.support.scenarios import CLASSES, RandomScenario
 
@@ -116,6 +117,17 @@ class Trial:
             for node in nodes:
                 taints = [{"key": "node.kubernetes.io/unreachable", "effect": each} for each in effects]
                 self.scene.patch("Node", node, {"spec": {"taints": taints}})
+        until(self.taints_took_effect)
+
+    def taints_took_effect(self):
+        """Without the node controller beside it, an older taint controller sees only pods that change."""
+        pods = [each for each in self.scene.list("Pod") if each["spec"].get("nodeName") in self.lost]
+        missed = [each for each in pods if self.state(each) == "busy"]
+        for pod in missed if default_version() < "1.34" else ():
+            tolerations = pod["spec"]["tolerations"]
+            more = {"key": f"example.com/{len(tolerations)}", "operator": "Exists"}
+            self.scene.patch("Pod", pod["metadata"]["name"], {"spec": {"tolerations": [*tolerations, more]}})
+        return not missed
 
     def pods(self):
         """Each pod's workload, name, node and state."""
