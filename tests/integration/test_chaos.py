@@ -5,6 +5,7 @@ import os
 import random
 import shutil
 import signal
+import tempfile
 import time
 
 import pytest
@@ -208,7 +209,7 @@ class Chaos:
 
 
 @pytest.mark.timeout(SECONDS * 1.5 + 720)
-def test_no_promise_is_broken_in_a_chaos_run(private, tmp_path):
+def test_no_promise_is_broken_in_a_chaos_run(private):
     scene = private(audit=True, stop_seconds=0.3, scheduler_qps=500)
     with FaultyApi(scene.sandbox) as first, FaultyApi(scene.sandbox) as second:
         chaos = Chaos(scene, [first, second])
@@ -256,7 +257,8 @@ def test_no_promise_is_broken_in_a_chaos_run(private, tmp_path):
         differences = verdict.accepted.symmetric_difference(recorded) or "some twice"
         verdict.violations.append(f"the records and the audit log differ in evictions: {differences}")
     if verdict.violations:
-        kept = shutil.copy(scene.sandbox.audit_log, tmp_path)
+        # Not in `tmp_path`, which later runs of pytest clear away.
+        kept = shutil.copy(scene.sandbox.audit_log, tempfile.mkdtemp(prefix="chaos-"))
         pytest.fail("\n".join([*verdict.violations, f"The audit log is {kept}"]))
     assert len(verdict.evictions) >= 10
     assert verdict.for_devices or not HAS_DEVICES
