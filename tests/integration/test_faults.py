@@ -190,6 +190,28 @@ def test_a_silently_stalled_pod_watch_causes_no_eviction_and_heals(shaky):
     assert "The view is stale" in shaky.operator.log
 
 
+def test_no_room_is_made_for_a_nomination_whose_end_a_stalled_watch_hides(shaky):
+    node = shaky.node()
+    for name in "ab":
+        shaky.run(name, "p1", 2, node)
+    shaky.submit("other", "n6", 2)
+    shaky.unschedulable("other")
+    nomination = json.dumps({"status": {"nominatedNodeName": node}})
+    shaky.kubectl("patch", "pod", "other", "-n", shaky.namespace, "--subresource=status", "-p", nomination)
+    shaky.let_the_operator_catch_up()
+    # The pause outlasts the proof that the nomination gave of the watch.
+    throttled = shaky.api.inject(*RECORD, status=429, headers={"Retry-After": "5"})
+    shaky.submit("urgent", "m6", 2)
+    until(lambda: throttled.hits)
+    shaky.api.stalled = ("/pods",)
+    shaky.delete("Pod", "other")
+    until(lambda: evictions(shaky.api) or any("/pods/other" in line for line in shaky.api.requests))
+    shaky.api.stalled = ()
+    shaky.api.cut_watches()
+    shaky.running("urgent")
+    assert len(shaky.evicted()) == 1
+
+
 def test_a_protection_that_a_stalled_watch_hides_still_holds(shaky):
     two_choices(shaky)
     shaky.api.stalled = ("/evictionpolicies",)
