@@ -5,19 +5,27 @@ import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 
-_SLICE = 0.008
+# Each slice needs a new draft, so short ones cost a burst a fifth more CPU.
+_SHORT_SLICE, _LONG_SLICE = 0.008, 0.025
+_SHORT_FOR = 60.0
 _PASSES_BETWEEN = 3  # of the event loop; a webhook needs this many from reading a request to answering
 
 
 class TimeSlices:
     def __init__(self) -> None:
         self._lock = asyncio.Lock()
+        self._short_until = 0.0
+
+    def shorten(self) -> None:
+        """For a while, since a webhook that has been called is likely to be called again."""
+        self._short_until = time.monotonic() + _SHORT_FOR
 
     @asynccontextmanager
     async def take(self) -> AsyncIterator[Callable[[], bool]]:
         """Yields a function that says whether the slice still lasts."""
         async with self._lock:
-            end = time.monotonic() + _SLICE
+            now = time.monotonic()
+            end = now + (_SHORT_SLICE if now < self._short_until else _LONG_SLICE)
             yield lambda: time.monotonic() < end
             for _ in range(_PASSES_BETWEEN):
                 await asyncio.sleep(0)

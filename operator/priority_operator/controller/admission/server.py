@@ -55,6 +55,8 @@ class WebhookServer:
         review = _WITHOUT_KOPF.get(request.path)
         if not review and not await self._knows_the_secret_path(request.path):
             raise web.HTTPNotFound
+        if review:
+            self._context.time_slices.shorten()
         answer = object()
         try:
             body = await request.read()
