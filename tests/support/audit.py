@@ -58,19 +58,27 @@ def _seconds(text):
 
 def _evicted_without_a_reply(entries):
     """The IDs of evictions that took effect after their caller died. The server logs them as timeouts."""
-    last_timeout, answered, evicted = {}, set(), set()
+    last_timeout, answered, evicted = {}, set(), {}
     for entry in entries:
         code, pod = entry["responseStatus"]["code"], entry.get("responseObject", {})
         if entry["objectRef"].get("subresource") == "eviction" and "dryRun" not in entry["requestURI"]:
             uid = entry.get("requestObject", {}).get("deleteOptions", {}).get("preconditions", {}).get("uid")
             if code == 504:
-                last_timeout[uid] = entry["auditID"]
+                last_timeout[uid] = entry
             elif code < 300:
                 answered.add(uid)
         elif pod.get("kind") == "Pod" and "deletionTimestamp" in pod["metadata"]:
             reasons = [each.get("reason") for each in pod["status"].get("conditions", ())]
-            evicted |= {pod["metadata"]["uid"]} if "EvictionByEvictionAPI" in reasons else set()
-    return {last_timeout[uid] for uid in (evicted - answered) & last_timeout.keys()}
+            if "EvictionByEvictionAPI" in reasons:
+                meta = pod["metadata"]
+                began = _seconds(meta["deletionTimestamp"]) - meta.get("deletionGracePeriodSeconds", 0)
+                evicted.setdefault(meta["uid"], began)
+    # One that is cut off between marking the pod and deleting it leaves the mark to a later deletion.
+    return {
+        entry["auditID"]
+        for uid, entry in last_timeout.items()
+        if uid not in answered and evicted.get(uid, inf) < _seconds(entry["stageTimestamp"]) + LAG
+    }
 
 
 def _recorded_without_a_reply(entries):
