@@ -2,6 +2,7 @@ import msgspec
 import pytest
 
 from priority_operator.execution.records import current_records, with_records
+from priority_operator.execution.recovery import resumed_runs
 from priority_operator.execution.run import Phase, Run, VictimState
 from priority_operator.planner.plan import Assignment, Plan
 from priority_operator.planner.reasons import Reason
@@ -84,6 +85,25 @@ def test_room_that_another_plan_holds_is_used_before_its_nomination_shows(priori
     taker = put(cluster, pending("taker", priority, 4)).pods["default/taker"]
     (closed,) = current_records(robbed, cluster, NOW, lambda: [Plan((Assignment(taker, "a"),))])
     assert closed.status.room_used == used
+
+
+@pytest.mark.parametrize(
+    ("age", "priority", "outcome", "evicted", "asks"),
+    [
+        (5, 6, "Withdrawn", (), False),
+        (5, 9, "Withdrawn", (), True),
+        (5, 9, "InProgress", (), False),
+        (5, 9, "Bound", ("v",), False),
+        (20, 1, "Bound", ("v",), False),
+        (20, 1, "InProgress", (), True),
+    ],
+)
+def test_a_victim_of_two_plans_is_put_down_to_one_after_a_restart(age, priority, outcome, evicted, asks):
+    other = record(age, outcome, evicted=evicted)
+    other["spec"]["preemptor"]["priority"] = priority
+    cluster = cluster_of(record(10, "InProgress", evicted=()), other)
+    (run,) = resumed_runs(cluster, [cluster.preemptions["record-10"]], (), NOW)
+    assert (run.victims["v"] is VictimState.Sent) == asks
 
 
 def test_the_default_budget_counts_only_evictions_in_flight_and_in_vain():

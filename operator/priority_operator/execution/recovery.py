@@ -34,24 +34,27 @@ def resumed_runs(
 
 def _victim_states(cluster: Cluster, parts: list[Preemption]) -> dict[str, VictimState]:
     """Whatever a record does not tell yet is asked of the cluster."""
-    since = parts[0].spec.planned_at
-    # A plan takes only running pods, so one that a later plan has taken was not evicted by this one.
-    later = {
-        victim.uid
-        for each in cluster.ledger.records.values()
-        if each.spec.planned_at > since and not each.observed
-        for victim in each.spec.victims
-    }
+    others = {uid for each in cluster.ledger.records.values() for uid in _not_ours(parts[0], each)}
     states = {}
     for record in parts:
         for uid in (victim.uid for victim in record.spec.victims):
             if record.evicting:
-                states[uid] = VictimState.Planned if uid in later else VictimState.Sent
+                states[uid] = VictimState.Planned if uid in others else VictimState.Sent
             elif uid in record.status.unconfirmed:
                 states[uid] = VictimState.Unconfirmed
             else:
                 states[uid] = VictimState.Evicted if uid in record.status.evicted else VictimState.Gone
     return states
+
+
+def _not_ours(ours: Preemption, other: Preemption) -> Iterable[str]:
+    """The victims that another record answers for, or shows to have outlived our plan's evictions."""
+    if other.observed or other.spec.planned_at <= ours.spec.planned_at:
+        return other.status.evicted
+    # A later plan takes only running pods, but a higher one also those that ours was about to evict.
+    if other.spec.preemptor.priority > ours.spec.preemptor.priority and not other.evicting:
+        return other.status.evicted
+    return (victim.uid for victim in other.spec.victims)
 
 
 def observed_plans(cluster: Cluster) -> list[Plan]:
