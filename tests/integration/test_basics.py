@@ -31,10 +31,12 @@ def test_the_lower_pod_is_evicted_and_both_sides_are_told(scene):
 @pytest.mark.portable
 def test_a_plain_never_pod_waits_and_goes_first_when_room_appears(scene):
     full_node(scene)
-    scene.submit("p4", "n4", 2)
+    # The older pod is tried last: the scheduler would let it pass a higher one that is still backing off.
+    scene.submit("p4", "n4", 2, schedulingGates=[{"name": "example.com/later"}])
     scene.submit("p6", "n6", 2)
-    scene.unschedulable("p4")
     scene.unschedulable("p6")
+    scene.patch("Pod", "p4", {"spec": {"schedulingGates": None}})
+    scene.unschedulable("p4")
     scene.let_the_operator_catch_up()
     assert scene.survivors() == {"p5", "p7"}
     scene.delete("Pod", "p7")
