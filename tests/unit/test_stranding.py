@@ -79,6 +79,27 @@ def test_nobody_waits_an_hour_for_what_another_plans_slow_victim_leaves_over():
     assert [victims(decision(cluster, name, draft)) for name in ("urgent", "second")] == [["slow"], ["quick"]]
 
 
+def test_of_the_room_on_its_way_it_takes_what_is_free_soonest():
+    cluster = cluster_of(
+        *(node("a"), slow("last", "a", 50, 2), slow("first", "a", 5, 2)),
+        *(node("b", 2), slow("between", "b", 20, 2)),
+        *(pending("urgent", 6, 2), pending("second", 6, 2)),
+    )
+    draft = Draft(cluster, NOW)
+    assert [decision(cluster, name, draft).node for name in ("urgent", "second")] == ["a", "b"]
+
+
+def test_a_plan_with_slow_victims_keeps_off_a_node_where_it_would_hold_up_another_pod():
+    cluster = cluster_of(
+        *(node("a"), slow("leaving", "a", 5, 2), running("young", 1, 2, "a", age=60)),
+        *(node("b", 2), running("older", 1, 2, "b", age=120)),
+        running("protected", 9, 0, "b", terminationGracePeriodSeconds=10),
+        *(pending("urgent", 6, 2), pending("second", 6, 2)),
+    )
+    draft = Draft(cluster, NOW)
+    assert [victims(decision(cluster, name, draft)) for name in ("urgent", "second")] == [[], ["older"]]
+
+
 def sixty_small_pods(*more):
     small = (running(f"small-{index}", 1, "100m", "a") for index in range(60))
     return cluster_of(node("a", 6), *small, pending("urgent", 6, 6), *more)

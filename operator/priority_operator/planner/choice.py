@@ -23,9 +23,11 @@ from priority_operator.planner.rivals import Rivals
 from priority_operator.planner.scope import Scope, exposure
 from priority_operator.planner.search import Option, cheapest
 from priority_operator.planner.victim_info import victim_infos
+from priority_operator.planner.waits import Waits
 
 NODE_LIMIT = 24  # exact searches after the first plan is found
 RIVAL_LIMIT = 8  # searches lost to rivals, after which the nodes that a taker contests are passed over
+_SAME_WAIT = 2.0  # seconds
 
 
 class Choice(NamedTuple):
@@ -68,10 +70,10 @@ def _why(assignment: Assignment, nodes: int, rank_needed: int | None) -> str:
 
 
 def _without_victims(draft: Draft, pod: Pod, fits: Mask) -> Choice:
-    """Prefers the room that is free soonest, and then the tightest fit, which keeps larger gaps whole."""
-    slots, due = np.flatnonzero(fits), np.zeros(len(fits))
-    np.maximum.at(due, draft.running.node[list(draft.leaving)], list(draft.leaving.values()))
-    minutes = np.where(due[slots] > 0, 1 + np.maximum(0, due[slots] - draft.now) // 60, 0)
+    """Prefers the least waiting, and then the tightest fit, which keeps larger gaps whole."""
+    slots = np.flatnonzero(fits)
+    being_freed = np.isin(slots, draft.running.node[list(draft.leaving)])
+    waits = Waits(draft, pod.template).without_victims()[slots] if draft.leaving else np.zeros(len(slots))
     average = draft.nodes.average
     slack = np.sum(
         [
@@ -82,9 +84,11 @@ def _without_victims(draft: Draft, pod: Pod, fits: Mask) -> Choice:
         0,
     )
     moves = slots != draft.nodes.slots.get(pod.nominated, -1)
-    best = np.lexsort((draft.nodes.name_order[slots], slack, moves, minutes))[0]
-    why = "Enough room is already being freed." if minutes[best] else "It fits as things are."
-    return Choice(Assignment(pod, draft.nodes.name(slots[best])), why, fits_now=not minutes[best])
+    best = np.lexsort(
+        (draft.nodes.name_order[slots], slack, moves, being_freed, np.ceil(waits / _SAME_WAIT))
+    )[0]
+    why = "Enough room is already being freed." if being_freed[best] else "It fits as things are."
+    return Choice(Assignment(pod, draft.nodes.name(slots[best])), why, fits_now=not being_freed[best])
 
 
 class _NodeSearch:

@@ -18,6 +18,7 @@ from priority_operator.planner.loss import losses
 from priority_operator.planner.scope import Scope
 from priority_operator.planner.search import Amounts, Option, Surcharge
 from priority_operator.planner.victim_info import victim_infos
+from priority_operator.planner.waits import Waits
 
 # Past PDBs these outweigh all damage: first as few pods past them as possible, then the lowest ranks.
 _PAST_PDB_COST, _RANK_COST = 1e9, 1e6
@@ -44,16 +45,18 @@ class Pricing:
             self._unit_costs = self._unit_costs / self._pods_served(pod.template)
         self._prices = self._damage.prices(rows, self._unit_costs, scope.paid)
         self._extra: Floats | None = self._past_pdbs(rows) if scope.breaks_pdbs else None
-        self._wait = self._waits(scope.gang_size or size_of(draft, pod.template))
+        self._wait = self._waits(pod.template, rows, scope.gang_size or size_of(draft, pod.template))
 
-    def _waits(self, size: float) -> Floats | None:
+    def _waits(self, template: Template, rows: Ints, size: float) -> Floats | None:
         """The shortest wait that any victim causes is the same for all plans, and is left out."""
         templates = self._draft.templates
         graces = templates.column("grace", lambda each: each.lifecycle.grace, float, intrinsic=True)
         if not np.ptp(graces[templates.pods > 0]):
             return None
-        graces = graces[self._kinds]
-        longer = np.maximum(0, graces - max(self._scope.longest_grace, graces.min()))
+        seconds = Waits(self._draft, template).with_victims(
+            self._draft.running.node[rows], graces[self._kinds]
+        )
+        longer = np.maximum(0, seconds - max(self._scope.longest_grace, seconds.min()))
         waits: Floats = wait_cost_per_second(size) * longer
         return waits if waits.any() else None
 
