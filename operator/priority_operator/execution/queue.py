@@ -24,7 +24,7 @@ WALL_SHARE = 0.1  # for any round: a throttled process may have less CPU in all 
 ROUND_PAUSE = 0.05
 LONGEST_BACK_OFF = 30.0
 FREE_RETRIES = 3
-_STOOD = 2.0
+_SHORT_LIVED = 2.0  # seconds; plans that last longer cannot make a tight loop
 # After these, planning again at once would only repeat it.
 _LASTING = (
     Reason.StaleView,
@@ -179,7 +179,7 @@ class PendingQueue:
 
     def plan_ended(self, pod: Pod, ending: Reason, started: float, now: float) -> Entry:
         """Plans that keep falling through slow down. One that stood until a higher pod came did not."""
-        progress = ending in _PROGRESS or (ending is Reason.RoomTaken and now - started > _STOOD)
+        progress = ending in _PROGRESS or (ending is Reason.RoomTaken and now - started > _SHORT_LIVED)
         entry = self._entry(pod)
         entry.ending = ending
         entry.left_unbound |= ending is Reason.NotBound

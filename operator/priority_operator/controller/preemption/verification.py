@@ -60,9 +60,8 @@ def _of_devices(cluster: Cluster, assignment: Assignment) -> list[tuple[Store[An
 async def pods_are_current(cache: Cache, cluster: Cluster, assignments: Sequence[Assignment]) -> bool:
     nodes = {each.node for each in assignments}
     keys = {pod.key for each in assignments for pod in (each.pod, *(victim.pod for victim in each.victims))}
-    keys |= {
-        pod.key for pod in cluster.nominated.values() if pod.nominated in nodes
-    }  # victims go for these too
+    # Victims also make room for the other pods that are nominated there.
+    keys |= {pod.key for pod in cluster.nominated.values() if pod.nominated in nodes}
     proofs = [cache.has_pods_of(node) for node in nodes]
     proofs += [cache.has_object(cluster.pods, key) for key in keys]
     return all(await asyncio.gather(*proofs))
