@@ -2,15 +2,12 @@
 
 from datetime import datetime
 from functools import lru_cache
-from typing import Any, TypeVar
 
 import msgspec
 
 from priority_operator.model.groups import ANNOTATIONS, Group, group_of
 from priority_operator.model.pod_wire import CHECKPOINTED_AT, PodWire, Spec
 from priority_operator.model.wire import Labels
-
-T = TypeVar("T")
 
 
 class Lifecycle(msgspec.Struct, frozen=True, gc=False):
@@ -68,20 +65,15 @@ def read_lifecycle(namespace: str, labels: Labels, marks: Marks) -> Lifecycle:
     suffix = "-" + labels.get("pod-template-hash", "")
     if owner.startswith("ReplicaSet/") and owner.endswith(suffix):
         owner = "Deployment" + owner.removeprefix("ReplicaSet").removesuffix(suffix)
-    return shared(
+    return _shared(
         Lifecycle(owner and f"{namespace}/{owner}", grace, pause_only, failure_count, bad_checkpoint, group)
     )
 
 
 @lru_cache(maxsize=4096)
-def _first_equal(value: Any) -> Any:
-    return value
-
-
-def shared(value: T) -> T:
+def _shared(lifecycle: Lifecycle) -> Lifecycle:
     """One copy for all templates: each pod of a StatefulSet or an indexed Job has a template of its own."""
-    first: T = _first_equal(value)
-    return first
+    return lifecycle
 
 
 def read_checkpoint(text: str) -> float | None:

@@ -2,6 +2,7 @@
 
 import re
 from datetime import datetime
+from hashlib import blake2b
 from sys import intern
 from typing import NamedTuple
 from weakref import WeakValueDictionary
@@ -11,14 +12,7 @@ import msgspec
 from priority_operator.model.devices.table import CLASS_RESOURCE
 from priority_operator.model.features import needed_features
 from priority_operator.model.gates import ungated_by
-from priority_operator.model.lifecycle import (
-    Lifecycle,
-    Marks,
-    marks_of,
-    read_checkpoint,
-    read_lifecycle,
-    shared,
-)
+from priority_operator.model.lifecycle import Lifecycle, Marks, marks_of, read_checkpoint, read_lifecycle
 from priority_operator.model.placement import Placement, read_placement
 from priority_operator.model.pod_wire import PodMeta, PodWire
 from priority_operator.model.requests import Amounts, pod_requests
@@ -123,8 +117,8 @@ class Pod(msgspec.Struct, frozen=True, gc=False):
         return self.template.lifecycle.workload.partition("/")[2] or f"Pod/{self.name}"
 
 
-_decode = msgspec.json.Decoder(PodWire).decode
-_templates: WeakValueDictionary[tuple[object, ...], Template] = WeakValueDictionary()
+_decode, _encode = msgspec.json.Decoder(PodWire).decode, msgspec.json.Encoder().encode
+_templates: WeakValueDictionary[bytes, Template] = WeakValueDictionary()
 
 
 def read_pod(json: bytes | msgspec.Raw) -> Pod:
@@ -175,14 +169,8 @@ def _template(wire: PodWire, owner_kind: str, marks: Marks, features: tuple[str,
     running = spec.containers + tuple(
         [each for each in spec.init_containers if each.restart_policy == "Always"]
     )
-    placement = read_placement(
-        bytes(spec.node_selector),
-        bytes(spec.affinity),
-        bytes(spec.tolerations),
-        bytes(spec.topology_spread_constraints),
-        tuple([port for container in running for port in container.ports if port.host_port]),
-        features,
-    )
+    rules = spec.node_selector, spec.affinity, spec.tolerations, spec.topology_spread_constraints
+    ports = tuple([port for container in running for port in container.ports if port.host_port])
     claims: tuple[str, ...] = ()
     disks: tuple[tuple[str, str], ...] = ()
     for volume in spec.volumes:
@@ -204,18 +192,9 @@ def _template(wire: PodWire, owner_kind: str, marks: Marks, features: tuple[str,
         or notes.do_not_disrupt not in ("", "false")
         or notes.do_not_evict == "true",
     )
-    key = (
-        meta.namespace,
-        bytes(meta.labels),
-        placement,
-        claims,
-        disks,
-        device_claims,
-        shared(marks),
-        *traits,
-        *requests,
-        *requests.values(),
-    )
+    parts = meta.namespace, meta.labels, rules, ports, features, claims, disks, device_claims, requests
+    # A digest, since each pod of a StatefulSet or an indexed Job has a template, and so a key, of its own.
+    key = blake2b(_encode((parts, marks, traits)), digest_size=16).digest()
     template = _templates.get(key)
     if template is None:
         labels = msgspec.json.decode(meta.labels, type=Labels | None) or {}
@@ -226,7 +205,7 @@ def _template(wire: PodWire, owner_kind: str, marks: Marks, features: tuple[str,
             labels,
             *traits,
             requests,
-            placement,
+            read_placement(*map(bytes, rules), ports, features),
             claims,
             disks,
             lifecycle,

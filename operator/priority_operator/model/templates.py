@@ -13,19 +13,21 @@ from priority_operator.model.pods import Template
 from priority_operator.model.units import UnitTable
 
 _CELL_LIMIT = 4_000_000  # bounds the memory of all remembered columns together
+_TOUCHED_LIMIT = 1000
 
 
 class TemplateTable:
     def __init__(self) -> None:
         self.slots: dict[Template, int] = {}
         self.at: list[Template | None] = []
-        self.by_namespace: defaultdict[str, set[int]] = defaultdict(set)
         # Who repels other pods: the term, the namespace it is relative to, and the templates that carry it.
         self.repellers: defaultdict[tuple[PodTerm, str], set[int]] = defaultdict(set)
         self.units = UnitTable()
         self.pods: Ints = np.zeros(8, np.int64)  # how many run
         self._unused: list[int] = []
         self._clock = 1
+        self._namespace: Ints = np.zeros(8, np.int64)  # its hash
+        self._touched: set[str] = set()  # namespaces that are yet to be marked as changed
         self._added_at: Ints = np.zeros(8, np.int64)
         self._changed_at: Ints = np.zeros(8, np.int64)
         self._columns: OrderedDict[Hashable, tuple[int, NDArray[Any]]] = OrderedDict()
@@ -42,11 +44,12 @@ class TemplateTable:
                 if len(self.at) > len(self):
                     size = len(self) * 3 // 2
                     self.pods = grown(self.pods, size)
+                    self._namespace = grown(self._namespace, size)
                     self._added_at = grown(self._added_at, size)
                     self._changed_at = grown(self._changed_at, size)
             slot = self.slots[template] = self._unused.pop()
             self.at[slot] = template
-            self.by_namespace[template.namespace].add(slot)
+            self._namespace[slot] = hash(template.namespace)
             for term in template.placement.anti_affinity:
                 self.repellers[term, template.namespace].add(slot)
             for key in template.lifecycle.units:
@@ -62,9 +65,10 @@ class TemplateTable:
         if not self.pods[slot]:
             self._unused.append(self.slots.pop(template))
             self.at[slot] = None
-            _forget(self.by_namespace, template.namespace, slot)
             for term in set(template.placement.anti_affinity):
-                _forget(self.repellers, (term, template.namespace), slot)
+                self.repellers[term, template.namespace].discard(slot)
+                if not self.repellers[term, template.namespace]:
+                    del self.repellers[term, template.namespace]
             for key in template.lifecycle.units:
                 self.units.release(key)
 
@@ -74,7 +78,17 @@ class TemplateTable:
         if namespace is None:
             self._changed_at[:] = self._clock
         else:
-            self._changed_at[list(self.by_namespace.get(namespace, ()))] = self._clock
+            self._touched.add(namespace)
+            if len(self._touched) > _TOUCHED_LIMIT:
+                self._mark_touched()
+
+    def _mark_touched(self) -> None:
+        if self._touched:
+            self._changed_at[self._within(self._touched)] = self._clock
+            self._touched.clear()
+
+    def _within(self, namespaces: Iterable[str]) -> Mask:
+        return np.isin(self._namespace, list(map(hash, namespaces)))
 
     def column(
         self,
@@ -91,13 +105,12 @@ class TemplateTable:
         """
         computed_at, values = self._columns.pop(key, (0, np.zeros(0, dtype)))
         if computed_at != self._clock:
+            self._mark_touched()
             values = grown(values, len(self))
             changed = (self._added_at if intrinsic else self._changed_at) > computed_at
             if namespaces is not None:
                 values[changed] = 0
-                inside = np.zeros(len(self), bool)
-                inside[[slot for name in namespaces for slot in self.by_namespace.get(name, ())]] = True
-                changed &= inside
+                changed &= self._within(namespaces)
             for slot in np.flatnonzero(changed[: len(self.at)]).tolist():
                 if template := self.at[slot]:
                     values[slot] = value(template)
@@ -125,9 +138,3 @@ class TemplateTable:
         return self.column(
             ("requests", resource), lambda each: each.requests.get(resource, 0), np.int64, intrinsic=True
         )
-
-
-def _forget(index: dict[Any, set[int]], key: Hashable, slot: int) -> None:
-    index[key].discard(slot)
-    if not index[key]:
-        del index[key]
