@@ -1,6 +1,8 @@
 """The what-if mechanism: it leaves the view alone, and rolls back exactly."""
 
+import gc
 import random
+import weakref
 
 import numpy as np
 import pytest
@@ -91,3 +93,20 @@ def test_supposing_other_objects_never_touches_the_view():
             assert decision(draft.cluster, "urgent-0", draft).fits_now
         assert (heard, state(Draft(cluster, NOW)), decision(cluster, "urgent-0")) == ([], before, plan)
     assert victims(decision(draft.cluster, "urgent-0", draft)) == victims(plan)
+
+
+@pytest.mark.parametrize("forks", [False, True])
+def test_a_closed_draft_is_freed_without_the_garbage_collector(forks):
+    cluster = busy_cluster()
+    gc.disable()
+    try:
+        draft = Draft(cluster, NOW)
+        if forks:
+            draft.put("Pod", "default/low-0", None)
+        assert decision(cluster, "urgent-0", draft).victims
+        large = [weakref.ref(each) for each in (draft, draft.staying, *([draft.running] if forks else ()))]
+        draft.close()
+        del draft
+        assert [each() for each in large] == [None] * len(large)
+    finally:
+        gc.enable()

@@ -1,6 +1,5 @@
 """Decides for Pending pods on one state of the view, with the plans in flight and those under Observe."""
 
-from functools import cached_property
 from typing import NamedTuple
 
 from priority_operator.model.pods import Pod
@@ -24,17 +23,23 @@ class Planning:
     def __init__(
         self, cluster: Cluster, now: float, plans: list[Plan], observed: list[Plan], lessons: Lessons
     ) -> None:
-        self._cluster, self._now, self._plans, self._lessons = cluster, now, plans, lessons
-        self._observed = observed
+        self._draft, self._observed = Draft(cluster, now, plans, lessons=lessons), observed
+        self._observing: Draft | None = None
 
-    @cached_property
-    def _draft(self) -> Draft:
-        return Draft(self._cluster, self._now, self._plans, lessons=self._lessons)
+    def close(self) -> None:
+        self._draft.close()
+        self._close_observing()
 
-    @cached_property
-    def _observing(self) -> Draft:
-        plans = [*self._draft.plans, *self._observed]
-        return Draft(self._cluster, self._now, plans, observing=True, lessons=self._lessons)
+    def _close_observing(self) -> None:
+        if self._observing:
+            self._observing.close()
+            self._observing = None
+
+    def _with_observed_plans(self) -> Draft:
+        if not self._observing:
+            draft, plans = self._draft, [*self._draft.plans, *self._observed]
+            self._observing = Draft(draft.cluster, draft.now, plans, observing=True, lessons=draft.lessons)
+        return self._observing
 
     def takes_long(self, pod: Pod) -> bool:
         """Whether there is a gang to search room for."""
@@ -46,7 +51,7 @@ class Planning:
     def answer(self, pod: Pod) -> Answer:
         pods, decision = _answer(self._draft, pod)
         if isinstance(decision, Plan):
-            vars(self).pop("_observing", None)
+            self._close_observing()
             return Answer(pods, decision)
         # A plan with victims is recorded once. One without is made anew: its room may be gone.
         recorded = any(
@@ -54,7 +59,7 @@ class Planning:
         )
         if recorded or not decision.names(Reason.OnlyObserved, Reason.Observed):
             return Answer(pods, decision)
-        pods, observed = _answer(self._observing, pod)
+        pods, observed = _answer(self._with_observed_plans(), pod)
         if isinstance(observed, Refusal):
             return Answer(pods, observed if decision.reason is Reason.OnlyObserved else decision)
         self._observed = [*self._observed, observed]

@@ -94,6 +94,13 @@ class Draft:
             self.hold(pod, pod.nominated, ours=False)
         self._undo = undo
 
+    def close(self) -> None:
+        """What it remembers refers back to it, and is too large to leave to the garbage collector."""
+        self._memo.clear()
+        self._undo = None
+        if self._forked:
+            self.cluster.close()
+
     # Checkpoints
 
     def checkpoint(self) -> tuple[int, int]:

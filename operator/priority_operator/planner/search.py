@@ -105,19 +105,18 @@ class _Search:
             elif _drawn(room, option) is not None:
                 capped.append(option)
         capped.sort(key=lambda each: -each.relief[self.hardest])
+        return self._cover(capped, need, room, tight)
 
-        def cover(rest: list[Option], need: Amounts, room: Amounts) -> bool:
-            if max(need) <= 0:
-                return True
-            if self.out_of_steps() or _beyond_reach(rest, need, room, tight):
-                return False
-            return any(
-                (left := _drawn(room, option)) is not None
-                and cover(rest[index + 1 :], tuple(map(sub, need, option.relief)), left)
-                for index, option in enumerate(rest)
-            )
-
-        return cover(capped, need, room)
+    def _cover(self, options: list[Option], need: Amounts, room: Amounts, tight: list[int]) -> bool:
+        if max(need) <= 0:
+            return True
+        if self.out_of_steps() or _beyond_reach(options, need, room, tight):
+            return False
+        return any(
+            (left := _drawn(room, option)) is not None
+            and self._cover(options[index + 1 :], tuple(map(sub, need, option.relief)), left, tight)
+            for index, option in enumerate(options)
+        )
 
     def extend(
         self, tier: int, start: int, need: Amounts, room: Amounts, cost: float, chosen: list[Option]

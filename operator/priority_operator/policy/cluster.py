@@ -54,6 +54,11 @@ class Cluster(View):
         copy_state(self, copy)
         return copy
 
+    def close(self) -> None:
+        """Ends a fork. Its indexers refer back to it, which would keep it until a full garbage collection."""
+        for store in self.stores.values():
+            store.indexers.clear()
+
     def _find_default(self, old: PriorityClass | None, new: PriorityClass | None) -> None:
         if (old and old.global_default) or (new and new.global_default):
             self.global_default = next(iter(defaults(self.classes.values())), None)

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import time
 from collections.abc import Callable
+from contextlib import ExitStack, closing
 from functools import cache
 from math import inf
 
@@ -59,7 +60,8 @@ class PreemptionLoop:
                 await self._driver.wants_plans.wait()
                 await context.cache.fresh.wait()
                 async with context.time_slices.take() as lasts:
-                    gang = self._work_while(lasts)
+                    with ExitStack() as plannings:
+                        gang = self._work_while(lasts, plannings)
                 if gang:
                     await self._answer_aside(*gang)
                 if (pause := self._queue.due_at() - time.time()) > 0:
@@ -115,12 +117,12 @@ class PreemptionLoop:
         )
         return Planning(cluster, now, plans_of(runs), self._shadows.plans, lessons)
 
-    def _work_while(self, lasts: Callable[[], bool]) -> tuple[Pod, Round | None] | None:
+    def _work_while(self, lasts: Callable[[], bool], plannings: ExitStack) -> tuple[Pod, Round | None] | None:
         """Stops at a gang, and returns one of its members."""
         # Whichever pod is due must not be the first to gain from new rules, ahead of those that wait longer.
         if self._rules_are_new and self._queue.due_at() <= time.time():
             self._rules_changed()
-        planning = cache(lambda: self._planning(self._cluster))
+        planning = cache(lambda: plannings.enter_context(closing(self._planning(self._cluster))))
         highest_tried = cache(
             lambda: max(
                 (each.pod.priority for each in self._queue.entries.values() if each.tried), default=-inf
@@ -142,9 +144,12 @@ class PreemptionLoop:
 
     async def _answer_aside(self, pod: Pod, round_: Round | None) -> None:
         """A gang can take seconds, so it is planned in a thread, on a copy of the view."""
-        started, copy = time.process_time(), self._cluster.fork()
-        if member := copy.current(pod):
-            self._act_on(await asyncio.to_thread(_answer, self._planning(copy), member), round_, started)
+        started = time.process_time()
+        with closing(self._cluster.fork()) as copy:
+            if member := copy.current(pod):
+                planning = self._planning(copy)
+                self._act_on(await asyncio.to_thread(_answer, planning, member), round_, started)
+                planning.close()  # not in a `finally`: the thread outlives a cancellation
 
     def _act_on(self, answer: Answer, round_: Round | None, started: float) -> bool:
         """Returns whether the draft that gave the answer is still true."""

@@ -53,4 +53,6 @@ class Reviewer:
             answer.set_result(verdict)
             if verdict.flaw or not lasts():  # the rest must not count on a plan that ends
                 break
+        for draft in drafts.values():
+            draft.close()
         return max((len(draft.plans) for draft in drafts.values()), default=0)

@@ -8,6 +8,7 @@ import asyncio
 import logging
 import time
 from collections import defaultdict
+from contextlib import closing
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
@@ -94,17 +95,17 @@ class SchedulerWatch:
 
     def _deletion(self, pod: Pod) -> _Deletion:
         cluster, now = self._cluster, time.time()
-        draft, row = Draft(cluster, now), cluster.running.rows[pod.uid]
+        row = cluster.running.rows[pod.uid]
         histories = self._nodes.values() if pod.template.lifecycle.units else ()
         earlier = [each.victim for history in histories for each in history.deletions]
-        for each in earlier:  # marked, but perhaps not yet terminating
-            draft.evict(each)
-        (victim,) = losses(draft).victims([row])
+        with closing(Draft(cluster, now)) as draft:
+            for each in earlier:  # marked, but perhaps not yet terminating
+                draft.evict(each)
+            (victim,), info = losses(draft).victims([row]), victim_infos(draft).at(row)
         if victim.job and any(
             (each.pod.namespace, each.job) == (pod.namespace, victim.job) for each in earlier
         ):
             victim = replace(victim, lost_work=0, fails_job=False)  # gone before the view showed the job lost
-        info = victim_infos(draft).at(row)
         broken = self._pdbs.take(pod, info.pdbs)
         victim = replace(
             victim,
@@ -130,13 +131,14 @@ class SchedulerWatch:
             return None
         # Shadow victims keep running, and must not serve every shadow plan of a burst.
         self._shadow_victims = {uid: until for uid, until in self._shadow_victims.items() if until > now}
-        draft = Draft(cluster, now, observing=True, lessons=Lessons(denied=self._shadow_victims))
+        lessons = Lessons(denied=self._shadow_victims)
         since = max((each.at for each in history.nominations[:-1]), default=0)
-        for each in reversed([each for each in history.deletions if each.at > since]):
-            draft.put("Pod", each.victim.pod.key, each.victim.pod)
-            for pdb in each.pdbs:
-                draft.put("PodDisruptionBudget", pdb.key, pdb)
-        decision = decide_for(draft, pod, as_if_adopted=True)
+        with closing(Draft(cluster, now, observing=True, lessons=lessons)) as draft:
+            for each in reversed([each for each in history.deletions if each.at > since]):
+                draft.put("Pod", each.victim.pod.key, each.victim.pod)
+                for pdb in each.pdbs:
+                    draft.put("PodDisruptionBudget", pdb.key, pdb)
+            decision = decide_for(draft, pod, as_if_adopted=True)
         if isinstance(decision, Refusal):
             return Plan((Assignment(pod, ""),), decision.describe(with_names=True))
         self._shadow_victims |= {victim.pod.uid: now + _SHADOW_VICTIMS_KEPT for victim in decision.victims}
