@@ -192,3 +192,21 @@ def test_lifting_a_policy_brings_up_the_pods_that_it_held_back(shaky, policy, re
     shaky.refused_for("urgent", refusal)
     shaky.delete(policy["kind"], policy["metadata"]["name"])
     shaky.running("urgent")
+
+
+@pytest.mark.parametrize(("next_class", "in_vain"), [("n6", 0), ("n5", 1)])
+def test_an_eviction_is_in_vain_only_if_its_room_then_goes_to_a_lower_pod(shaky, next_class, in_vain):
+    shaky.run("low", "p1", 4, shaky.node(), finalizers=[objects.HOLD])
+    shaky.submit("urgent", "m6", 4)
+    until(lambda: not shaky.survivors())
+    shaky.delete("Pod", "urgent")
+    assert not shaky.record("urgent", "Withdrawn")["status"]["roomUsed"]
+    release(shaky, "low")
+    until(lambda: not shaky.get("Pod", "low"))
+    shaky.submit("next", next_class, 4)
+
+    def verdict():
+        used = shaky.record("urgent", "Withdrawn")["status"]["roomUsed"]
+        return used, shaky.metric("evictions_in_vain_total")
+
+    assert until(lambda: any(found := verdict()) and found) == (not in_vain, in_vain)

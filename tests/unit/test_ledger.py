@@ -9,6 +9,7 @@ from priority_operator.planner.reasons import Reason
 from priority_operator.policy import ledger
 from priority_operator.policy.budgets import Budgets
 from priority_operator.policy.cluster import Cluster
+from priority_operator.policy.tries import room_served_a_peer
 from priority_operator.sandbox.objects import eviction_policy, node
 from tests.support.offline import NOW, OWNER, ago, cluster_of, decision, pending, put, running
 
@@ -74,6 +75,16 @@ def test_a_try_is_forgiven_when_the_room_served_an_equal_or_higher_pod():
     assert replica_after(*failures, running("older", 6, 1, "b", age=999)).reason is Reason.TriesExhausted
     failures[0]["status"]["roomUsed"] = True
     assert replica_after(*failures).victims
+
+
+@pytest.mark.parametrize(
+    ("priority", "age", "served"), [(6, 50, True), (9, 5, True), (5, 5, False), (5, 50, None), (6, 999, None)]
+)
+def test_room_is_judged_by_who_came_after_the_plan(priority, age, served):
+    ended = record(100, "Withdrawn", node="a")
+    ended["status"]["finishedAt"] = ago(20)
+    cluster = cluster_of(node("a"), running("other", priority, 1, "a", age=age), ended)
+    assert room_served_a_peer(cluster, cluster.preemptions["record-100"]) is served
 
 
 @pytest.mark.parametrize(("priority", "used"), [(5, False), (6, True), (9, True)])

@@ -1,5 +1,7 @@
 """Writes Preemption records."""
 
+from collections.abc import Mapping
+
 import msgspec
 
 from priority_operator.client.api import Api, ApiError
@@ -22,14 +24,18 @@ async def create_record(api: Api, record: Preemption) -> None:
 
 async def save_status(api: Api, record: Preemption, only_if_open: bool = False) -> None:
     """Evictions alone leave the outcome as it is, so that they cannot reopen a record by arriving late."""
-    path, status = PREEMPTIONS.path(name=record.name) + "/status", msgspec.to_builtins(record.status)
+    status = msgspec.to_builtins(record.status)
     if only_if_open:
         stored = await api.items(PREEMPTIONS.path(), f"metadata.name={record.name}")
         if any(msgspec.json.decode(each, type=Preemption).finished for each in stored):
             return
     if not record.finished:
         status = {name: status[name] for name in ("evicted", "unconfirmed", "evictedAt")}
-    await api.patch(path, {"status": status})
+    await amend_status(api, record.name, status)
+
+
+async def amend_status(api: Api, name: str, fields: Mapping[str, object]) -> None:
+    await api.patch(f"{PREEMPTIONS.path(name=name)}/status", {"status": fields})
 
 
 async def delete_record(api: Api, name: str) -> None:

@@ -20,6 +20,7 @@ from priority_operator.controller.context import Context
 from priority_operator.controller.handlers import run_kopf
 from priority_operator.controller.policies import PolicyReporter
 from priority_operator.controller.preemption.annotations import report_malformed_annotations
+from priority_operator.controller.preemption.freed_room import FreedRoom
 from priority_operator.controller.preemption.loop import PreemptionLoop
 from priority_operator.controller.preemption.recorder import Recorder
 from priority_operator.controller.preemption.retention import prune_records
@@ -131,6 +132,7 @@ async def _act(context: Context, term: asyncio.TaskGroup) -> None:
     term.create_task(PreemptionLoop(context, recorder, term).run())
     term.create_task(SchedulerWatch(context, recorder).run())
     term.create_task(ShortStays(context).run())
+    term.create_task(FreedRoom(context).run())
     term.create_task(report_malformed_annotations(context.cluster, recorder.events))
     term.create_task(PolicyReporter(context).run())
     term.create_task(keep_classes(context))

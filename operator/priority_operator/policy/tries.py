@@ -20,8 +20,7 @@ def room_was_used(cluster: Cluster, record: Preemption, planned: Iterable[Pod] =
     `planned` has the pods that other plans hold there, whose nominations may not show yet.
     """
     spec = record.spec
-    current, since = cluster.current(spec.preemptor), spec.planned_at.timestamp() - 1
-    newcomers = [each for each in cluster.running.pods_on(spec.node) if each.started >= since]
+    current, newcomers = cluster.current(spec.preemptor), _newcomers(cluster, record)
     newcomers += [each for each in cluster.nominated.values() if each.nominated == spec.node]
     return bool(current and current.node) or any(
         each.priority >= spec.preemptor.priority
@@ -29,6 +28,24 @@ def room_was_used(cluster: Cluster, record: Preemption, planned: Iterable[Pod] =
         and not _same_gang(each, record)
         for each in (*newcomers, *planned)
     )
+
+
+def room_served_a_peer(cluster: Cluster, record: Preemption) -> bool | None:
+    """Who got the room of a plan that ended without its pod: None while it is still to be had.
+
+    A gang's next plan, or a higher pod, often takes it a moment later.
+    """
+    spec, newcomers = record.spec, _newcomers(cluster, record)
+    if any(each.priority >= spec.preemptor.priority for each in newcomers):
+        return True
+    if any(each.started > record.ended_at - 1 for each in newcomers) or spec.node not in cluster.nodes:
+        return False
+    return None
+
+
+def _newcomers(cluster: Cluster, record: Preemption) -> list[Pod]:
+    since = record.spec.planned_at.timestamp() - 1  # start times are rounded down to the second
+    return [each for each in cluster.running.pods_on(record.spec.node) if each.started >= since]
 
 
 def _same_gang(pod: Pod, record: Preemption) -> bool:

@@ -93,9 +93,6 @@ class Recorder:
             self._metrics.time_to_bind.observe(record.ended_at - record.spec.planned_at.timestamp())
         elif record.status.evicted:
             self.events.failed(record)
-            if record.room_unused:
-                self._metrics.in_vain.inc(len(record.status.evicted))
-                log.warning("Evicted in vain", extra={"record": record.name, "cause": record.status.message})
 
     def save_what_is_missing(self) -> None:
         """The evictions of plans that wait for slow victims, and outcomes that the server rejected."""

@@ -5,10 +5,11 @@ import time
 from datetime import UTC, datetime
 from functools import partial
 
+from priority_operator.client.records import amend_status
 from priority_operator.controller.context import Context
 from priority_operator.controller.waking import observing
 from priority_operator.model.pods import Pod
-from priority_operator.policy.record import PREEMPTIONS, Preemption
+from priority_operator.policy.record import Preemption
 
 SHORT_STAY = 600.0
 _DEPARTURES_KEPT = 60.0  # longer than a record takes to be written
@@ -51,9 +52,8 @@ class ShortStays:
                 del self._recent[name]
             elif until := self._needed_until(record):
                 del self._recent[name]
-                patch = {"status": {"roomNeededUntil": datetime.fromtimestamp(until, UTC)}}
-                path = f"{PREEMPTIONS.path(name=name)}/status"
-                self._context.write_queue.do(partial(self._context.api.patch, path, patch))
+                note = {"roomNeededUntil": datetime.fromtimestamp(until, UTC)}
+                self._context.write_queue.do(partial(amend_status, self._context.api, name, note))
         self._departures = {
             key: each for key, each in self._departures.items() if each[0] > now - _DEPARTURES_KEPT
         }
