@@ -48,8 +48,9 @@ def _skew(draft: Draft, template: Template, constraint: Spread, eligible: Mask) 
     def is_peer(other: Template) -> bool:
         return term_matches(draft, term, template.namespace, other)
 
-    rows = draft.rows_of(peers)
-    running = draft.per_node(rows[~np.isin(rows, draft.terminating)])
+    counted = draft.staying & peers[draft.running.template]
+    counted[draft.terminating] = False
+    running = draft.per_node(np.flatnonzero(counted))
     ours, others = count_holds(draft, draft.holds_against(template, is_peer))
     if term.label_selector and term.label_selector.empty:
         ours, others = draft.nodes.zeros(), ours + others
