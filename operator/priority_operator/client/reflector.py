@@ -114,7 +114,7 @@ class Reflector:
             for count, item in enumerate(page.items or (), 1):
                 unseen.discard(self._put(item))
                 if count % _OBJECTS_PER_SLICE == 0:
-                    await asyncio.sleep(0)  # webhooks and the Lease share this thread
+                    await asyncio.sleep(0)  # the Lease and some webhooks share this thread
             progress(len(self.store))
         for key in unseen:
             self.store.drop(key)

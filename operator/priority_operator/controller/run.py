@@ -27,6 +27,7 @@ from priority_operator.controller.preemption.retention import prune_records
 from priority_operator.controller.preemption.scheduler_watch import SchedulerWatch
 from priority_operator.controller.preemption.short_stays import ShortStays
 from priority_operator.controller.probes import probes_app
+from priority_operator.controller.threads import loop_in_a_thread, run_on
 from priority_operator.controller.waking import within
 
 log = logging.getLogger(__name__)
@@ -55,27 +56,36 @@ async def run(
             asyncio.get_running_loop().add_signal_handler(each, stop.set)
 
     claim_signals()
-    sys.setswitchinterval(0.001)  # a webhook needs the interpreter back several times while a gang is planned
+    sys.setswitchinterval(0.001)  # the webhooks' thread needs the interpreter several times for each answer
     async with Api(credentials) as api, AsyncExitStack() as servers:
-        context, certificate = Context(api, namespace, scheduler_names), ServingCertificate(api, namespace)
-        webhooks = WebhookServer(context)
+        context, webhook_loop = (
+            Context(api, namespace, scheduler_names),
+            servers.enter_context(loop_in_a_thread()),
+        )
+        certificate = ServingCertificate(api, namespace, webhook_loop)
+        webhooks = WebhookServer(context, webhook_loop)
         serving = asyncio.Event()
 
-        async def serve(app: web.Application, port: int, tls: ssl.SSLContext | None = None) -> None:
+        async def serve(
+            loop: asyncio.AbstractEventLoop,
+            app: web.Application,
+            port: int,
+            tls: ssl.SSLContext | None = None,
+        ) -> None:
             runner = web.AppRunner(app, access_log=None, shutdown_timeout=2)
-            await runner.setup()
-            servers.push_async_callback(runner.cleanup)
-            await web.TCPSite(runner, listen or None, port, ssl_context=tls).start()
+            await run_on(loop, runner.setup())
+            servers.push_async_callback(lambda: run_on(loop, runner.cleanup()))
+            await run_on(loop, web.TCPSite(runner, listen or None, port, ssl_context=tls).start())
 
         async def serve_webhooks() -> None:
             for precondition in (certificate.ready, webhooks.attached, context.cache.listed):
                 await precondition.wait()
-            await serve(webhooks.app, webhook_port, certificate.ssl)
+            await serve(webhook_loop, webhooks.app, webhook_port, certificate.ssl)
             serving.set()
             log.info("Ready", extra={"nodes": len(context.cluster.nodes), "pods": len(context.cluster.pods)})
             await _note_untested_version(api)
 
-        await serve(probes_app(context, serving.is_set), http_port)
+        await serve(asyncio.get_running_loop(), probes_app(context, serving.is_set), http_port)
         try:
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(context.notices.run())
@@ -91,7 +101,7 @@ async def run(
                 await asyncio.wait([leading])
                 await context.leadership.release()
                 await within(_DRAIN_SECONDS, context.write_queue.drain())
-                await within(_DRAIN_SECONDS, webhooks.drain())
+                await within(_DRAIN_SECONDS, run_on(webhook_loop, webhooks.drain()))
                 raise _Ended
         except* _Ended:
             log.info("Stopped")

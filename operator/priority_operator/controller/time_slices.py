@@ -1,4 +1,4 @@
-"""Planning and reviewing share the event loop with the webhooks, the watches and the Lease."""
+"""Planning and reviewing share the event loop with the claim webhook, the watches and the Lease."""
 
 import asyncio
 import time
@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager
 # Each slice needs a new draft, so short ones cost a burst a fifth more CPU.
 _SHORT_SLICE, _LONG_SLICE = 0.008, 0.025
 _SHORT_FOR = 60.0
-_PASSES_BETWEEN = 3  # of the event loop; a webhook needs this many from reading a request to answering
+_PASSES_BETWEEN = 3  # of the event loop; a review needs this many from its arrival to its answer
 
 
 class TimeSlices:

@@ -14,6 +14,7 @@ from cryptography.x509.oid import ExtendedKeyUsageOID
 
 from priority_operator.client.api import Api, ApiError
 from priority_operator.client.error_log import ErrorLog
+from priority_operator.controller.threads import run_on
 from priority_operator.model.store import Kind
 from priority_operator.policy.cluster import NAME
 
@@ -70,23 +71,23 @@ def contents(secret: dict[str, Any]) -> dict[str, bytes]:
 class ServingCertificate:
     """Follows the Secret, which it may only read."""
 
-    def __init__(self, api: Api, namespace: str) -> None:
+    def __init__(self, api: Api, namespace: str, served_on: asyncio.AbstractEventLoop) -> None:
         self.ssl = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
         self.ready = asyncio.Event()
         self._api, self._path, self._host = api, SECRETS.path(namespace, SECRET_NAME), service_host(namespace)
-        self._served = b""
+        self._served, self._served_on = b"", served_on
 
     async def run(self) -> None:
         error_log = ErrorLog("Cannot load the serving certificate")
         while True:
             try:
-                self._load(contents(await self._api.get(self._path)))
+                await self._load(contents(await self._api.get(self._path)))
                 error_log.clear()
             except (ApiError, LookupError) as error:
                 error_log.report(error)
             await asyncio.sleep(_CHECK_EVERY if self.ready.is_set() and not error_log else 0.5)
 
-    def _load(self, data: dict[str, bytes]) -> None:
+    async def _load(self, data: dict[str, bytes]) -> None:
         from_cert_manager = b"\n".join(data.get(key, b"") for key in ("tls.crt", "tls.key"))
         usable = [pem for pem in (from_cert_manager, data.get(CURRENT, b"")) if time_left(pem, self._host)]
         if not usable:
@@ -94,9 +95,12 @@ class ServingCertificate:
                 f"the Secret {SECRET_NAME} has none yet; {NAME}-admission or cert-manager issues it"
             )
         if usable[0] != self._served:
-            with NamedTemporaryFile() as file:
-                file.write(usable[0])
-                file.flush()
-                self.ssl.load_cert_chain(file.name)
+            await run_on(self._served_on, self._serve(usable[0]))  # or it could meet a handshake halfway
             self._served = usable[0]
             self.ready.set()
+
+    async def _serve(self, pem: bytes) -> None:
+        with NamedTemporaryFile() as file:
+            file.write(pem)
+            file.flush()
+            self.ssl.load_cert_chain(file.name)

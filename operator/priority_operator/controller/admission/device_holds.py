@@ -30,6 +30,7 @@ class _Reserved(Wire, frozen=True):
 
 
 async def review_claim(context: Context, body: bytes) -> dict[str, Any]:
+    context.time_slices.shorten()
     request, cluster = read_request(body), context.cluster
     if (cluster.nominated or cluster.open_records) and context.cache.fresh.is_set():
         claim = read_claim(request.object)

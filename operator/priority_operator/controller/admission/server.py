@@ -1,6 +1,8 @@
 """The HTTPS server for all webhooks. It hands class reviews to Kopf.
 
-Kopf's own server cannot change its certificate, and stops whenever Kopf has to be restarted.
+Kopf's own server cannot change its certificate, and stops whenever Kopf has to be restarted. This one runs
+on a loop of its own, so that no pod's creation waits for the planner. Reviews that need the view go to the
+main loop.
 """
 
 import asyncio
@@ -12,20 +14,22 @@ import kopf
 import msgspec
 from aiohttp import web
 
-from priority_operator.controller.admission.default_class import review_pod
+from priority_operator.controller.admission.default_class import PodDefaulter
 from priority_operator.controller.admission.device_holds import review_claim
 from priority_operator.controller.context import Context
+from priority_operator.controller.threads import run_on
 from priority_operator.policy.admission import CLASS_WEBHOOK
 
 CLASS_HOOK = "global-default"
 _LARGEST_REVIEW = 16 * 2**20  # an object and its old version, each at most 3 MiB, with room to spare
 _QUIET_SECONDS = 1
-_WITHOUT_KOPF = {"/default-class": review_pod, "/device-holds": review_claim}
+_PODS, _CLAIMS = "/default-class", "/device-holds"
 
 
 class WebhookServer:
-    def __init__(self, context: Context) -> None:
-        self._context = context
+    def __init__(self, context: Context, loop: asyncio.AbstractEventLoop) -> None:
+        self._context, self._main_loop = context, asyncio.get_running_loop()
+        self._defaulter = PodDefaulter(context, loop)
         self.attached = asyncio.Event()
         self._review: kopf.WebhookFn | None = None
         self._called_at, self._draining = float("-inf"), False
@@ -50,20 +54,11 @@ class WebhookServer:
 
     async def _handle(self, request: web.Request) -> web.Response:
         """A failure here is an HTTP error, which the API server treats by the webhook's failurePolicy."""
-        assert self._review
-        self._called_at = time.monotonic()
-        review = _WITHOUT_KOPF.get(request.path)
-        if not review and not await self._knows_the_secret_path(request.path):
+        self._called_at, path = time.monotonic(), request.path
+        if path not in (_PODS, _CLAIMS) and not await run_on(self._main_loop, self._is_the_secret(path)):
             raise web.HTTPNotFound
-        if review:
-            self._context.time_slices.shorten()
-        answer = object()
         try:
-            body = await request.read()
-            if review:
-                answer = await review(self._context, body)
-            else:
-                answer = await self._review(msgspec.json.decode(body), webhook=kopf.HandlerId(CLASS_HOOK))
+            answer = await self._answer(path, await request.read())
         except ConnectionResetError:  # the caller gave up, which is worth no traceback
             raise web.HTTPRequestTimeout from None
         except (ValueError, LookupError, TypeError):
@@ -73,7 +68,18 @@ class WebhookServer:
             response.force_close()
         return response
 
-    async def _knows_the_secret_path(self, path: str) -> bool:
+    async def _answer(self, path: str, body: bytes) -> object:
+        if path == _PODS:
+            return await self._defaulter.review(body)
+        if path == _CLAIMS:
+            return await run_on(self._main_loop, review_claim(self._context, body))
+        return await run_on(self._main_loop, self._review_class(body))
+
+    async def _review_class(self, body: bytes) -> object:
+        assert self._review
+        return await self._review(msgspec.json.decode(body), webhook=kopf.HandlerId(CLASS_HOOK))
+
+    async def _is_the_secret(self, path: str) -> bool:
         """A class review takes the claim on the global default, so it must come from the API server.
 
         Managed clusters give that no client certificate. It alone is told the path, in the configuration.
