@@ -83,7 +83,7 @@ class Server:
         self.put(
             "Pod",
             f"default/{name}",
-            replace(like, name=name, uid=name, node=node, started=self.now - len(self.log)),
+            replace(like.named(name), uid=name, node=node, started=self.now - len(self.log)),
         )
 
     def recent_states(self):

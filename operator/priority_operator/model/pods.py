@@ -69,7 +69,7 @@ class Waiting(msgspec.Struct, frozen=True, gc=False):
 
 class Pod(msgspec.Struct, frozen=True, gc=False):
     uid: str
-    name: str
+    key: str  # "namespace/name": the very string that its store keeps
     template: Template
     owner: str  # "Kind/name" of its controller
     node: str
@@ -83,8 +83,11 @@ class Pod(msgspec.Struct, frozen=True, gc=False):
     checkpointed: float = 0.0
 
     @property
-    def key(self) -> str:
-        return f"{self.template.namespace}/{self.name}"
+    def name(self) -> str:
+        return self.key.partition("/")[2]
+
+    def named(self, name: str) -> "Pod":
+        return msgspec.structs.replace(self, key=f"{self.namespace}/{name}")
 
     @property
     def namespace(self) -> str:
@@ -146,9 +149,10 @@ def _pod(wire: PodWire, json: bytes | msgspec.Raw) -> Pod:
     checkpoint = read_checkpoint(written) if (written := meta.annotations.checkpointed_at) else 0.0
     marks = marks_of(wire, owner, checkpoint)
     features = () if wire.spec.node_name else needed_features(json)
+    key = f"{meta.namespace}/{meta.name}"
     return Pod(
-        meta.uid or f"{meta.namespace}/{meta.name}",
-        meta.name,
+        meta.uid or key,
+        key,
         _template(wire, "Node" if meta.annotations.mirror is not None else owner_kind, marks, features),
         owner,
         intern(wire.spec.node_name),
@@ -264,7 +268,9 @@ def _unreadable(json: bytes | msgspec.Raw, error: ValueError) -> Pod:
     blank = _template(empty, "Node", marks_of(empty, "", 0))
     template = msgspec.structs.replace(blank, requests={"pods": 2**40})
     waiting = None if node else Waiting(unmodelled=(f"a field that cannot be read ({error})",))
-    return Pod(meta.uid or meta.key, meta.name, template, "", node, 0.0, waiting=waiting)
+    return Pod(
+        meta.uid or meta.key, f"{meta.namespace}/{meta.name}", template, "", node, 0.0, waiting=waiting
+    )
 
 
 def _seconds(moment: datetime | None) -> float:

@@ -48,6 +48,14 @@ def reader(type: type[T]) -> Callable[[Json], T]:
     return msgspec.json.Decoder(type).decode
 
 
+class _PodStore(Store[Pod]):
+    def replace(self, key: str, new: Pod | None) -> None:
+        """Dicts keep a key's first string, so a changed pod takes those over and they are not kept twice."""
+        if new and (old := self.get(key)) and old.uid == new.uid:
+            new = msgspec.structs.replace(new, key=old.key, uid=old.uid)
+        super().replace(key, new)
+
+
 class View:
     def __init__(self, scheduler_names: tuple[str, ...] = SCHEDULER_NAMES) -> None:
         self.scheduler_names = scheduler_names
@@ -55,7 +63,7 @@ class View:
         self.namespaces = self._store(NAMESPACES, reader(Named))
         self.classes = self._store(CLASSES, reader(PriorityClass))
         self.nodes = self._store(NODES, read_node)
-        self.pods = self._store(PODS, read_pod)
+        self.pods: Store[Pod] = self.stores.setdefault(PODS.name, _PodStore(PODS, read_pod))
         self.pdbs = self._store(PDBS, reader(DisruptionBudget))
         self.jobs = self._store(JOBS, read_job)
         self.claims = self._store(

@@ -43,7 +43,9 @@ def _lose(run: SimulationRun, replica: Replica, pod: Pod, deleted: bool) -> None
     if not deleted:
         run.hold_quota(pod, replica.origin, pod.template.lifecycle.grace + _QUOTA_RESYNC)
     if not deleted and (stays == math.inf or _sways_others(run, pod)):
-        remnant = replace(pod, name=f"{pod.name} (lost)", ready=False, deadline=0 if stays == math.inf else 1)
+        remnant = replace(
+            pod.named(f"{pod.name} (lost)"), ready=False, deadline=0 if stays == math.inf else 1
+        )
         run.placer.put("Pod", remnant.key, remnant)
     if stays == math.inf:
         fate.why = f"It tolerates an unreachable node, and stays there {_UNTIL_DELETED}."

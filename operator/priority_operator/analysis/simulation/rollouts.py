@@ -5,8 +5,6 @@ from collections.abc import Callable, Iterator
 from itertools import count
 from typing import NamedTuple
 
-from msgspec.structs import replace
-
 from priority_operator.analysis.inventory import WorkloadId
 from priority_operator.analysis.simulation.replica import Replica
 from priority_operator.analysis.simulation.run import SimulationRun
@@ -32,7 +30,7 @@ class Scaling(NamedTuple):
         names = _free_names(run, self.model[0])
 
         def create(pod: Pod, origin: Origin) -> Replica:
-            return run.create(replace(pod, name=next(names)) if pod.owner else pod, origin)
+            return run.create(pod.named(next(names)) if pod.owner else pod, origin)
 
         # A Deployment scales the pods that it has, and only then rolls them.
         like = (old[0].model, old[0].origin) if old else self.model

@@ -108,7 +108,7 @@ class SimulationRun:
         pod = replica.pod
         self.remove(replica)
         if not awaited and pod and pod.node and not pod.template.never_preempts and self.chance.happens(0.4):
-            remnant = replace(pod, name=f"{pod.name} (stopping)", deadline=self.placer.now)
+            remnant = replace(pod.named(f"{pod.name} (stopping)"), deadline=self.placer.now)
             self.placer.put("Pod", remnant.key, remnant)
             self._slow_events.append(partial(self._clear_away, remnant))
         replica.wanted, replica.fate.outcome, replica.fate.why = False, "Retired", ""
@@ -201,7 +201,7 @@ class SimulationRun:
             )
             replica.pod = Pod(
                 f"simulated-{next(_uids)}",
-                model.name,
+                model.key,
                 model.template,
                 model.owner,
                 "",

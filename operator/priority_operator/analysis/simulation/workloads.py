@@ -104,7 +104,7 @@ class Change:
         strategy = dig(self._spec, "updateStrategy")
         rolls = self._renews and strategy.get("type") != "OnDelete"
         changes: list[tuple[Pod | None, Model | None]] = [
-            (existing.get(node), (replace(pinned(pod, node), name=f"{pod.name}-{node}"), origin))
+            (existing.get(node), (pinned(pod, node).named(f"{pod.name}-{node}"), origin))
             for node in nodes
             if rolls or node not in existing
         ]
