@@ -1,15 +1,17 @@
 """Ten minutes of a cluster's life under real controllers, played with stock and with managed classes."""
 
 import asyncio
+import json
 import os
 import random
-import re
 import time
 from collections import Counter, defaultdict
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
 from datetime import datetime
 
+import msgspec
 import uvloop
 
 from benchmarks import harness
@@ -22,6 +24,7 @@ from priority_operator.model.pod_wire import Condition
 from priority_operator.model.store import Kind, Store
 from priority_operator.model.view import JOBS, NODES, PODS, reader
 from priority_operator.model.wire import Named, Wire
+from priority_operator.policy.record import PREEMPTIONS, Preemption
 from priority_operator.sandbox import objects
 from priority_operator.sandbox.control_plane import Sandbox
 
@@ -29,6 +32,7 @@ SECONDS = float(os.environ.get("LIVE_SECONDS", 600))
 CLASSES = (100, 200, 300, 400)
 _KINDS = {"Job": JOBS, "Deployment": Kind("apps/v1", "Deployment", "deployments")}
 _NODES, _CPU, _START_UP = 30, 16, 10
+_STARTS_APART = 15
 _PREEMPTED = ("PreemptionByScheduler", "EvictionByEvictionAPI")
 
 
@@ -205,7 +209,21 @@ async def _play(sandbox, seed):
         return tally.figures()
 
 
-def compare(seed):
+def _in_vain(sandbox):
+    """Room that is still to be had when time is up counts too."""
+    stored = json.loads(sandbox.kubectl("get", "--raw", PREEMPTIONS.path()))["items"]
+    records = msgspec.convert(stored, list[Preemption])
+    return sum(len(each.casualties) for each in records if each.finished and each.room_unused)
+
+
+def compare_at_once(seeds):
+    """A play is mostly waiting, so all run side by side. Only their starts need the machine."""
+    with ProcessPoolExecutor(len(seeds)) as pool:
+        return list(pool.map(compare, seeds, range(0, _STARTS_APART * len(seeds), _STARTS_APART)))
+
+
+def compare(seed, delay=0):
+    time.sleep(delay)
     with ExitStack() as stack:
         sides = {side: stack.enter_context(Sandbox()) for side in ("scheduler", "operator")}
         for side, sandbox in sides.items():
@@ -220,7 +238,6 @@ def compare(seed):
             return await asyncio.gather(*(_play(sandbox, seed) for sandbox in sides.values()))
 
         results = dict(zip(sides, uvloop.run(both()), strict=True))
-        in_vain = float(re.search(r"^\w+in_vain_total (\S+)", operator.fetch("/metrics"), re.M)[1])
-        results["operator"]["in_vain_percent"] = 100 * in_vain / results["operator"]["victims"]
+        results["operator"]["in_vain"] = _in_vain(sides["operator"])
         assert "Traceback" not in operator.log, operator.log
     return results

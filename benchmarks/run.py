@@ -12,7 +12,7 @@ RESULTS = Path(__file__).parent / "results"
 SIZES = (500, 1000, 2500, 5000)
 FAST = {"scheduler_qps": 5000}
 # Lost work for 40 pods differs fourfold between seeds. A scale row takes its medians within one cluster.
-SEEDS_PER_ROW = {"single": 9, "burst": 5, "fast": 5, "scale": 1, "training": 8, "gang": 1, "live": 6}
+SEEDS_PER_ROW = {"single": 9, "burst": 5, "fast": 5, "scale": 1, "training": 8, "gang": 1, "live": 5}
 
 
 def gap_to_optimum(seed):
@@ -86,6 +86,10 @@ def report(name, runs):
     if runs[0].keys() == {"scheduler", "operator"}:
         lines.append(["ratio", *(_ratio(runs, each) for each in measures)])
     print("\n".join(f"| {' | '.join(line)} |" for line in lines), end="\n\n", flush=True)
+    if name == "live":  # single seeds go either way
+        for measure in measures:
+            sums = (f"{side} {_shown(sum(run[side].get(measure, 0) for run in runs))}" for side in runs[0])
+            print(f"{measure}, in all: {', '.join(sums)}", flush=True)
     if "least_loss" in measures:
         losses = {side: [run[side]["lost_work"] for run in runs] for side in runs[0]}
         losses["the least possible"] = [run["operator"]["least_loss"] for run in runs]
@@ -130,7 +134,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("rows", nargs="*", help="names or their beginnings; all if none is given")
     parser.add_argument("--traces", type=Path, help="the folder with nodes.csv, pods.csv and jobs.csv")
-    parser.add_argument("--first-seed", type=int, default=201)
+    parser.add_argument("--first-seed", type=int, default=301)
     parser.add_argument("--seeds", type=int, help="how many for each row, in place of its own number")
     options = parser.parse_args()
     table = rows(options.traces)
@@ -144,8 +148,9 @@ def main():
         parser.error(f"the rows are: {', '.join(table)}")
     RESULTS.mkdir(exist_ok=True)
     for name in names:
-        seeds = options.seeds or SEEDS_PER_ROW.get(name.partition("-")[0], 3)
-        runs = [table[name](options.first_seed + each) for each in range(seeds)]
+        count = options.seeds or SEEDS_PER_ROW.get(name.partition("-")[0], 3)
+        seeds = range(options.first_seed, options.first_seed + count)
+        runs = live.compare_at_once(seeds) if name == "live" else list(map(table[name], seeds))
         (RESULTS / f"{name}.json").write_text(json.dumps(runs, indent=1))
         report(name, runs)
     if all((RESULTS / f"scale-{nodes}.json").exists() for nodes in SIZES):
