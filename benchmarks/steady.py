@@ -108,7 +108,7 @@ async def _churn(sandbox, prefix, seconds):
             await asyncio.sleep(0.5)
             await api.send("DELETE", PODS.path("team-0", f"{prefix}-{index}"))
 
-        await asyncio.gather(*map(come_and_go, range(seconds * CHURN_PER_SECOND)))
+        await asyncio.gather(*map(come_and_go, range(round(seconds * CHURN_PER_SECOND))))
 
 
 def failover(seed):
