@@ -2,6 +2,7 @@
 
 import re
 from datetime import datetime
+from functools import lru_cache
 from hashlib import blake2b
 from sys import intern
 from typing import NamedTuple
@@ -24,6 +25,7 @@ FIELD_MANAGER = "priority-operator"
 BY_SCHEDULER, BY_EVICTION, BY_OVERRIDE = "PreemptionByScheduler", "EvictionByEvictionAPI", "PreemptionPastPDB"
 DEVICE_IS_HELD = "a device is held for a pod of equal or higher priority"
 _UNSERVED = ("a DeviceClass as an extended resource, which this scheduler does not serve",)
+_decode_labels = msgspec.json.Decoder(Labels | None).decode
 _SHORTAGE = re.compile(r"Insufficient \S|Too many pods")
 
 
@@ -37,7 +39,7 @@ class DeviceClaim(NamedTuple):
 
 class Template(msgspec.Struct, frozen=True, eq=False, weakref=True):
     namespace: str
-    labels: Labels
+    labels_json: bytes  # a third the size of a dict, which counts where each pod has labels of its own
     class_name: str
     class_was_defaulted: bool
     priority: int
@@ -50,6 +52,15 @@ class Template(msgspec.Struct, frozen=True, eq=False, weakref=True):
     disks: tuple[tuple[str, str], ...]
     lifecycle: Lifecycle
     device_claims: tuple[DeviceClaim, ...] = ()
+
+    @property
+    def labels(self) -> Labels:
+        return _read_labels(self.labels_json)
+
+
+@lru_cache(maxsize=4096)
+def _read_labels(json: bytes) -> Labels:
+    return _decode_labels(json) or {}
 
 
 class Waiting(msgspec.Struct, frozen=True, gc=False):
@@ -201,9 +212,8 @@ def _template(wire: PodWire, owner_kind: str, marks: Marks, features: tuple[str,
     key = blake2b(_encode((parts, marks, traits)), digest_size=16).digest()
     template = _templates.get(key)
     if template is None:
-        labels = msgspec.json.decode(meta.labels, type=Labels | None) or {}
-        labels = {intern(name): intern(value) for name, value in labels.items()}
-        lifecycle = read_lifecycle(meta.namespace, labels, marks)
+        labels = bytes(meta.labels)
+        lifecycle = read_lifecycle(meta.namespace, _read_labels(labels), marks)
         template = Template(
             intern(meta.namespace),
             labels,

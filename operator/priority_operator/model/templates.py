@@ -42,7 +42,7 @@ class TemplateTable:
                 self._unused.append(len(self.at))
                 self.at.append(None)
                 if len(self.at) > len(self):
-                    size = len(self) * 3 // 2
+                    size = len(self) * 5 // 4
                     self.pods = grown(self.pods, size)
                     self._namespace = grown(self._namespace, size)
                     self._added_at = grown(self._added_at, size)

@@ -25,9 +25,11 @@ def once_per_equivalence_class(cluster: Cluster, answer: Callable[[Template], T]
     def telling_labels(namespace: str) -> set[str]:
         policies = (policy.pods for policy in cluster.eviction_policies.values())
         selected = {each.key for selector in policies for each in selector.requirements}
-        return {NAME_LABEL, *selected, *cluster.pdb_index.selected_labels(namespace)}
+        ours = [NAME_LABEL] if namespace == cluster.home else []
+        return {*ours, *selected, *cluster.pdb_index.selected_labels(namespace)}
 
     def shared(template: Template) -> T:
+        telling = telling_labels(template.namespace)
         traits = (
             template.namespace,
             template.class_name,
@@ -35,7 +37,7 @@ def once_per_equivalence_class(cluster: Cluster, answer: Callable[[Template], T]
             template.priority,
             template.owner_kind,
             template.lifecycle.pause_only,
-            *map(template.labels.get, telling_labels(template.namespace)),
+            *(map(template.labels.get, telling) if telling else ()),
         )
         if traits not in known:
             known[traits] = answer(template)
