@@ -1,5 +1,7 @@
 """Decides for Pending pods on one state of the view, with the plans in flight and those under Observe."""
 
+from contextlib import ExitStack, closing
+from functools import cached_property
 from typing import NamedTuple
 
 from priority_operator.model.pods import Pod
@@ -23,23 +25,23 @@ class Planning:
     def __init__(
         self, cluster: Cluster, now: float, plans: list[Plan], observed: list[Plan], lessons: Lessons
     ) -> None:
-        self._draft, self._observed = Draft(cluster, now, plans, lessons=lessons), observed
-        self._observing: Draft | None = None
+        self._cluster, self._now, self._plans, self._lessons = cluster, now, plans, lessons
+        self._observed, self._drafts = observed, ExitStack()
 
     def close(self) -> None:
-        self._draft.close()
-        self._close_observing()
+        self._drafts.close()
 
-    def _close_observing(self) -> None:
-        if self._observing:
-            self._observing.close()
-            self._observing = None
+    def _new_draft(self, plans: list[Plan], observing: bool = False) -> Draft:
+        draft = Draft(self._cluster, self._now, plans, observing=observing, lessons=self._lessons)
+        return self._drafts.enter_context(closing(draft))
 
-    def _with_observed_plans(self) -> Draft:
-        if not self._observing:
-            draft, plans = self._draft, [*self._draft.plans, *self._observed]
-            self._observing = Draft(draft.cluster, draft.now, plans, observing=True, lessons=draft.lessons)
-        return self._observing
+    @cached_property
+    def _draft(self) -> Draft:
+        return self._new_draft(self._plans)
+
+    @cached_property
+    def _observing(self) -> Draft:
+        return self._new_draft([*self._draft.plans, *self._observed], observing=True)
 
     def takes_long(self, pod: Pod) -> bool:
         """Whether there is a gang to search room for."""
@@ -51,7 +53,7 @@ class Planning:
     def answer(self, pod: Pod) -> Answer:
         pods, decision = _answer(self._draft, pod)
         if isinstance(decision, Plan):
-            self._close_observing()
+            vars(self).pop("_observing", None)
             return Answer(pods, decision)
         # A plan with victims is recorded once. One without is made anew: its room may be gone.
         recorded = any(
@@ -59,7 +61,7 @@ class Planning:
         )
         if recorded or not decision.names(Reason.OnlyObserved, Reason.Observed):
             return Answer(pods, decision)
-        pods, observed = _answer(self._with_observed_plans(), pod)
+        pods, observed = _answer(self._observing, pod)
         if isinstance(observed, Refusal):
             return Answer(pods, observed if decision.reason is Reason.OnlyObserved else decision)
         self._observed = [*self._observed, observed]
