@@ -1,3 +1,5 @@
+from math import inf
+
 from priority_operator.execution.queue import CPU_SAVED_AT_MOST, CPU_SHARE, RECENT, PendingQueue
 from priority_operator.planner.plan import Refusal, refuse
 from priority_operator.planner.reasons import Obstacle, Reason
@@ -66,6 +68,25 @@ def test_a_new_refusal_does_not_queue_behind_old_ones():
         item[1].charge(0.005, now)
         queue.refused(item[0].pod, BLOCKED, now)
     assert now < NOW + 1
+
+
+def test_old_refusals_leave_the_larger_share_without_another_look_and_are_still_looked_at():
+    cluster = cluster_of(pending("new", 6, 1), *(pending(f"old-{index}", 6, 1) for index in range(100)))
+    queue, now, looks = PendingQueue(cluster), NOW, []
+    for moment in (now - RECENT, now):
+        queue.refused(cluster.pods["default/old-0"], BLOCKED, moment)
+    for index in range(1, 100):
+        queue.refused(cluster.pods[f"default/old-{index}"], BLOCKED, now - RECENT)
+    queue.cluster_changed()
+    for name in ("old-0", "new"):  # these two have seen the change
+        queue.refused(cluster.pods[f"default/{name}"], BLOCKED, now)
+    while (now := max(now, queue.due_at())) < inf:
+        if item := queue.next(now):
+            looks.append(item[0].pod.name)
+            item[1].charge(0.005, now)
+            queue.refused(item[0].pod, BLOCKED, now)
+    assert looks.index("new") < 3
+    assert set(looks) >= {f"old-{index}" for index in range(1, 100)}
 
 
 def test_refused_pods_leave_a_throttled_process_time_for_its_plans():

@@ -218,10 +218,23 @@ class PendingQueue:
             elif entry and entry.queued:
                 entry.queued = False
                 return entry, None
+        self._move_on_from_recent(now)
         for each in self._rounds:
             if each.due_at(self._changes) <= now:
                 return self.entries[each.take(now)], each
         return None
+
+    def _move_on_from_recent(self, now: float) -> None:
+        """Without another look, or thousands would keep its larger share for minutes."""
+        while self._recent.due_at(self._changes) <= now:
+            uid = next(iter(self._recent.seen))
+            entry = self.entries[uid]
+            assert entry.refusal
+            later = self._round_for(entry, entry.refusal, now)
+            if later is self._recent:
+                return
+            later.seen[uid] = self._recent.seen.pop(uid)
+            self._changes += 1  # it is due, and a round asks only its first pod whether any is
 
     def due_at(self) -> float:
         if self._fresh:
