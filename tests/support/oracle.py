@@ -3,6 +3,7 @@
 import asyncio
 import copy
 import time
+from collections import defaultdict
 
 import msgspec
 
@@ -11,7 +12,6 @@ from priority_operator.client.credentials import Credentials
 from priority_operator.model.store import Kind
 from priority_operator.policy.cluster import Cluster
 from priority_operator.sandbox import devices
-from tests.support.kube import until
 from tests.support.random_cases import CLASSES
 
 KINDS = {
@@ -67,20 +67,43 @@ class Oracle:
         if self._sandbox.options.controllers:
             self._sandbox.processes.kill("controller-manager")
             self._sandbox.start_controllers()
-            until(self._claims_are_settled, 120)
+            deadline, log = time.monotonic() + 120, self._sandbox.processes.log("controller-manager")
+            while unsettled := self._unsettled():
+                assert time.monotonic() < deadline, f"{unsettled[:3]}\n{log.read_text()[-4000:]}"
+                self._end_flapping(
+                    [each for each in unsettled if each["status"].get("resourceClaimStatuses")]
+                )
+                time.sleep(0.1)
 
-    def _claims_are_settled(self):
+    def _end_flapping(self, pods):
+        """Once a pod lists only one of two claims, 1.34's controller swaps each for the other for ever."""
+        made = defaultdict(dict)
+        for claim in self._list("ResourceClaim") if pods else ():
+            meta = claim["metadata"]
+            if name := meta.get("annotations", {}).get("resource.kubernetes.io/pod-claim-name"):
+                entry = {"name": name, "resourceClaimName": meta["name"]}
+                made[meta["ownerReferences"][0]["uid"]][name] = entry
+        self._send(
+            ("PATCH", _path(pod | {"kind": "Pod"}) + "/status", {"status": {"resourceClaimStatuses": whole}})
+            for pod in pods
+            if (whole := list(made[pod["metadata"]["uid"]].values()))
+        )
+
+    def _unsettled(self):
         """The real controller makes claims from templates, and frees those whose pods have gone."""
         claims = self._list("ResourceClaim")
         pods = self._list("Pod") if claims else []
         alive = {each["metadata"]["uid"] for each in pods}
-        return all(
-            user["uid"] in alive for each in claims for user in each["status"].get("reservedFor", ())
-        ) and all(
-            len(each["status"].get("resourceClaimStatuses", ()))
-            == sum("resourceClaimTemplateName" in one for one in each["spec"].get("resourceClaims", ()))
+        return [
+            each
+            for each in claims
+            if any(user["uid"] not in alive for user in each["status"].get("reservedFor", ()))
+        ] + [
+            each
             for each in pods
-        )
+            if len(each["status"].get("resourceClaimStatuses", ()))
+            != sum("resourceClaimTemplateName" in one for one in each["spec"].get("resourceClaims", ()))
+        ]
 
     def verdicts(self, cases):
         """Per case, the node that the scheduler chose, PREEMPTS, or None if it found no way."""
