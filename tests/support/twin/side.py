@@ -26,6 +26,7 @@ WORDS = {
 }
 STRANDED = "could run, but is Pending"
 _NUDGE_AFTER = 4  # seconds without news, doubling: a scheduler that is only busy must not be made busier
+_ENDLESS = 6  # replacements that take back a node which the stock scheduler has emptied
 
 
 class Side:
@@ -41,9 +42,8 @@ class Side:
         self._pods, self._events = {}, defaultdict(list)  # by UID
         self._evicted, self._drained = {}, set()
         self._rolled = set()
-        self._retaken = defaultdict(
-            set
-        )  # by workload: after how many evictions a lower pod took its node back
+        # By workload: after how many evictions a lower pod took its node back; for stock, which pods.
+        self._retaken = defaultdict(set)
         self._news = threading.Condition()
         self._changed_at = 0
         self._nudges = itertools.count()
@@ -73,7 +73,7 @@ class Side:
                 and each.priority > newcomer.priority
                 and each.repels(newcomer)
             ):
-                self._retaken[each.workload].add(len(self._evicted))
+                self._retaken[each.workload].add(len(self._evicted) if self.managed else newcomer.uid)
 
     def told(self, uid, message):
         with self._news:
@@ -226,7 +226,8 @@ class Side:
             lost = pod.node and pod.node not in nodes
             if lost or pod.uid in self._drained or (pod.leaving and pod.workload not in bystanders):
                 return f"{pod.name} has yet to stop"
-            if pod.phase == "Pending" and (pod.node or not pod.unschedulable):
+            # Early schedulers of 1.30 give a victim the preemptor's status.
+            if pod.phase == "Pending" and not pod.leaving and (pod.node or not pod.unschedulable):
                 return f"{pod.name} has yet to be tried, or to start"
         for each in self._workloads:
             if each.kind != "Pod" and not self._is_complete(
@@ -239,6 +240,8 @@ class Side:
                 if not judge.reasons(pod):
                     return f"{pod.name} {STRANDED}"
         for pod in judge.pending:
+            if not self.managed and len(self._retaken.get(pod.workload, ())) >= _ENDLESS:
+                continue
             if pod.nominated and not any(each.leaving and each.node == pod.nominated for each in pods):
                 return f"{pod.name} holds room for nothing"
             if not self.managed and not judge.waits_for_a_lower_pod(pod) and judge.stock_would_preempt(pod):
