@@ -58,10 +58,8 @@ async def run(
     claim_signals()
     sys.setswitchinterval(0.001)  # the webhooks' thread needs the interpreter several times for each answer
     async with Api(credentials) as api, AsyncExitStack() as servers:
-        context, webhook_loop = (
-            Context(api, namespace, scheduler_names),
-            servers.enter_context(loop_in_a_thread()),
-        )
+        context = Context(api, namespace, scheduler_names)
+        webhook_loop = servers.enter_context(loop_in_a_thread())
         certificate = ServingCertificate(api, namespace, webhook_loop)
         webhooks = WebhookServer(context, webhook_loop)
         serving = asyncio.Event()

@@ -25,7 +25,6 @@ FIELD_MANAGER = "priority-operator"
 BY_SCHEDULER, BY_EVICTION, BY_OVERRIDE = "PreemptionByScheduler", "EvictionByEvictionAPI", "PreemptionPastPDB"
 DEVICE_IS_HELD = "a device is held for a pod of equal or higher priority"
 _UNSERVED = ("a DeviceClass as an extended resource, which this scheduler does not serve",)
-_decode_labels = msgspec.json.Decoder(Labels | None).decode
 _SHORTAGE = re.compile(r"Insufficient \S|Too many pods")
 
 
@@ -56,6 +55,9 @@ class Template(msgspec.Struct, frozen=True, eq=False, weakref=True):
     @property
     def labels(self) -> Labels:
         return _read_labels(self.labels_json)
+
+
+_decode_labels = msgspec.json.Decoder(Labels | None).decode
 
 
 @lru_cache(maxsize=4096)
