@@ -74,5 +74,5 @@ check: $(READY) ## Run ruff, mypy and the import contracts
 	$(BIN)/lint-imports
 
 lock: $(READY) ## Pin the dependencies again, for development and for the image
-	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --custom-compile-command 'make lock' pyproject.toml --all-extras --group dev -o requirements/dev.txt
-	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --custom-compile-command 'make lock' pyproject.toml -c requirements/dev.txt --no-annotate -o requirements/image.txt
+	$(BIN)/uv pip compile --quiet --upgrade --universal --custom-compile-command 'make lock' pyproject.toml --all-extras --group dev -o requirements/dev.txt
+	$(BIN)/uv pip compile --quiet --upgrade --universal --custom-compile-command 'make lock' pyproject.toml -c requirements/dev.txt --no-annotate -o requirements/image.txt

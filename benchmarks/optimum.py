@@ -6,7 +6,7 @@ from itertools import combinations, pairwise
 import msgspec
 
 from benchmarks.workloads import identified, timestamp
-from priority_operator.planner.damage import FIXED_COST
+from priority_operator.planner.cost.damage import FIXED_COST
 from priority_operator.planner.decision import decide_for
 from priority_operator.planner.draft import Draft
 from priority_operator.planner.plan import Plan

@@ -12,8 +12,8 @@ from priority_operator.client.credentials import Credentials
 from priority_operator.client.reflector import Reflector
 from priority_operator.controller.context import Context
 from priority_operator.controller.preemption.loop import PreemptionLoop
-from priority_operator.controller.preemption.recorder import Recorder
-from priority_operator.controller.preemption.scheduler_watch import SchedulerWatch
+from priority_operator.controller.reporting.recorder import Recorder
+from priority_operator.controller.reporting.scheduler_watch import SchedulerWatch
 from priority_operator.execution.queue import RECENT
 from priority_operator.model.view import PODS, SCHEDULER_NAMES
 from priority_operator.sandbox import objects

@@ -4,10 +4,10 @@ from enum import StrEnum
 
 import typer
 
-from priority_operator.analysis.findings import RULES
+from priority_operator.analysis.checks.findings import RULES
 from priority_operator.cli import operator
 from priority_operator.cli.plugin import main as plugin
-from priority_operator.controller.metrics import Metrics
+from priority_operator.controller.reporting.metrics import Metrics
 from priority_operator.planner.reasons import Reason
 from tools.crds import definitions
 

@@ -6,12 +6,11 @@ import time
 import msgspec
 import pytest
 
-from priority_operator.planner import fit
 from priority_operator.planner.decision import decide_for
 from priority_operator.planner.draft import Draft
 from priority_operator.planner.plan import Plan
 from priority_operator.planner.reasons import Reason
-from priority_operator.planner.rules import devices, node
+from priority_operator.planner.rules import devices, fit, node
 from priority_operator.policy.cluster import Cluster
 from priority_operator.sandbox.control_plane import Options, Sandbox
 from priority_operator.sandbox.programs import default_version

@@ -7,7 +7,7 @@ import ssl
 
 import pytest
 
-from priority_operator.analysis.handover import adopted, portable, released
+from priority_operator.analysis.adopt.handover import adopted, portable, released
 from priority_operator.controller.admission.certificates import ca_bundle, issue
 from priority_operator.policy.gitops import for_git
 from priority_operator.sandbox import objects

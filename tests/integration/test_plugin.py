@@ -6,7 +6,7 @@ import re
 import pytest
 import yaml
 
-from priority_operator.analysis.documents import read_objects
+from priority_operator.analysis.inputs.documents import read_objects
 from priority_operator.sandbox import objects
 from priority_operator.sandbox.install import DEPLOY
 from tests.support.kube import until

@@ -23,5 +23,5 @@ def within(part, whole):
     if isinstance(part, dict):
         return all(within(value, whole.get(key)) for key, value in part.items())
     if isinstance(part, list):
-        return len(part) == len(whole) and all(map(within, part, whole))
+        return len(part) == len(whole) and all(map(within, part, whole, strict=True))
     return part == whole

@@ -18,7 +18,7 @@ from priority_operator.execution.records import current_records
 from priority_operator.execution.recovery import resumed_runs
 from priority_operator.execution.run import Phase, new_run
 from priority_operator.execution.step import World, step
-from priority_operator.execution.together import contested, lessons_of, plans_of
+from priority_operator.execution.together import contested, plans_of, unseen_of
 from priority_operator.model.groups import GROUP_LABEL, GROUP_SIZE
 from priority_operator.model.pods import BY_EVICTION
 from priority_operator.planner import review
@@ -201,8 +201,8 @@ class Game:
             return
         self.planned_at, runs = self.seen, [each.run for each in self.tasks]
         busy = {each.pod.uid for run in runs for each in run.plan.assignments}
-        lessons = lessons_of(runs)._replace(denied=self.denied)
-        planning = Planning(self.cluster, self.server.now, plans_of(runs), [], lessons)
+        unseen = unseen_of(runs)._replace(denied=self.denied)
+        planning = Planning(self.cluster, self.server.now, plans_of(runs), [], unseen)
         for pod in sorted(self.cluster.pods.values(), key=lambda each: -each.priority):
             if pod.waiting and pod.uid not in busy:
                 answer = planning.answer(pod)
@@ -255,9 +255,11 @@ class Game:
         now = self.server.now
         if isinstance(action, act.Review):
             runs = [each.run for each in self.tasks]
-            draft = Draft(self.cluster, now, plans_of(runs, action.plan.priority), lessons=lessons_of(runs))
+            draft = Draft(self.cluster, now, plans_of(runs, action.plan.priority), unseen=unseen_of(runs))
             return Result(
-                action, now, Verdict(review.flaw(draft, action.plan, action.remaining, action.closely), now)
+                action,
+                now,
+                Verdict(review.why_withdraw(draft, action.plan, action.remaining, action.closely), now),
             )
         fault = "" if self.calm else self.rng.choices(("", "request", "reply", "throttled"), (85, 5, 7, 3))[0]
         value = None if fault in ("request", "throttled") else self._request(action)

@@ -4,17 +4,20 @@ import pytest
 
 from priority_operator.model.groups import FRAMEWORKS, GROUP_LABEL, GROUP_SIZE
 from priority_operator.model.pod_wire import CHECKPOINTED_AT
+from priority_operator.planner.cost.lost_work import losses
 from priority_operator.planner.draft import Draft
-from priority_operator.planner.loss import losses
 from priority_operator.sandbox.objects import eviction_policy, node
 from tests.support.offline import NOW, ago, cluster_of, decision, pending, put, running, terminating, victims
+
+pytestmark = pytest.mark.usefixtures("drafts_are_freed_at_once")
 
 HOUR, GPU = 3600, "example.com/gpu"
 
 
 def loss(cluster, *names):
     rows = [cluster.running.rows[f"default/{name}"] for name in names]
-    found = losses(Draft(cluster, NOW)).victims(rows)
+    draft = Draft(cluster, NOW)
+    found = losses(draft).victims(rows)
     return [(round(each.lost_work, 3), each.job, each.fails_job) for each in found]
 
 

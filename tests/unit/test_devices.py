@@ -14,13 +14,15 @@ from priority_operator.planner.decision import decide_for
 from priority_operator.planner.devices.holds import takes_held_devices
 from priority_operator.planner.draft import Draft
 from priority_operator.planner.plan import Plan
-from priority_operator.planner.reasons import STOCK_WAITS_TOO, Reason
-from priority_operator.planner.review import flaw
+from priority_operator.planner.reasons import Reason
+from priority_operator.planner.review import why_withdraw
 from priority_operator.sandbox import devices
 from priority_operator.sandbox.devices import asking
 from priority_operator.sandbox.objects import node
 from tests.support.offline import NOW, cluster_of, decision, pending, put, running, terminating, victims
 from tests.support.plugin import answer, prose, write_snapshot
+
+pytestmark = pytest.mark.usefixtures("drafts_are_freed_at_once")
 
 ATTRIBUTES, MEMORY = "device.attributes['gpu.nvidia.com']", "device.capacity['gpu.nvidia.com'].memory"
 CLASS = devices.device_class()
@@ -102,7 +104,7 @@ def test_a_selector_that_fails_or_is_too_costly_affects_only_its_own_pod(express
     cluster = cluster_of(CLASS, *nodes, *odd, *wanting(asking(1)))
     refusal = decision(cluster, "odd")
     assert told in refusal.describe()
-    assert refusal.names(Reason.SelectorFails) and Reason.SelectorFails not in STOCK_WAITS_TOO
+    assert refusal.names(Reason.SelectorFails) and Reason.SelectorFails.alerted
     assert len(decision(cluster).victims) == 1
 
 
@@ -120,7 +122,7 @@ def test_what_is_not_modelled_evicts_nothing_and_says_so(fields, request_fields,
     gpus = devices.resource_slice("n", [devices.gpu("n", 0, **fields)], **pool)
     manifests = [CLASS, node("n"), gpus, *one_each(1), *wanting(asking(1, **request_fields))]
     refusal = decision(cluster_of(*manifests))
-    assert refusal.reason is Reason.DeviceNotModelled and refusal.reason not in STOCK_WAITS_TOO
+    assert refusal.reason is Reason.DeviceNotModelled and refusal.reason.alerted
     assert told in refusal.describe()
     (finding,) = answer("audit", "--rule=unmodelled-devices", write_snapshot(tmp_path, *manifests), exits=1)[
         "findings"
@@ -195,7 +197,7 @@ def test_members_that_each_need_one_pcie_root_share_a_node_and_their_plan_stands
     cluster = cluster_of(CLASS, *machine(gpus=8), *residents, *itertools.chain(*members))
     plan = decision(cluster, draft=(draft := Draft(cluster, NOW)))
     assert victims(plan) == ["left", "right"]
-    assert flaw(draft, plan) is None
+    assert why_withdraw(draft, plan) is None
 
 
 @pytest.mark.parametrize(
@@ -292,7 +294,7 @@ def test_plans_lose_as_little_as_brute_force_finds():
         assert isinstance(plan, Plan) == bool(losses), seed
         if losses:
             assert plan.lost_work == pytest.approx(min(losses), abs=0.1), seed
-            assert flaw(draft, plan) is None, seed
+            assert why_withdraw(draft, plan) is None, seed
             planned += bool(plan.victims)
     assert planned > 100
 

@@ -96,7 +96,7 @@ def test_supposing_other_objects_never_touches_the_view():
 
 
 @pytest.mark.parametrize("forks", [False, True])
-def test_a_closed_draft_is_freed_without_the_garbage_collector(forks):
+def test_a_dropped_draft_is_freed_without_the_garbage_collector(forks):
     cluster = busy_cluster()
     gc.disable()
     try:
@@ -105,7 +105,6 @@ def test_a_closed_draft_is_freed_without_the_garbage_collector(forks):
             draft.put("Pod", "default/low-0", None)
         assert decision(cluster, "urgent-0", draft).victims
         large = [weakref.ref(each) for each in (draft, draft.staying, *([draft.running] if forks else ()))]
-        draft.close()
         del draft
         assert [each() for each in large] == [None] * len(large)
     finally:

@@ -6,9 +6,11 @@ from benchmarks.gang_optimum import gang_gaps
 from priority_operator.model.groups import GROUP_LABEL, GROUP_SIZE, SIZE_LIMIT
 from priority_operator.planner.draft import Draft
 from priority_operator.planner.reasons import Reason
-from priority_operator.planner.review import flaw
+from priority_operator.planner.review import why_withdraw
 from priority_operator.sandbox.objects import eviction_policy, node
 from tests.support.offline import NOW, ago, cluster_of, decision, pdb, pending, put, running, towards, victims
+
+pytestmark = pytest.mark.usefixtures("drafts_are_freed_at_once")
 
 
 def member(index, cpu=4, size=0, age=60, labels=None, **options):
@@ -34,7 +36,7 @@ def full(count, zones=1, **options):
 
 def planned(cluster):
     plan = decision(cluster, "m0")
-    assert flaw(Draft(cluster, NOW, [plan]), plan) is None
+    assert why_withdraw(Draft(cluster, NOW, [plan]), plan) is None
     return plan
 
 
@@ -148,4 +150,4 @@ def test_what_befalls_one_member_withdraws_the_plan_whole(change, why):
     cluster = cluster_of(*full(40), *map(member, range(40)))
     plan = planned(cluster)
     change(cluster)
-    assert flaw(Draft(cluster, NOW, [plan]), plan, closely=plan.assignments[:1]) is why
+    assert why_withdraw(Draft(cluster, NOW, [plan]), plan, closely=plan.assignments[:1]) is why

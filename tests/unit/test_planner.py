@@ -3,11 +3,11 @@ import random
 import pytest
 
 from benchmarks.optimum import gaps
-from priority_operator.planner import search
 from priority_operator.planner.draft import Draft
-from priority_operator.planner.eligibility import left_alone
+from priority_operator.planner.eligibility import why_not_ours
 from priority_operator.planner.reasons import Reason
-from priority_operator.planner.review import flaw
+from priority_operator.planner.review import why_withdraw
+from priority_operator.planner.search import victims as search
 from priority_operator.sandbox.objects import eviction_policy, node, priority_class, priority_policy
 from tests.support import storage
 from tests.support.offline import (
@@ -304,7 +304,7 @@ def test_the_search_on_250_small_pods_is_bounded_and_spares_all_it_can(monkeypat
 def test_a_plan_is_reviewed_against_each_new_state(change, why):
     cluster = cluster_of(node("a"), running("x", 1, 2, "a"), running("y", 1, 2, "a"), pending("urgent", 6, 4))
     plan = decision(cluster)
-    assert flaw(Draft(put(cluster, *change), NOW, [plan]), plan) == why
+    assert why_withdraw(Draft(put(cluster, *change), NOW, [plan]), plan) == why
 
 
 def test_a_burst_takes_fewer_and_older_victims_than_a_lone_pod_does():
@@ -331,7 +331,7 @@ def test_a_plan_does_not_count_on_room_that_another_plan_has_yet_to_make():
     first, later = decision(cluster, draft=draft), decision(cluster, "later", draft)
     assert (victims(first), victims(later)) == (["small"], ["large"])
     put(cluster, running("thief", 9, 1, "a"))
-    assert flaw(Draft(cluster, NOW, [first, later]), first) is Reason.CountsOnAnother
+    assert why_withdraw(Draft(cluster, NOW, [first, later]), first) is Reason.CountsOnAnother
 
 
 def test_a_plan_does_not_count_on_an_eviction_elsewhere_in_its_zone_that_has_yet_to_happen():
@@ -348,21 +348,21 @@ def test_a_plan_does_not_count_on_an_eviction_elsewhere_in_its_zone_that_has_yet
     draft = Draft(cluster, NOW)
     plans = [decision(cluster, "first", draft), decision(cluster, draft=draft)]
     assert list(map(victims, plans)) == [["repelled"], ["other"]]
-    assert flaw(Draft(cluster, NOW, plans), plans[0]) is None
-    assert flaw(Draft(cluster, NOW, plans), plans[1]) is Reason.CountsOnAnother
-    assert flaw(Draft(put(cluster, terminating(repelled)), NOW, plans), plans[1]) is None
+    assert why_withdraw(Draft(cluster, NOW, plans), plans[0]) is None
+    assert why_withdraw(Draft(cluster, NOW, plans), plans[1]) is Reason.CountsOnAnother
+    assert why_withdraw(Draft(put(cluster, terminating(repelled)), NOW, plans), plans[1]) is None
 
 
 def test_a_message_without_a_preemption_clause_proves_nothing_once_the_scheduler_has_preempted():
     stock = pending("urgent", 6, 4, preemptionPolicy="PreemptLowerPriority")
     cluster = cluster_of(stock)
-    assert left_alone(cluster, cluster.pods["default/urgent"]) is None
+    assert why_not_ours(cluster, cluster.pods["default/urgent"]) is None
     put(cluster, stock | {"status": stock["status"] | {"nominatedNodeName": "a"}}, stock)
-    assert left_alone(cluster, cluster.pods["default/urgent"]) is Reason.SchedulerPreempts
+    assert why_not_ours(cluster, cluster.pods["default/urgent"]) is Reason.SchedulerPreempts
 
 
 def test_a_managed_pod_is_ours_whatever_the_scheduler_says_is_wrong():
     cluster = cluster_of(
         pending("urgent", 6, 4, "0/1 nodes are available: 1 node(s) didn't have free ports.")
     )
-    assert left_alone(cluster, cluster.pods["default/urgent"]) is None
+    assert why_not_ours(cluster, cluster.pods["default/urgent"]) is None

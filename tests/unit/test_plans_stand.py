@@ -3,12 +3,14 @@
 import random
 from collections import Counter
 
+import pytest
+
 from priority_operator.model.groups import GROUP_LABEL
 from priority_operator.planner.decision import decide_for
-from priority_operator.planner.draft import Draft, Lessons
+from priority_operator.planner.draft import Draft, Unseen
 from priority_operator.planner.plan import Plan
 from priority_operator.planner.reasons import Reason
-from priority_operator.planner.review import flaw
+from priority_operator.planner.review import why_withdraw
 from priority_operator.sandbox.objects import eviction_policy, node
 from tests.support.offline import (
     NOW,
@@ -24,6 +26,8 @@ from tests.support.offline import (
     victims,
     with_classes,
 )
+
+pytestmark = pytest.mark.usefixtures("drafts_are_freed_at_once")
 
 APPS = ("web", "db", "gang")
 KEYS = ("zone", "kubernetes.io/hostname")
@@ -88,12 +92,12 @@ def test_a_fresh_plan_passes_its_review():
     kinds, flaws = Counter(), {}
     for seed in range(1200):
         cluster = some_cluster(random.Random(seed))
-        draft = Draft(cluster, NOW, lessons=Lessons(pdb_blocked_since=lambda pod: 1))
+        draft = Draft(cluster, NOW, unseen=Unseen(pdb_blocked_since=lambda pod: 1))
         plan = decide_for(draft, cluster.pods["default/urgent-0"])
         if isinstance(plan, Plan):
             kinds.update(gang=len(plan.assignments) > 1, slow=plan.patience > 60)
             kinds.update(past_pdb=any(each.broke_pdb for each in plan.victims))
-            if reason := flaw(Draft(cluster, NOW, [plan]), plan):
+            if reason := why_withdraw(Draft(cluster, NOW, [plan]), plan):
                 flaws[seed] = reason.name
     assert flaws == {}
     assert min(kinds.values()) > 20
@@ -111,7 +115,7 @@ def test_a_plan_made_after_lower_ones_stands_when_they_are_withdrawn():
             plan = decide_for(draft, cluster.pods[f"default/{pod['metadata']['name']}"])
             if isinstance(plan, Plan):
                 followers += any(each.victims for each in draft.plans[:-1])
-                if reason := flaw(Draft(cluster, NOW, [plan]), plan):
+                if reason := why_withdraw(Draft(cluster, NOW, [plan]), plan):
                     flaws[seed] = reason.name
     assert flaws == {}
     assert followers > 50
@@ -123,5 +127,5 @@ def test_a_victim_that_a_lower_plan_has_evicted_meanwhile_is_not_evicted_again()
     put(cluster, *with_classes([pending("then", 6, 2)]))
     then = decision(cluster, "then", Draft(cluster, NOW, [first]))
     assert victims(first) == victims(then) == ["low"]
-    lagging = Draft(cluster, NOW, [then], lessons=Lessons(evicted={"default/low"}))
-    assert flaw(lagging, then, {"default/low"}) is Reason.RoomAppeared
+    lagging = Draft(cluster, NOW, [then], unseen=Unseen(evicted={"default/low"}))
+    assert why_withdraw(lagging, then, {"default/low"}) is Reason.RoomAppeared

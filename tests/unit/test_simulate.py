@@ -11,7 +11,7 @@ import pytest
 import yaml
 from typer.testing import CliRunner
 
-from priority_operator.analysis.applying import LAST_APPLIED
+from priority_operator.analysis.inputs.applying import LAST_APPLIED
 from priority_operator.cli.plugin import node_losses
 from priority_operator.cli.plugin.main import app
 from priority_operator.cli.plugin.options import Failure

@@ -59,7 +59,7 @@ def _first_member_only(self, real=review._Review.of_the_whole):
 
 
 PLANTED = {
-    "no review": (review, "flaw", lambda *_: None, "would not fit|spared|forbids|not held"),
+    "no review": (review, "why_withdraw", lambda *_: None, "would not fit|spared|forbids|not held"),
     "proofs never age": (step, "PROOF_AGE_LIMIT", 1e18, "would not fit|spared|forbids|not held"),
     "no nomination": (step._Step, "_hold_room", lambda self: [], "not held"),
     "no record": (step, "WriteRecord", lambda record: step.ReadPdbs(()), "no record"),

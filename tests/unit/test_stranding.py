@@ -3,10 +3,10 @@
 import pytest
 
 from priority_operator.model.groups import GROUP_LABEL, GROUP_SIZE
-from priority_operator.planner import choice
-from priority_operator.planner.draft import Draft, Lessons
+from priority_operator.planner.draft import Draft, Unseen
 from priority_operator.planner.reasons import Reason, timestamp
-from priority_operator.planner.review import flaw
+from priority_operator.planner.review import why_withdraw
+from priority_operator.planner.search import choice
 from priority_operator.sandbox.objects import eviction_policy, node, priority_class
 from tests.support import storage
 from tests.support.offline import (
@@ -22,9 +22,11 @@ from tests.support.offline import (
     victims,
 )
 
+pytestmark = pytest.mark.usefixtures("drafts_are_freed_at_once")
+
 
 def stands(cluster, plan):
-    return flaw(Draft(cluster, NOW, [plan]), plan) is None
+    return why_withdraw(Draft(cluster, NOW, [plan]), plan) is None
 
 
 def slow(name, on, due_in, cpu=4, priority=1):
@@ -176,7 +178,7 @@ def override(name, after):
 
 def blocked_for(cluster, seconds):
     return decision(
-        cluster, draft=Draft(cluster, NOW, lessons=Lessons(pdb_blocked_since=lambda pod: NOW - seconds))
+        cluster, draft=Draft(cluster, NOW, unseen=Unseen(pdb_blocked_since=lambda pod: NOW - seconds))
     )
 
 
@@ -259,7 +261,7 @@ def test_a_plan_waits_for_a_volume_to_detach_but_not_for_a_slot_that_another_pod
     low, replacement = (running(name, 1, 1, "a", volumes=storage.mounts("theirs")) for name in ("low", "new"))
     plan = decision(cluster_of(*after, low))
     assert victims(plan) == ["low"]
-    assert flaw(Draft(cluster_of(*after, *[replacement] * taken), NOW, [plan]), plan, ()) is reason
+    assert why_withdraw(Draft(cluster_of(*after, *[replacement] * taken), NOW, [plan]), plan, ()) is reason
 
 
 def test_a_policy_is_the_reason_even_where_another_node_has_only_a_partner_to_evict():

@@ -3,7 +3,7 @@ import random
 import pytest
 
 from priority_operator.planner.draft import Draft
-from priority_operator.planner.victim_info import victim_info, victim_infos
+from priority_operator.planner.shields.victim_info import victim_info, victim_infos
 from priority_operator.sandbox.objects import (
     eviction_policy,
     namespace,
@@ -61,7 +61,8 @@ def test_each_pod_is_rated_as_if_it_were_judged_alone_and_afresh(seed):
         put(cluster, some_rule(rng))
         if cluster.pdbs and rng.random() < 0.1:
             cluster.pdbs.drop(rng.choice(sorted(cluster.pdbs)))
-        shared = victim_infos(Draft(cluster, NOW))
+        draft = Draft(cluster, NOW)
+        shared = victim_infos(draft)
         for pod in (each.template for each in cluster.pods.values()):
             covering = sorted(
                 key for key, each in cluster.pdbs.items() if each.covers(pod.namespace, pod.labels)
@@ -72,7 +73,7 @@ def test_each_pod_is_rated_as_if_it_were_judged_alone_and_afresh(seed):
 def test_pods_that_differ_in_a_label_which_nothing_selects_are_judged_once(monkeypatch):
     judged = []
     monkeypatch.setattr(
-        "priority_operator.planner.victim_info.victim_info",
+        "priority_operator.planner.shields.victim_info.victim_info",
         lambda *pair: judged.append(1) or victim_info(*pair),
     )
     pods = [running(f"db-{n}", 1, 1, "a", labels={"app": "db", "ordinal": str(n)}) for n in range(50)]

@@ -157,7 +157,7 @@ def sandbox(
 
 
 @contextmanager
-def _sandbox(version: str, stop_seconds: float) -> Iterator["Sandbox"]:
+def _sandbox(version: str, stop_seconds: float) -> Iterator[Sandbox]:
     from priority_operator.sandbox.control_plane import Options, Sandbox
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)

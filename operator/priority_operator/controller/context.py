@@ -7,10 +7,10 @@ from priority_operator.client.api import Api
 from priority_operator.client.cache import Cache
 from priority_operator.client.lease import Leadership
 from priority_operator.controller.admission.guards import EvictionGuards
-from priority_operator.controller.metrics import Metrics
 from priority_operator.controller.notices import Notices
+from priority_operator.controller.reporting.metrics import Metrics
+from priority_operator.controller.reporting.write_queue import WriteQueue
 from priority_operator.controller.time_slices import TimeSlices
-from priority_operator.controller.write_queue import WriteQueue
 from priority_operator.policy.admission import Admission
 from priority_operator.policy.cluster import NAME, SCHEDULER_NAMES_ANNOTATION, Cluster
 

@@ -19,14 +19,14 @@ from priority_operator.controller.classes import keep_classes
 from priority_operator.controller.context import Context
 from priority_operator.controller.handlers import run_kopf
 from priority_operator.controller.policies import PolicyReporter
-from priority_operator.controller.preemption.annotations import report_malformed_annotations
-from priority_operator.controller.preemption.freed_room import FreedRoom
 from priority_operator.controller.preemption.loop import PreemptionLoop
-from priority_operator.controller.preemption.recorder import Recorder
-from priority_operator.controller.preemption.retention import prune_records
-from priority_operator.controller.preemption.scheduler_watch import SchedulerWatch
-from priority_operator.controller.preemption.short_stays import ShortStays
 from priority_operator.controller.probes import probes_app
+from priority_operator.controller.reporting.annotations import report_malformed_annotations
+from priority_operator.controller.reporting.freed_room import FreedRoom
+from priority_operator.controller.reporting.recorder import Recorder
+from priority_operator.controller.reporting.retention import prune_records
+from priority_operator.controller.reporting.scheduler_watch import SchedulerWatch
+from priority_operator.controller.reporting.short_stays import ShortStays
 from priority_operator.controller.threads import loop_in_a_thread, run_on
 from priority_operator.controller.waking import within
 

@@ -4,11 +4,9 @@ import asyncio
 from collections.abc import Coroutine, Iterator
 from contextlib import contextmanager
 from threading import Thread
-from typing import Any, TypeVar
+from typing import Any
 
 import uvloop
-
-T = TypeVar("T")
 
 
 @contextmanager
@@ -23,5 +21,5 @@ def loop_in_a_thread() -> Iterator[asyncio.AbstractEventLoop]:
         thread.join()
 
 
-async def run_on(loop: asyncio.AbstractEventLoop, work: Coroutine[Any, Any, T]) -> T:
+async def run_on[T](loop: asyncio.AbstractEventLoop, work: Coroutine[Any, Any, T]) -> T:
     return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, loop))

@@ -40,7 +40,7 @@ class WriteRecord(Action, frozen=True):
 
 
 class Review(Action, frozen=True):
-    """Gives a `Verdict`, by `planner.review.flaw` with the other plans in flight."""
+    """Gives a `Verdict`, by `planner.review.why_withdraw` with the other plans in flight."""
 
     plan: Plan
     remaining: frozenset[str]
@@ -48,7 +48,7 @@ class Review(Action, frozen=True):
 
 
 class Verdict(NamedTuple):
-    flaw: Reason | None
+    why_withdraw: Reason | None
     at: float
 
 

@@ -1,12 +1,11 @@
 """Decides for Pending pods on one state of the view, with the plans in flight and those under Observe."""
 
-from contextlib import ExitStack, closing
 from functools import cached_property
 from typing import NamedTuple
 
 from priority_operator.model.pods import Pod
 from priority_operator.planner.decision import decide
-from priority_operator.planner.draft import Draft, Lessons
+from priority_operator.planner.draft import Draft, Unseen
 from priority_operator.planner.eligibility import demand_of
 from priority_operator.planner.plan import Plan, Refusal
 from priority_operator.planner.reasons import Reason
@@ -23,17 +22,13 @@ class Planning:
     """Good only until the view next changes."""
 
     def __init__(
-        self, cluster: Cluster, now: float, plans: list[Plan], observed: list[Plan], lessons: Lessons
+        self, cluster: Cluster, now: float, plans: list[Plan], observed: list[Plan], unseen: Unseen
     ) -> None:
-        self._cluster, self._now, self._plans, self._lessons = cluster, now, plans, lessons
-        self._observed, self._drafts = observed, ExitStack()
-
-    def close(self) -> None:
-        self._drafts.close()
+        self._cluster, self._now, self._plans, self._unseen = cluster, now, plans, unseen
+        self._observed = observed
 
     def _new_draft(self, plans: list[Plan], observing: bool = False) -> Draft:
-        draft = Draft(self._cluster, self._now, plans, observing=observing, lessons=self._lessons)
-        return self._drafts.enter_context(closing(draft))
+        return Draft(self._cluster, self._now, plans, observing=observing, unseen=self._unseen)
 
     @cached_property
     def _draft(self) -> Draft:

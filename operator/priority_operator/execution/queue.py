@@ -12,7 +12,7 @@ from math import inf
 from priority_operator.model.pods import Pod
 from priority_operator.planner.decision import queue_order
 from priority_operator.planner.plan import Refusal
-from priority_operator.planner.reasons import Reason
+from priority_operator.planner.reasons import Is, Reason
 from priority_operator.policy.cluster import Cluster
 
 CPU_SHARE = 0.005  # for each round of lone pods
@@ -25,17 +25,6 @@ ROUND_PAUSE = 0.05
 LONGEST_BACK_OFF = 30.0
 FREE_RETRIES = 3
 _SHORT_LIVED = 2.0  # seconds; plans that last longer cannot make a tight loop
-# After these, planning again at once would only repeat it.
-_LASTING = (
-    Reason.StaleView,
-    Reason.ApiFailure,
-    Reason.LacksPermission,
-    Reason.PDB,
-    Reason.NominationCleared,
-    Reason.InternalError,
-)
-# After these, the next plan is another.
-_PROGRESS = (Reason.EvictionDenied, Reason.Reconsidered)
 
 _Place = tuple[int, float, bool, float, float, str]
 
@@ -179,12 +168,14 @@ class PendingQueue:
 
     def plan_ended(self, pod: Pod, ending: Reason, started: float, now: float) -> Entry:
         """Plans that keep falling through slow down. One that stood until a higher pod came did not."""
-        progress = ending in _PROGRESS or (ending is Reason.RoomTaken and now - started > _SHORT_LIVED)
+        progress = Is.PROGRESS in ending.traits or (
+            ending is Reason.RoomTaken and now - started > _SHORT_LIVED
+        )
         entry = self._entry(pod)
         entry.ending = ending
         entry.left_unbound |= ending is Reason.NotBound
         entry.failed_plans += not progress
-        exponent = entry.failed_plans - 1 - (0 if ending in _LASTING else FREE_RETRIES)
+        exponent = entry.failed_plans - 1 - (0 if Is.BACKS_OFF in ending.traits else FREE_RETRIES)
         if exponent >= 0 and not progress:
             self._decided(
                 pod, None, now + min(LONGEST_BACK_OFF, 0.1 * 2 ** min(exponent, 10))

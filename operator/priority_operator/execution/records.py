@@ -9,7 +9,7 @@ from priority_operator.execution.run import Phase, Run, VictimState
 from priority_operator.model.pods import Pod
 from priority_operator.model.wire import derived_name
 from priority_operator.planner.plan import Plan, Victim
-from priority_operator.planner.reasons import Reason
+from priority_operator.planner.reasons import Is, Reason
 from priority_operator.policy.cluster import Cluster
 from priority_operator.policy.fields import Condition
 from priority_operator.policy.record import (
@@ -23,8 +23,6 @@ from priority_operator.policy.record import (
 )
 from priority_operator.policy.terms import terms_of
 from priority_operator.policy.tries import room_was_used
-
-_FAILURES = (Reason.RoomTaken, Reason.VictimStuck, Reason.NotBound)
 
 
 def with_records(
@@ -88,7 +86,7 @@ def with_evictions(
 
 def closed(record: Preemption, reason: Reason, now: float, bound_to: str = "") -> Preemption:
     status = record.status
-    outcome: Outcome = "Failed" if status.evicted and reason in _FAILURES else "Withdrawn"
+    outcome: Outcome = "Failed" if status.evicted and Is.FAILURE in reason.traits else "Withdrawn"
     message = f"{reason.value[0].upper()}{reason.value[1:]}."
     if record.observed:
         outcome, message = "Observed", "Recorded only: an Observe policy applies."

@@ -67,9 +67,11 @@ def _absorb(run: Run, result: Result, cluster: Cluster, now: float) -> None:
         case Review(), _:
             run.reviewed_at = now
             # A victim's volume stays attached for a while after the pod has gone.
-            detaching = result.value.flaw is Reason.AttachLimit and not run.evicting and run.evicted_at
-            if result.value.flaw and not detaching:
-                _give_up(run, result.value.flaw)
+            detaching = (
+                result.value.why_withdraw is Reason.AttachLimit and not run.evicting and run.evicted_at
+            )
+            if result.value.why_withdraw and not detaching:
+                _give_up(run, result.value.why_withdraw)
 
 
 def _give_up(run: Run, reason: Reason) -> None:

@@ -38,7 +38,7 @@ class Run(msgspec.Struct):
     wake_at: float = inf  # when to step again if nothing else happens
 
     bound: dict[str, str] = {}  # the nodes of preemptors, by UID
-    denied: dict[str, float] = {}  # as in `Lessons`
+    denied: dict[str, float] = {}  # as in `Unseen`
     sent: frozenset[str] = frozenset()  # victims for which this leader has sent an eviction
     doubted: frozenset[str] = frozenset()  # victims that an unanswered eviction may yet reach
     evicted_at: float = 0

@@ -5,7 +5,7 @@ from math import inf
 
 from priority_operator.execution.run import Run, VictimState
 from priority_operator.execution.step import covering_pdbs
-from priority_operator.planner.draft import Lessons
+from priority_operator.planner.draft import Unseen
 from priority_operator.planner.plan import Plan
 from priority_operator.policy.cluster import Cluster
 
@@ -14,8 +14,8 @@ def plans_of(runs: Iterable[Run], from_priority: float = -inf) -> list[Plan]:
     return [run.plan for run in runs if not run.ending and run.plan.priority >= from_priority]
 
 
-def lessons_of(runs: Iterable[Run]) -> Lessons:
-    return Lessons(
+def unseen_of(runs: Iterable[Run]) -> Unseen:
+    return Unseen(
         evicted={uid for run in runs for uid, state in run.victims.items() if state is VictimState.Evicted}
     )
 

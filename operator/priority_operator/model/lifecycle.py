@@ -27,7 +27,7 @@ class Lifecycle(msgspec.Struct, frozen=True, gc=False):
         """Its group, if that can only run whole."""
         return self.group if self.group and self.group.role == "member" else None
 
-    def same_gang(self, other: "Lifecycle") -> bool:
+    def same_gang(self, other: Lifecycle) -> bool:
         return bool(self.gang and other.gang and self.gang.key == other.gang.key)
 
     @property

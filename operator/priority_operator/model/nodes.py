@@ -3,19 +3,20 @@
 from collections import defaultdict
 from collections.abc import Callable, Hashable
 from sys import intern
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 import numpy as np
 
 from priority_operator.model.arrays import Ints, Mask, grown
+from priority_operator.model.indexes import copies
 from priority_operator.model.placement import Taint
 from priority_operator.model.quantity import Quantity, all_millis, scheduler_units
 from priority_operator.model.requests import Amounts
 from priority_operator.model.selectors import NodeSelector, Requirement
+from priority_operator.model.weak import weakly
 from priority_operator.model.wire import Labels, Named, Wire
 
-T = TypeVar("T")
 CORDON = Taint("node.kubernetes.io/unschedulable", "NoSchedule")
 _MEMO_LIMIT = 2048
 
@@ -64,13 +65,18 @@ class NodeTable:
     def __init__(self) -> None:
         self.slots: dict[str, int] = {}
         self.at: list[Node | None] = [None] * 8
-        self.free: defaultdict[str, Ints] = defaultdict(self.zeros)
+        self.free: defaultdict[str, Ints] = defaultdict(weakly(self.zeros))
         self._unused = list(reversed(range(len(self.at))))
         self._occupants = [0] * len(self.at)
         self._memo: dict[Hashable, Any] = {}
 
     def __len__(self) -> int:
         return len(self.at)
+
+    def copy_from(self, other: NodeTable) -> None:
+        self.slots, self.at, self._memo = other.slots.copy(), other.at.copy(), other._memo.copy()
+        self.free.update(copies(other.free))
+        self._unused, self._occupants = other._unused.copy(), other._occupants.copy()
 
     def zeros(self) -> Ints:
         return np.zeros(len(self.at), np.int64)
@@ -115,7 +121,7 @@ class NodeTable:
             self.free[resource] = grown(free, size + extra)
         self._memo.clear()
 
-    def memo(self, key: Hashable, compute: Callable[[], T]) -> T:
+    def memo[T](self, key: Hashable, compute: Callable[[], T]) -> T:
         """Remembers something derived from the nodes alone, until one of them changes."""
         if key not in self._memo:
             if len(self._memo) >= _MEMO_LIMIT:
@@ -127,7 +133,7 @@ class NodeTable:
     def forget(self, key: Hashable) -> None:
         self._memo.pop(key, None)
 
-    def groups(self, key: Hashable, trait: Callable[[Node], T | None]) -> tuple[Ints, list[T | None]]:
+    def groups[T](self, key: Hashable, trait: Callable[[Node], T | None]) -> tuple[Ints, list[T | None]]:
         """Numbers the distinct values of a trait. Group 0 holds None and the empty slots."""
 
         def compute() -> tuple[Ints, list[T | None]]:
@@ -137,7 +143,7 @@ class NodeTable:
 
         return self.memo(key, compute)
 
-    def where(
+    def where[T](
         self, key: Hashable, trait: Callable[[Node], T | None], test: Callable[[T | None], bool]
     ) -> Mask:
         codes, values = self.groups(key, trait)

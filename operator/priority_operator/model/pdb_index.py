@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 
+from priority_operator.model.indexes import copies
 from priority_operator.model.objects import DisruptionBudget
 from priority_operator.model.pods import Template
 
@@ -14,6 +15,10 @@ class PdbIndex:
         # Each is filed under one label that it requires, or under None.
         self._filed: defaultdict[tuple[str, _Label], dict[str, DisruptionBudget]] = defaultdict(dict)
         self._selected: defaultdict[str, Counter[str]] = defaultdict(Counter)
+
+    def copy_from(self, other: PdbIndex) -> None:
+        self._filed.update(copies(other._filed))
+        self._selected.update(copies(other._selected))
 
     def replace(self, old: DisruptionBudget | None, new: DisruptionBudget | None) -> None:
         if old:

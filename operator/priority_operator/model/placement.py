@@ -56,7 +56,7 @@ class HostPort(Wire, frozen=True):
     protocol: str = "TCP"
     host_ip: str = field(name="hostIP", default="")
 
-    def clashes(self, other: "HostPort") -> bool:
+    def clashes(self, other: HostPort) -> bool:
         addresses = {self.host_ip or "0.0.0.0", other.host_ip or "0.0.0.0"}
         same_port = (self.host_port, self.protocol) == (other.host_port, other.protocol)
         return same_port and (len(addresses) == 1 or "0.0.0.0" in addresses)

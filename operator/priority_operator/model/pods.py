@@ -99,7 +99,7 @@ class Pod(msgspec.Struct, frozen=True, gc=False):
     def name(self) -> str:
         return self.key.partition("/")[2]
 
-    def named(self, name: str) -> "Pod":
+    def named(self, name: str) -> Pod:
         return msgspec.structs.replace(self, key=f"{self.namespace}/{name}")
 
     @property

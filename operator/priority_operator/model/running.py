@@ -5,11 +5,13 @@ from collections import defaultdict
 import numpy as np
 
 from priority_operator.model.arrays import Floats, Ints, Mask, grown
+from priority_operator.model.indexes import copies
 from priority_operator.model.nodes import NodeTable
 from priority_operator.model.pods import BY_SCHEDULER, Pod
 from priority_operator.model.templates import TemplateTable
 
 _LONGEST_START_UP = 3600  # Ready also shows the time of a later flap
+_COLUMNS = ("used", "node", "template", "started", "work_since", "work_limit", "ready", "starting")
 
 
 class RunningTable:
@@ -33,6 +35,14 @@ class RunningTable:
 
     def __len__(self) -> int:
         return len(self.rows)
+
+    def copy_from(self, other: RunningTable) -> None:
+        self.templates.copy_from(other.templates)
+        self.rows, self.at, self._unused = other.rows.copy(), other.at.copy(), other._unused.copy()
+        self.on_node.update(copies(other.on_node))
+        self.terminating = other.terminating.copy()
+        for name in _COLUMNS:
+            setattr(self, name, getattr(other, name).copy())
 
     def pod(self, row: int) -> Pod:
         pod = self.at[row]
@@ -84,16 +94,7 @@ class RunningTable:
 
     def _new_row(self) -> int:
         if len(self.at) == len(self.used):
-            for name in (
-                "used",
-                "node",
-                "template",
-                "started",
-                "work_since",
-                "work_limit",
-                "ready",
-                "starting",
-            ):
+            for name in _COLUMNS:
                 setattr(self, name, grown(getattr(self, name), len(self.at) * 5 // 4 + 8))
         self.at.append(None)
         return len(self.at) - 1

@@ -53,7 +53,7 @@ class Selector(Wire, frozen=True):
             requirement.accepts(labels.get(requirement.key)) for requirement in self.match_expressions
         )
 
-    def narrowed(self, keys: tuple[str, ...], labels: Labels, operator: str = "In") -> "Selector":
+    def narrowed(self, keys: tuple[str, ...], labels: Labels, operator: str = "In") -> Selector:
         """This selector with a pod's own values for `matchLabelKeys` added."""
         own = (Requirement(key, operator, (labels[key],)) for key in keys if key in labels)
         return Selector(self.match_labels, (*self.match_expressions, *own))

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Generic, Protocol, TypeVar
+from typing import Protocol
 from urllib.parse import quote
 
 import msgspec
@@ -13,7 +13,6 @@ class Keyed(Protocol):
     def key(self) -> str: ...
 
 
-T = TypeVar("T", bound=Keyed)
 Json = bytes | msgspec.Raw
 
 
@@ -30,7 +29,7 @@ class Kind:
         return f"{root}{scope}/{self.plural}" + (f"/{quote(name, safe='')}" if name else "")
 
 
-class Store(dict[str, T], Generic[T]):
+class Store[T: Keyed](dict[str, T]):
     """Objects by "namespace/name". Indexers, then observers, get the old and new of each real change."""
 
     def __init__(self, kind: Kind, read: Callable[[Json], T]) -> None:

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from priority_operator.model.arrays import Ints, Mask, grown
+from priority_operator.model.indexes import copies
 from priority_operator.model.placement import PodTerm
 from priority_operator.model.pods import Template
 from priority_operator.model.units import UnitTable
@@ -34,6 +35,15 @@ class TemplateTable:
 
     def __len__(self) -> int:
         return len(self._changed_at)
+
+    def copy_from(self, other: TemplateTable) -> None:
+        self.units.copy_from(other.units)
+        self.slots, self.at, self._unused = other.slots.copy(), other.at.copy(), other._unused.copy()
+        self.repellers.update(copies(other.repellers))
+        self.pods, self._namespace = other.pods.copy(), other._namespace.copy()
+        self._clock, self._touched = other._clock, other._touched.copy()
+        self._added_at, self._changed_at = other._added_at.copy(), other._changed_at.copy()
+        self._columns.update((key, (at, values.copy())) for key, (at, values) in other._columns.items())
 
     def acquire(self, template: Template) -> int:
         slot = self.slots.get(template)

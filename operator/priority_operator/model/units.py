@@ -34,6 +34,11 @@ class UnitTable:
     def __len__(self) -> int:
         return len(self.keys)
 
+    def copy_from(self, other: UnitTable) -> None:
+        self.numbers, self.keys = other.numbers.copy(), other.keys.copy()
+        self._users, self._unused = other._users.copy(), other._unused.copy()
+        self._limits, self._outdated = other._limits.copy(), other._outdated.copy()
+
     def acquire(self, key: str) -> None:
         if key not in self.numbers:
             if not self._unused:

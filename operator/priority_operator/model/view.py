@@ -1,7 +1,7 @@
 """The cluster view: every object that bears on scheduling, with the indexes the planner needs."""
 
 from collections.abc import Callable
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol, Self
 
 import msgspec
 
@@ -14,6 +14,7 @@ from priority_operator.model.devices.claims import (
 )
 from priority_operator.model.devices.slices import DEVICE_CLASSES, SLICES, DeviceClass, read_slice
 from priority_operator.model.devices.table import DeviceTable
+from priority_operator.model.indexes import copies
 from priority_operator.model.jobs import read_job
 from priority_operator.model.nodes import NodeTable, read_node
 from priority_operator.model.objects import DisruptionBudget, PriorityClass
@@ -21,9 +22,8 @@ from priority_operator.model.pdb_index import PdbIndex
 from priority_operator.model.pods import Pod, Template, read_pod
 from priority_operator.model.running import RunningTable
 from priority_operator.model.store import Json, Keyed, Kind, Store
+from priority_operator.model.weak import weakly
 from priority_operator.model.wire import Labels, Named
-
-T = TypeVar("T", bound=Keyed)
 
 PODS = Kind("v1", "Pod", "pods")
 NODES = Kind("v1", "Node", "nodes")
@@ -44,7 +44,7 @@ class PodIdentity(Keyed, Protocol):
     def uid(self) -> str: ...
 
 
-def reader(type: type[T]) -> Callable[[Json], T]:
+def reader[T: Keyed](type: type[T]) -> Callable[[Json], T]:
     return msgspec.json.Decoder(type).decode
 
 
@@ -98,18 +98,30 @@ class View:
         self.exhausted_pdbs: set[str] = set()
 
         self.nodes.indexers.append(self.node_table.replace)
-        self.pods.indexers.append(self._index_pod)
-        self.pdbs.indexers += [self.pdb_index.replace, self._index_pdb]
+        self.pods.indexers.append(weakly(self._index_pod))
+        self.pdbs.indexers += [self.pdb_index.replace, weakly(self._index_pdb)]
         self.jobs.indexers.append(self.running.templates.units.job_changed)
-        self.namespaces.indexers.append(self._namespace_changed)
-        self.classes.indexers.append(self._rules_changed)
+        self.namespaces.indexers.append(weakly(self._namespace_changed))
+        self.classes.indexers.append(weakly(self._rules_changed))
         self.slices.indexers.append(self.devices.slice_changed)
         self.device_claims.indexers.append(self.devices.claim_changed)
-        self.device_classes.indexers += [self._device_classes_changed, self._rules_changed]
+        self.device_classes.indexers += [weakly(self._device_classes_changed), weakly(self._rules_changed)]
 
-    def _store(self, kind: Kind, read: Callable[[Json], T]) -> Store[T]:
+    def _store[T: Keyed](self, kind: Kind, read: Callable[[Json], T]) -> Store[T]:
         store = self.stores[kind.name] = Store(kind, read)
         return store
+
+    def copy_from(self, other: Self) -> None:
+        """Fills an empty view. Objects are immutable and stay shared; each table copies its containers."""
+        for name, store in self.stores.items():
+            store.update(other.stores[name])
+        self.node_table.copy_from(other.node_table)
+        self.devices.copy_from(other.devices)
+        self.running.copy_from(other.running)
+        self.pdb_index.copy_from(other.pdb_index)
+        self.pending, self.pending_gangs = copies(other.pending), copies(other.pending_gangs)
+        self.nominated, self.exhausted_pdbs = other.nominated.copy(), other.exhausted_pdbs.copy()
+        self.most_running = other.most_running
 
     @property
     def device_stores(self) -> list[Store[Any]]:

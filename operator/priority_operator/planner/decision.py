@@ -6,14 +6,14 @@ from msgspec.structs import replace
 
 from priority_operator.model.nodes import NodeTable
 from priority_operator.model.pods import Pod
-from priority_operator.planner.choice import choose
 from priority_operator.planner.draft import Draft
 from priority_operator.planner.eligibility import autoscalers_turn, demand_of
-from priority_operator.planner.gangs import place_gang
+from priority_operator.planner.gangs.placement import place_gang
 from priority_operator.planner.plan import SOON, Demand, Plan, Refusal
-from priority_operator.planner.reasons import STOCK_WAITS_TOO, Obstacle, Reason, counted, timestamp
-from priority_operator.planner.rivals import Rivals
-from priority_operator.planner.scope import PDB_REASONS, Scope
+from priority_operator.planner.reasons import PDB_REASONS, Obstacle, Reason, counted, timestamp
+from priority_operator.planner.search.choice import choose
+from priority_operator.planner.search.rivals import Rivals
+from priority_operator.planner.search.scope import Scope
 from priority_operator.policy.terms import terms_of
 
 _RIVALS_FOLLOWED = 20
@@ -119,7 +119,7 @@ def _place(draft: Draft, demand: Demand, scope: Scope) -> Plan | Refusal:
 
 def _ours_first(refusal: Refusal, *minor: Reason) -> Refusal:
     """The first obstacle decides whether the wait is alerted, so one that stock preemption ignores leads."""
-    later = STOCK_WAITS_TOO.union(minor)
+    later = {each for each in Reason if not each.alerted}.union(minor)
     return replace(refusal, obstacles=tuple(sorted(refusal.obstacles, key=lambda each: each.reason in later)))
 
 
@@ -130,7 +130,7 @@ def _despite(draft: Draft, demand: Demand, refusal: Refusal) -> Plan | Refusal:
     if refusal.names(*PDB_REASONS) and (after := override_after(draft, demand.pods)) is not None:
         past = _soonest(draft, demand, Scope(breaks_pdbs=True))
         if isinstance(past, Plan):
-            since = min(draft.lessons.pdb_blocked_since(pod) or draft.now for pod in demand.pods)
+            since = min(draft.unseen.pdb_blocked_since(pod) or draft.now for pod in demand.pods)
             if draft.now >= since + after:
                 return past
             obstacles = (

@@ -5,11 +5,12 @@ changes can be rolled back to a checkpoint.
 """
 
 import itertools
+import weakref
 from collections import defaultdict
 from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,7 +22,6 @@ from priority_operator.model.pods import Pod, Template
 from priority_operator.planner.plan import SOON, Assignment, Plan, Victim
 from priority_operator.policy.cluster import Cluster
 
-T = TypeVar("T")
 _PLENTY = 2**40
 STUCK_AFTER = 30.0  # seconds past its grace period
 
@@ -38,7 +38,7 @@ class Hold(NamedTuple):
     ours: bool
 
 
-class Lessons(NamedTuple):
+class Unseen(NamedTuple):
     """What the running operator has learnt that the view does not show."""
 
     evicted: Container[str] = ()  # UIDs of victims whose eviction is confirmed
@@ -54,11 +54,13 @@ class Draft:
         plans: Iterable[Plan] = (),
         *,
         observing: bool = False,
-        lessons: Lessons = Lessons(),  # noqa: B008
+        unseen: Unseen = Unseen(),  # noqa: B008
         terminating_stay: bool = False,
     ) -> None:
-        self.cluster, self.now, self.observing, self.lessons = cluster, now, observing, lessons
+        self.cluster, self.now, self.observing, self.unseen = cluster, now, observing, unseen
         self._terminating_stay = terminating_stay
+        # Whatever the draft stores refers back to it through this. `model/weak.py` says why.
+        self.weak: Draft = weakref.proxy(self)
         self._forked = False
         self._undo: list[Callable[[], object]] | None = None  # nothing is logged before a checkpoint
         self._versions = itertools.count()
@@ -93,13 +95,6 @@ class Draft:
         for pod in self.cluster.nominated.values():
             self.hold(pod, pod.nominated, ours=False)
         self._undo = undo
-
-    def close(self) -> None:
-        """What it remembers refers back to it, and is too large to leave to the garbage collector."""
-        self._memo.clear()
-        self._undo = None
-        if self._forked:
-            self.cluster.close()
 
     # Checkpoints
 
@@ -138,7 +133,7 @@ class Draft:
         """Supposes another object, or none. It starts afresh, so plans must have been rolled back."""
         self.detach()
         store = self.cluster.stores[kind]
-        self._changed(self.put, kind, key, store.get(key))
+        self._changed(Draft.put, self.weak, kind, key, store.get(key))
         store.replace(key, value)
         self._lay_over()
 
@@ -184,7 +179,7 @@ class Draft:
         """Counts as free the room of all that leave within this time. Returns whether that adds any."""
         if seconds <= self.patience:
             return False
-        self._changed(setattr, self, "patience", self.patience)
+        self._changed(setattr, self.weak, "patience", self.patience)
         self.patience = seconds
         due = [(row, at) for row, at in self.late.items() if at <= self.now + seconds]
         for row, at in due:
@@ -193,7 +188,9 @@ class Draft:
 
     def _set_due(self, row: int, due: float | None, soon: bool | None = None) -> None:
         was_soon = row in self.leaving
-        self._changed(self._set_due, row, (self.leaving if was_soon else self.late).pop(row, None), was_soon)
+        self._changed(
+            Draft._set_due, self.weak, row, (self.leaving if was_soon else self.late).pop(row, None), was_soon
+        )
         if soon is None:
             soon = due is not None and due <= self.now + self.patience
         if due is not None:
@@ -217,7 +214,7 @@ class Draft:
 
     def _set_hold(self, uid: str, new: Hold | None) -> None:
         old = self._hold_of.pop(uid, None)
-        self._changed(self._set_hold, uid, old)
+        self._changed(Draft._set_hold, self.weak, uid, old)
         if old:
             template = old.pod.template
             del self.holds[template][uid]
@@ -243,9 +240,7 @@ class Draft:
     def still_running(self, victims: Iterable[Victim]) -> list[int]:
         """The rows of those planned victims whose eviction is yet to come."""
         rows = (
-            self.running.rows.get(each.pod.uid)
-            for each in victims
-            if each.pod.uid not in self.lessons.evicted
+            self.running.rows.get(each.pod.uid) for each in victims if each.pod.uid not in self.unseen.evicted
         )
         return [row for row in rows if row is not None and row in self.victims]
 
@@ -287,8 +282,11 @@ class Draft:
     def per_node(self, rows: Ints, amounts: NDArray[Any] | None = None) -> Ints:
         return totals(self.running.node[rows], amounts, len(self.nodes))
 
-    def memo(self, key: Hashable, compute: Callable[[], T]) -> T:
-        """Remembers something that plans do not change, or whose key has the `version`."""
+    def memo[T](self, key: Hashable, compute: Callable[[], T]) -> T:
+        """Remembers something that plans do not change, or whose key has the `version`.
+
+        A value that needs the draft later must be given `draft.weak`.
+        """
         if key not in self._memo:
             self._memo[key] = compute()
         value: T = self._memo[key]

@@ -29,7 +29,7 @@ def is_managed(cluster: Cluster, template: Template) -> bool:
     return template.never_preempts and priority_class is not None and priority_class.annotated
 
 
-def left_alone(cluster: Cluster, pod: Pod) -> Reason | None:
+def why_not_ours(cluster: Cluster, pod: Pod) -> Reason | None:
     """Why a Pending pod is none of our business, if it is not. `NotTried` is the last reason to apply."""
     waiting = pod.waiting
     if not waiting or not pod.queued:
@@ -47,10 +47,10 @@ def left_alone(cluster: Cluster, pod: Pod) -> Reason | None:
     return None if waiting.since else Reason.NotTried
 
 
-def objection(draft: Draft, pod: Pod, *, as_if_adopted: bool = False) -> Refusal | None:
+def why_not_plan(draft: Draft, pod: Pod, *, as_if_adopted: bool = False) -> Refusal | None:
     """Why nothing may be evicted for a pod. One that the scheduler has yet to try can be planned for."""
     cluster, template = draft.cluster, pod.template
-    if not as_if_adopted and (reason := left_alone(cluster, pod)) and reason is not Reason.NotTried:
+    if not as_if_adopted and (reason := why_not_ours(cluster, pod)) and reason is not Reason.NotTried:
         return refuse(reason)
     assert pod.waiting
     stored, terms = cluster.classes.get(template.class_name), terms_of(cluster, template)
@@ -100,18 +100,18 @@ def unplanned_members(draft: Draft, pod: Pod) -> list[Pod]:
         for each in (cluster.pending_gangs.get(gang.key, {}).values() if gang else ())
         if each.uid != pod.uid
         and not draft.is_planned(each)
-        and left_alone(cluster, each) in (None, Reason.NotTried)
+        and why_not_ours(cluster, each) in (None, Reason.NotTried)
     ]
 
 
 def demand_of(draft: Draft, pod: Pod, *, as_if_adopted: bool = False) -> Demand | Refusal:
-    if refusal := objection(draft, pod, as_if_adopted=as_if_adopted):
+    if refusal := why_not_plan(draft, pod, as_if_adopted=as_if_adopted):
         return refusal
     gang = pod.template.lifecycle.gang
     if gang and (refusal := _incomplete(draft, pod, gang)):
         return refusal
     others = unplanned_members(draft, pod)
-    return next(filter(None, (objection(draft, each) for each in others)), None) or Demand((pod, *others))
+    return next(filter(None, (why_not_plan(draft, each) for each in others)), None) or Demand((pod, *others))
 
 
 def _incomplete(draft: Draft, pod: Pod, gang: Group) -> Refusal | None:

@@ -1,103 +1,128 @@
 """Why a pod gets no room. Events, records, metrics and `explain` all draw on these."""
 
 from datetime import UTC, datetime
-from enum import Enum
+from enum import Enum, Flag, auto
+from typing import Self
 
 import msgspec
 
 
+class Is(Flag):
+    """What a reason is. Each has one of the first four, and any of the others."""
+
+    POD = auto()  # about the Pending pod or its group, whatever the node
+    RULE = auto()  # a scheduling rule that rules a node out
+    SHIELD = auto()  # keeps a lower pod from being evicted
+    ENDING = auto()  # only ever ends a plan; a plan can also end for any of the three above
+
+    STOCK_WAITS_TOO = auto()  # the pod would also wait under stock preemption, so no alert fires
+    FROM_PDB = auto()  # `overridePDBsAfter` lifts it
+    FAILURE = auto()  # a plan that evicted and then ends so is recorded as Failed, not as Withdrawn
+    BACKS_OFF = auto()  # a new plan made at once would end the same way, so the pod pauses first
+    PROGRESS = auto()  # the next plan will differ, so this ending is not held against the pod
+
+
 class Reason(Enum):
-    """The name is the stable code; the value reads on its own or after "3 nodes:"."""
+    """The name is the stable code. The value is a phrase that reads on its own or after "3 nodes:"."""
 
-    # About the pod
-    NotQueued = "it is gated or being deleted"
-    OtherScheduler = "it names a scheduler that the operator does not serve"
-    NominatedElsewhere = "someone else has nominated a node for it"
-    NotManaged = "its preemptionPolicy is Never and its class is not managed, so it waits"
-    SchedulerPreempts = "its preemptionPolicy leaves preemption to kube-scheduler"
-    NotTried = "the scheduler has not tried it yet"
-    FlaggedClass = "its class is flagged"
-    BreaksPolicy = "its class breaks a PriorityPolicy"
-    NotModelled = "it uses something that is not modelled"
-    WaitFor = "an EvictionPolicy gives an autoscaler time first"
-    TriesExhausted = "evictions for its workload have repeatedly led to no binding"
-    OnlyObserved = "the pod is under an Observe policy"
-    AlreadyFits = "it fits by every modelled rule, so an eviction would not help"
-    GroupIncomplete = "not all of its group's pods have arrived"
-    GroupTooLarge = "its group is too large"
-    GroupDoesNotFit = "there is no room for all of its group"
-    Terminating = "it waits for pods that are terminating"
+    _value_: str
+    traits: Is
 
-    # Scheduling rules
-    NoNodes = "there are no nodes"
-    MissingFeature = "a feature that it uses is not declared"
-    Cordoned = "cordoned"
-    Taint = "a taint that it does not tolerate"
-    NodeAffinity = "not matched by its node selector or affinity"
-    HostPort = "a host port is taken"
-    Insufficient = "too little would be free without any lower-priority pod"
-    PodAffinity = "its pod affinity is not met"
-    AntiAffinity = "pod anti-affinity rules it out"
-    TopologySpread = "its topology spread would be broken"
-    ClaimNotUsable = "a claim is missing, being deleted or not yet bound"
-    VolumeTopology = "a volume cannot be reached or provisioned"
-    ClaimInUse = "a ReadWriteOncePod claim is in use"
-    AttachLimit = "the volume attach limit is reached"
-    NoDevice = "there are too few devices of the kind that it claims"
-    DevicesInUse = "too few devices would be free without any lower-priority pod"
-    DeviceElsewhere = "a claim that it shares is allocated on another node, or has too many users"
-    DeviceNotModelled = "its devices are not modelled, so nothing is evicted for them"
-    SelectorFails = "a device selector cannot be evaluated"
+    def __new__(cls, phrase: str, traits: Is) -> Self:
+        reason = object.__new__(cls)
+        reason._value_, reason.traits = phrase, traits
+        return reason
 
-    # What shields the pods that would have to go
-    Rival = "a Pending pod of higher priority would take the room"
-    NeededByPlan = "a victim is needed by a pod that is being placed"
-    Budget = "an eviction budget is used up"
-    BudgetTooSmall = "it needs more victims than an eviction budget ever allows"
-    PDB = "a PodDisruptionBudget blocks the eviction"
-    MinRunTime = "a victim has not had its minimum run time"
-    EvictionDenied = "an admission rule denied the eviction"
-    Observed = "a victim is under an Observe policy"
-    OverlappingPDBs = "a victim is under several PodDisruptionBudgets, which the Eviction API refuses"
-    NeededByAffinity = "a victim is needed by its pod affinity"
-    OtherNamespace = "an EvictionPolicy confines victims to its own namespace"
-    Protected = "a victim is protected by an EvictionPolicy"
-    UnreadablePolicy = "a policy that may apply cannot be read"
-    ClassGone = "a victim's class is gone, so it could not come back"
-    WouldReturnHigher = "a victim's replacement would not have a lower priority"
-    SystemPod = "a victim is a static, DaemonSet or system pod"
+    @property
+    def alerted(self) -> bool:
+        """Whether a pod that waits for this reason counts towards the alert on waiting pods."""
+        return Is.STOCK_WAITS_TOO not in self.traits
 
-    # How else a plan ends
-    Bound = "the pod was bound"
-    PodGone = "the pod, or another of its group, is gone"
-    NodeGone = "the node is gone"
-    GroupChanged = "its group has a new member"
-    PolicyChanged = "the policies over a victim have changed"
-    RoomTaken = "the room was taken"
-    RoomAppeared = "there is now room without an eviction"
-    VictimNotNeeded = "a victim can now be spared"
-    VictimStuck = "a victim is still terminating long after its grace period"
-    CountsOnAnother = "it counts on evictions that another plan has yet to make"
-    NotBound = "the scheduler did not bind the pod although its room was free"
-    NominationCleared = "its nomination is cleared as fast as it is set"
-    Reconsidered = "after a long wait it is planned afresh"
-    Superseded = "an earlier leader left the plan unfinished, or made a newer one"
-    StaleView = "the view was behind the API server"
-    ApiFailure = "the API server failed or could not be reached"
-    LacksPermission = "the operator lacks a permission; its log says which"
-    InternalError = "an internal error occurred; the operator's log has more"
+    NotQueued = "it is gated or being deleted", Is.POD
+    OtherScheduler = "it names a scheduler that the operator does not serve", Is.POD
+    NominatedElsewhere = "someone else has nominated a node for it", Is.POD | Is.STOCK_WAITS_TOO
+    NotManaged = "its preemptionPolicy is Never and its class is not managed, so it waits", Is.POD
+    SchedulerPreempts = "its preemptionPolicy leaves preemption to kube-scheduler", Is.POD
+    NotTried = "the scheduler has not tried it yet", Is.POD | Is.STOCK_WAITS_TOO
+    FlaggedClass = "its class is flagged", Is.POD
+    BreaksPolicy = "its class breaks a PriorityPolicy", Is.POD
+    NotModelled = "it uses something that is not modelled", Is.POD
+    WaitFor = "an EvictionPolicy gives an autoscaler time first", Is.POD
+    TriesExhausted = "evictions for its workload have repeatedly led to no binding", Is.POD
+    OnlyObserved = "the pod is under an Observe policy", Is.POD
+    AlreadyFits = "it fits by every modelled rule, so an eviction would not help", Is.POD | Is.STOCK_WAITS_TOO
+    GroupIncomplete = "not all of its group's pods have arrived", Is.POD
+    GroupTooLarge = "its group is too large", Is.POD
+    GroupDoesNotFit = "there is no room for all of its group", Is.POD
+    Terminating = "it waits for pods that are terminating", Is.POD | Is.STOCK_WAITS_TOO
 
-
-# A pod that waits for one of these would wait under stock preemption too.
-STOCK_WAITS_TOO = frozenset(
-    Reason[name]
-    for name in (
-        *("NotTried", "NominatedElsewhere", "AlreadyFits", "Terminating", "NeededByAffinity", "NoNodes"),
-        *("MissingFeature", "Cordoned", "Taint", "NodeAffinity", "HostPort", "Insufficient", "PodAffinity"),
-        *("AntiAffinity", "TopologySpread", "ClaimNotUsable", "VolumeTopology", "ClaimInUse", "AttachLimit"),
-        *("NoDevice", "DevicesInUse", "DeviceElsewhere"),
+    NoNodes = "there are no nodes", Is.RULE | Is.STOCK_WAITS_TOO
+    MissingFeature = "a feature that it uses is not declared", Is.RULE | Is.STOCK_WAITS_TOO
+    Cordoned = "cordoned", Is.RULE | Is.STOCK_WAITS_TOO
+    Taint = "a taint that it does not tolerate", Is.RULE | Is.STOCK_WAITS_TOO
+    NodeAffinity = "not matched by its node selector or affinity", Is.RULE | Is.STOCK_WAITS_TOO
+    HostPort = "a host port is taken", Is.RULE | Is.STOCK_WAITS_TOO
+    Insufficient = "too little would be free without any lower-priority pod", Is.RULE | Is.STOCK_WAITS_TOO
+    PodAffinity = "its pod affinity is not met", Is.RULE | Is.STOCK_WAITS_TOO
+    AntiAffinity = "pod anti-affinity rules it out", Is.RULE | Is.STOCK_WAITS_TOO
+    TopologySpread = "its topology spread would be broken", Is.RULE | Is.STOCK_WAITS_TOO
+    ClaimNotUsable = "a claim is missing, being deleted or not yet bound", Is.RULE | Is.STOCK_WAITS_TOO
+    VolumeTopology = "a volume cannot be reached or provisioned", Is.RULE | Is.STOCK_WAITS_TOO
+    ClaimInUse = "a ReadWriteOncePod claim is in use", Is.RULE | Is.STOCK_WAITS_TOO
+    AttachLimit = "the volume attach limit is reached", Is.RULE | Is.STOCK_WAITS_TOO
+    NoDevice = "there are too few devices of the kind that it claims", Is.RULE | Is.STOCK_WAITS_TOO
+    DevicesInUse = (
+        "too few devices would be free without any lower-priority pod",
+        Is.RULE | Is.STOCK_WAITS_TOO,
     )
-)
+    DeviceElsewhere = (
+        "a claim that it shares is allocated on another node, or has too many users",
+        Is.RULE | Is.STOCK_WAITS_TOO,
+    )
+    DeviceNotModelled = "its devices are not modelled, so nothing is evicted for them", Is.RULE
+    SelectorFails = "a device selector cannot be evaluated", Is.RULE
+
+    Rival = "a Pending pod of higher priority would take the room", Is.SHIELD
+    NeededByPlan = "a victim is needed by a pod that is being placed", Is.SHIELD
+    Budget = "an eviction budget is used up", Is.SHIELD
+    BudgetTooSmall = "it needs more victims than an eviction budget ever allows", Is.SHIELD
+    PDB = "a PodDisruptionBudget blocks the eviction", Is.SHIELD | Is.FROM_PDB | Is.BACKS_OFF
+    MinRunTime = "a victim has not had its minimum run time", Is.SHIELD
+    EvictionDenied = "an admission rule denied the eviction", Is.SHIELD | Is.PROGRESS
+    Observed = "a victim is under an Observe policy", Is.SHIELD
+    OverlappingPDBs = (
+        "a victim is under several PodDisruptionBudgets, which the Eviction API refuses",
+        Is.SHIELD | Is.FROM_PDB,
+    )
+    NeededByAffinity = "a victim is needed by its pod affinity", Is.SHIELD | Is.STOCK_WAITS_TOO
+    OtherNamespace = "an EvictionPolicy confines victims to its own namespace", Is.SHIELD
+    Protected = "a victim is protected by an EvictionPolicy", Is.SHIELD
+    UnreadablePolicy = "a policy that may apply cannot be read", Is.SHIELD
+    ClassGone = "a victim's class is gone, so it could not come back", Is.SHIELD
+    WouldReturnHigher = "a victim's replacement would not have a lower priority", Is.SHIELD
+    SystemPod = "a victim is a static, DaemonSet or system pod", Is.SHIELD
+
+    Bound = "the pod was bound", Is.ENDING
+    PodGone = "the pod, or another of its group, is gone", Is.ENDING
+    NodeGone = "the node is gone", Is.ENDING
+    GroupChanged = "its group has a new member", Is.ENDING
+    PolicyChanged = "the policies over a victim have changed", Is.ENDING
+    RoomTaken = "the room was taken", Is.ENDING | Is.FAILURE
+    RoomAppeared = "there is now room without an eviction", Is.ENDING
+    VictimNotNeeded = "a victim can now be spared", Is.ENDING
+    VictimStuck = "a victim is still terminating long after its grace period", Is.ENDING | Is.FAILURE
+    CountsOnAnother = "it counts on evictions that another plan has yet to make", Is.ENDING
+    NotBound = "the scheduler did not bind the pod although its room was free", Is.ENDING | Is.FAILURE
+    NominationCleared = "its nomination is cleared as fast as it is set", Is.ENDING | Is.BACKS_OFF
+    Reconsidered = "after a long wait it is planned afresh", Is.ENDING | Is.PROGRESS
+    Superseded = "an earlier leader left the plan unfinished, or made a newer one", Is.ENDING
+    StaleView = "the view was behind the API server", Is.ENDING | Is.BACKS_OFF
+    ApiFailure = "the API server failed or could not be reached", Is.ENDING | Is.BACKS_OFF
+    LacksPermission = "the operator lacks a permission; its log says which", Is.ENDING | Is.BACKS_OFF
+    InternalError = "an internal error occurred; the operator's log has more", Is.ENDING | Is.BACKS_OFF
+
+
+PDB_REASONS = tuple(each for each in Reason if Is.FROM_PDB in each.traits)
 
 
 class Obstacle(msgspec.Struct, frozen=True):

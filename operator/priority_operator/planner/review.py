@@ -3,24 +3,28 @@
 from collections.abc import Collection, Iterable
 
 from priority_operator.model.pods import Pod
-from priority_operator.planner.allowance import budget_left, budgets, counts_against
 from priority_operator.planner.decision import override_after
 from priority_operator.planner.draft import Draft, stuck
-from priority_operator.planner.eligibility import autoscalers_turn, left_alone, objection, unplanned_members
-from priority_operator.planner.fit import Fit, looks_beyond_node, minds_other_pods
-from priority_operator.planner.gangs import needless_victim
+from priority_operator.planner.eligibility import (
+    autoscalers_turn,
+    unplanned_members,
+    why_not_ours,
+    why_not_plan,
+)
+from priority_operator.planner.gangs.placement import needless_victim
 from priority_operator.planner.plan import Assignment, Plan, Victim
-from priority_operator.planner.reasons import Reason
-from priority_operator.planner.rivals import Rivals
+from priority_operator.planner.reasons import PDB_REASONS, Reason
 from priority_operator.planner.rules.attach import detaching
+from priority_operator.planner.rules.fit import Fit, looks_beyond_node, minds_other_pods
 from priority_operator.planner.rules.node import suitable
-from priority_operator.planner.scope import PDB_REASONS
-from priority_operator.planner.shields import own_shields
-from priority_operator.planner.victim_info import victim_infos
+from priority_operator.planner.search.rivals import Rivals
+from priority_operator.planner.shields.allowance import budget_left, budgets, counts_against
+from priority_operator.planner.shields.shield import own_shields
+from priority_operator.planner.shields.victim_info import victim_infos
 from priority_operator.policy.terms import terms_of
 
 
-def flaw(
+def why_withdraw(
     draft: Draft, plan: Plan, remaining: Collection[str] | None = None, closely: Iterable[Assignment] = ()
 ) -> Reason | None:
     """Why a plan of the draft no longer stands, if it does not. The draft is left as it was.
@@ -29,7 +33,7 @@ def flaw(
     gang, only the members in `closely` are held to every rule; the others to resources and node rules.
     """
     victims = [each for each in plan.victims if remaining is None or each.pod.uid in remaining]
-    if any(uid in draft.lessons.evicted for uid in remaining or ()):
+    if any(uid in draft.unseen.evicted for uid in remaining or ()):
         return Reason.RoomAppeared  # a lower plan had the same victim, and the view is behind
     with draft.trial():
         own = (draft.late.get(draft.running.rows.get(each.pod.uid, -1), 0) for each in plan.victims)
@@ -95,9 +99,9 @@ class _Review:
         if pod.node or (not self._rows and pod.uid in self._cluster.devices.by_user):  # or is being bound
             return None
         if self._rows:
-            if refusal := objection(draft, pod):
+            if refusal := why_not_plan(draft, pod):
                 return refusal.reason
-        elif (reason := left_alone(self._cluster, pod)) not in (None, Reason.NotTried):
+        elif (reason := why_not_ours(self._cluster, pod)) not in (None, Reason.NotTried):
             return reason
         slot = draft.nodes.slots[node]
         rows = [row for row in self._rows if draft.running.node[row] == slot]

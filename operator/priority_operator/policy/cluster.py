@@ -1,12 +1,13 @@
 """The view together with our own three kinds."""
 
 from functools import partial
+from typing import Self
 
-from priority_operator.model.fork import copy_state
 from priority_operator.model.objects import PriorityClass
 from priority_operator.model.pods import Pod
 from priority_operator.model.store import Store
 from priority_operator.model.view import SCHEDULER_NAMES, View, reader
+from priority_operator.model.weak import weakly
 from priority_operator.policy.classes import defaults
 from priority_operator.policy.ledger import Ledger
 from priority_operator.policy.policies import EvictionPolicy, PriorityPolicy, read_policy
@@ -42,22 +43,28 @@ class Cluster(View):
         self.ungated_at: dict[str, float] = {}
         self.scheduler_preempted_at = 0.0  # the latest sign that its preemption plugin is on
 
-        self.priority_policies.indexers.append(self._rules_changed)
-        self.eviction_policies.indexers.append(self._rules_changed)
-        self.preemptions.indexers += [self.ledger.follow, self._note_scheduler_record, self._note_open_record]
-        self.classes.indexers.append(self._find_default)
-        self.pods.indexers += [self._note_scheduler_verdict, self._note_gates]
+        self.priority_policies.indexers.append(weakly(self._rules_changed))
+        self.eviction_policies.indexers.append(weakly(self._rules_changed))
+        self.preemptions.indexers += [
+            self.ledger.follow,
+            weakly(self._note_scheduler_record),
+            weakly(self._note_open_record),
+        ]
+        self.classes.indexers.append(weakly(self._find_default))
+        self.pods.indexers += [weakly(self._note_scheduler_verdict), weakly(self._note_gates)]
 
-    def fork(self) -> "Cluster":
+    def fork(self) -> Cluster:
         """A copy that can be changed, or read in another thread. It has no observers."""
-        copy = Cluster()
-        copy_state(self, copy)
+        copy = Cluster(self.home, self.scheduler_names)
+        copy.copy_from(self)
         return copy
 
-    def close(self) -> None:
-        """Ends a fork. Its indexers refer back to it, which would keep it until a full garbage collection."""
-        for store in self.stores.values():
-            store.indexers.clear()
+    def copy_from(self, other: Self) -> None:
+        super().copy_from(other)
+        self.ledger.copy_from(other.ledger)
+        self.open_records, self.ungated_at = other.open_records.copy(), other.ungated_at.copy()
+        self.may_delete_pods, self.global_default = other.may_delete_pods, other.global_default
+        self.scheduler_preempted_at = other.scheduler_preempted_at
 
     def _find_default(self, old: PriorityClass | None, new: PriorityClass | None) -> None:
         if (old and old.global_default) or (new and new.global_default):

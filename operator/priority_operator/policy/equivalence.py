@@ -6,15 +6,14 @@ hardly anything selects by. Judging each in turn would hold up the event loop fo
 
 from collections.abc import Callable
 from functools import cache
-from typing import TypeVar
 
 from priority_operator.model.pods import Template
 from priority_operator.policy.cluster import NAME_LABEL, Cluster
 
-T = TypeVar("T")
 
-
-def once_per_equivalence_class(cluster: Cluster, answer: Callable[[Template], T]) -> Callable[[Template], T]:
+def once_per_equivalence_class[T](
+    cluster: Cluster, answer: Callable[[Template], T]
+) -> Callable[[Template], T]:
     """For an answer that rests on a pod's namespace, class, kind of owner and selected labels alone.
 
     What is returned is good until the view next changes.

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from math import inf
 from typing import NamedTuple
 
+from priority_operator.model.indexes import copies
 from priority_operator.policy.recent_losses import RecentLosses
 from priority_operator.policy.record import Preemption
 
@@ -23,7 +24,7 @@ class Spend(NamedTuple):
     by_policy: Counter[str]
 
     @staticmethod
-    def of(time: float, observed: bool, priority: int, policies: list[tuple[str, ...]]) -> "Spend":
+    def of(time: float, observed: bool, priority: int, policies: list[tuple[str, ...]]) -> Spend:
         """Takes the policies over each victim."""
         return Spend(
             time, observed, priority, len(policies), Counter(name for each in policies for name in each)
@@ -38,6 +39,15 @@ class Ledger:
         self.unbound: set[str] = set()  # the records with a spend whose pod has not been bound
         self.failures: dict[Workload, dict[str, Preemption]] = {}
         self.successes: dict[Workload, dict[str, Preemption]] = {}
+
+    def copy_from(self, other: Ledger) -> None:
+        self.recent_losses.copy_from(other.recent_losses)
+        self.records, self.spends, self.unbound = (
+            other.records.copy(),
+            other.spends.copy(),
+            other.unbound.copy(),
+        )
+        self.failures, self.successes = copies(other.failures), copies(other.successes)
 
     def follow(self, old: Preemption | None, new: Preemption | None) -> None:
         if new:

@@ -1,6 +1,6 @@
 """Reads stored policies. One that cannot be read still covers every pod that it might have meant."""
 
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import msgspec
 
@@ -10,10 +10,8 @@ from priority_operator.model.wire import Labels, Named
 from priority_operator.policy.fields import LabelSelector, explained
 from priority_operator.policy.resources import EvictionSpec, PrioritySpec
 
-Spec = TypeVar("Spec", PrioritySpec, EvictionSpec)
 
-
-class Policy(msgspec.Struct, Generic[Spec], frozen=True):
+class Policy[Spec: (PrioritySpec, EvictionSpec)](msgspec.Struct, frozen=True):
     name: str
     uid: str
     generation: int
@@ -38,7 +36,7 @@ class _Stored(Named, frozen=True):
     spec: Any = None
 
 
-def read_policy(spec_type: type[Spec], json: Json) -> Policy[Spec]:
+def read_policy[Spec: (PrioritySpec, EvictionSpec)](spec_type: type[Spec], json: Json) -> Policy[Spec]:
     stored = msgspec.json.decode(json, type=_Stored)
     try:
         spec, problem = msgspec.convert(stored.spec or {}, spec_type), ""
@@ -52,5 +50,5 @@ def read_policy(spec_type: type[Spec], json: Json) -> Policy[Spec]:
 def _selector(spec: Any, name: str) -> Selector:
     try:
         return msgspec.convert(spec[name], LabelSelector).compiled()
-    except (LookupError, TypeError, msgspec.ValidationError):
+    except LookupError, TypeError, msgspec.ValidationError:
         return Selector()

@@ -13,6 +13,10 @@ class RecentLosses:
         self._counted: dict[str, Preemption] = {}
         self._by_age: list[tuple[float, str]] = []
 
+    def copy_from(self, other: RecentLosses) -> None:
+        self._totals, self._counted = other._totals.copy(), other._counted.copy()
+        self._by_age = other._by_age.copy()
+
     def add(self, record: Preemption) -> None:
         if record.status.evicted and not record.observed:
             self._counted[record.name] = record

@@ -4,7 +4,7 @@ import asyncio
 import json
 import time
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 from rich.console import Console
 from rich.table import Table
@@ -18,13 +18,12 @@ from priority_operator.sandbox.install import Replica, install
 from priority_operator.sandbox.objects import Object
 from priority_operator.sandbox.programs import SandboxError
 
-T = TypeVar("T")
 RACERS = 8
 _RACE_ROUNDS = 5
 
 
 def run_demo(sandbox: Sandbox, console: Console) -> None:
-    def step(text: str, action: Callable[[], T]) -> T:
+    def step[T](text: str, action: Callable[[], T]) -> T:
         with console.status(text):
             result = action()
         console.print(f"[green]✓[/] {text}")

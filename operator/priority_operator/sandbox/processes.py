@@ -10,11 +10,8 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import TypeVar
 
 from priority_operator.sandbox.programs import SandboxError
-
-T = TypeVar("T")
 
 # It leads a process group, and waits on a pipe that closes when we exit or are killed.
 _KEEPER = 'trap "" TERM INT HUP; read _; rm -rf "$0"; kill -KILL 0'
@@ -45,7 +42,7 @@ class Processes:
             process.kill()
             process.wait()
 
-    def wait_until(self, name: str, ready: Callable[[], T | None], timeout: float = 120) -> T:
+    def wait_until[T](self, name: str, ready: Callable[[], T | None], timeout: float = 120) -> T:
         deadline = time.monotonic() + timeout
         while not (result := ready()):
             if self.running[name].poll() is not None or time.monotonic() > deadline:

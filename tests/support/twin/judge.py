@@ -222,7 +222,7 @@ class Judge:
                     alike[each.workload, self._is_young(each)].append(each)
             found = []
             for counts in itertools.product(*(range(len(each) + 1) for each in alike.values())):
-                if not any(all(map(int.__le__, fewer, counts)) for fewer in found):
+                if not any(all(map(int.__le__, fewer, counts, strict=True)) for fewer in found):
                     victims = [
                         each
                         for pods, count in zip(alike.values(), counts, strict=True)

@@ -84,7 +84,7 @@ class Manifests:
                 f"gpus-{count}", devices.claim_spec(devices.asking(count)), self.namespace
             )
         for each in self._scenario.workloads:
-            if each.homes:
+            if each.replacements:
                 yield from self._resident(each)
             if each.pdb:
                 yield objects.pdb(each.name, {WORKLOAD: each.name}, self.namespace, **each.pdb)
@@ -164,7 +164,7 @@ class Manifests:
                 labels |= _labels_of(owner) | {"pod-template-hash": "first"}
             owner = _with_identity(_owned(replica_set, owner))
             yield owner
-        for index, home in enumerate(workload.homes):
+        for index, home in enumerate(workload.replacements):
             pod = self._running(workload, index, home)
             if owner:
                 _owned(pod, owner)["metadata"]["labels"] |= _labels_of(owner)

@@ -88,7 +88,7 @@ class Scenario:
 
     @property
     def residents(self):
-        return [each for each in self.workloads if each.homes and not each.leaving]
+        return [each for each in self.workloads if each.replacements and not each.leaving]
 
     def add(self, priority, millicores, homes=(), **fields):
         if homes:
@@ -102,7 +102,7 @@ class Scenario:
         """Adds residents until the nodes are full, or nearly."""
         pick, free = self.random, [1000 * (each.cpu - (self.random.random() < 0.2)) for each in self.nodes]
         for each in self.workloads:
-            for home in each.homes:
+            for home in each.replacements:
                 free[home] -= each.millicores
         while max(free) >= 1000:
             size, homes = min(max(free), pick.choice((1000, 2000, 2000, 3000))), []
@@ -371,10 +371,10 @@ def mixed(s):
             each.minds("podAntiAffinity")
         elif rule == "spread":
             each.spreads()
-        elif rule == "port" and len(set(each.homes) - ports_in_use) == len(each.homes):
+        elif rule == "port" and len(set(each.replacements) - ports_in_use) == len(each.replacements):
             each.port = True
-            ports_in_use.update(each.homes)
-        elif rule == "pin" and not each.homes:
+            ports_in_use.update(each.replacements)
+        elif rule == "pin" and not each.replacements:
             each.only_on = s.any_node()
         elif rule == "slow":
             each.annotations[objects.STOP_SECONDS] = "1"

@@ -38,7 +38,7 @@ class Side:
         self._objects = defaultdict(dict)
         for each in self.start:
             self._objects[each["kind"]][each["metadata"]["name"]] = each
-        self._workloads = [each for each in scenario.workloads if each.homes]
+        self._workloads = [each for each in scenario.workloads if each.replacements]
         self._pods, self._events = {}, defaultdict(list)  # by UID
         self._evicted, self._drained = {}, set()
         self._rolled = set()

@@ -3,14 +3,11 @@
 from collections.abc import Sequence
 from itertools import count
 from random import Random
-from typing import TypeVar
 
 import numpy as np
 
 from priority_operator.model.arrays import Floats, Ints
 from priority_operator.model.pods import Template
-
-T = TypeVar("T")
 
 
 class Chance:
@@ -50,5 +47,5 @@ class Chance:
     def jitter(self) -> float:
         return 0 if self.likeliest else self._random.random()
 
-    def shuffled(self, items: Sequence[T]) -> list[T]:
+    def shuffled[T](self, items: Sequence[T]) -> list[T]:
         return list(items) if self.likeliest else self._random.sample(items, len(items))

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 import msgspec
 
-from priority_operator.analysis.inventory import WorkloadId
+from priority_operator.analysis.inputs.inventory import WorkloadId
 from priority_operator.analysis.simulation.chance import Chance
 from priority_operator.analysis.simulation.placer import ExactPlacer
 from priority_operator.analysis.simulation.replica import UNPLACED, Fate, Replica

@@ -7,10 +7,10 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from priority_operator.analysis.admission import Request
-from priority_operator.analysis.inventory import Inventory, WorkloadId
-from priority_operator.analysis.manifests import Manifest, dig
-from priority_operator.analysis.pod_details import PodDetails
+from priority_operator.analysis.inputs.admission import Request
+from priority_operator.analysis.inputs.inventory import Inventory, WorkloadId
+from priority_operator.analysis.inputs.manifests import Manifest, dig
+from priority_operator.analysis.inputs.pod_details import PodDetails
 from priority_operator.analysis.simulation.stage import Origin, Stage
 from priority_operator.model.placement import PodTerm
 from priority_operator.model.pods import Pod, read_pod

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from priority_operator.analysis.pod_details import DEFAULT_TOLERATION, NOT_TO_BE_SCHEDULED, UNREACHABLE
+from priority_operator.analysis.inputs.pod_details import DEFAULT_TOLERATION, NOT_TO_BE_SCHEDULED, UNREACHABLE
 from priority_operator.analysis.simulation.replica import Replica
 from priority_operator.analysis.simulation.run import SimulationRun
 from priority_operator.model.pods import Pod

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from msgspec.structs import replace
 
-from priority_operator.analysis.pod_details import UNREACHABLE
+from priority_operator.analysis.inputs.pod_details import UNREACHABLE
 from priority_operator.analysis.simulation.allocation import allocated_for
 from priority_operator.analysis.simulation.chance import Chance
 from priority_operator.analysis.simulation.stage import Stage
@@ -18,13 +18,13 @@ from priority_operator.model.arrays import Floats, Mask
 from priority_operator.model.disruptions import PdbCount
 from priority_operator.model.nodes import NodeTable
 from priority_operator.model.pods import Pod, Template
+from priority_operator.planner.cost.lost_work import losses
 from priority_operator.planner.decision import decide_for
-from priority_operator.planner.draft import Draft, Lessons
+from priority_operator.planner.draft import Draft, Unseen
 from priority_operator.planner.eligibility import is_managed
-from priority_operator.planner.fit import Fit, only_room_matters
-from priority_operator.planner.loss import losses
 from priority_operator.planner.plan import Assignment, Plan, Refusal
 from priority_operator.planner.reasons import Reason
+from priority_operator.planner.rules.fit import Fit, only_room_matters
 
 SCHEDULER, OPERATOR = "Scheduler", "Operator"
 SCORED = ("cpu", "memory")
@@ -61,7 +61,7 @@ class ExactPlacer:
 
     def __init__(self, stage: Stage) -> None:
         self.draft = Draft(
-            stage.cluster, stage.now, lessons=Lessons(pdb_blocked_since=_waiting_since), terminating_stay=True
+            stage.cluster, stage.now, unseen=Unseen(pdb_blocked_since=_waiting_since), terminating_stay=True
         )
         self.now, self.work, self._operator_runs = stage.now, 0.0, stage.inventory.operator_runs is not False
         self._stuck: dict[tuple[Template, bool], Stuck] = {}
@@ -134,8 +134,8 @@ class ExactPlacer:
             return plan
         self._count_work(_PREEMPTION_WORK)
         spared = {each.pod.uid: math.inf for each in chance.shuffled(plan.victims)[:1]}
-        lessons = self.draft.lessons._replace(denied=spared)
-        other = decide_for(Draft(self.draft.cluster, self.now, lessons=lessons, terminating_stay=True), pod)
+        unseen = self.draft.unseen._replace(denied=spared)
+        other = decide_for(Draft(self.draft.cluster, self.now, unseen=unseen, terminating_stay=True), pod)
         if isinstance(other, Refusal) or other.lost_work > plan.lost_work + _MUCH_THE_SAME:
             return plan
         return other if _toll(other) == _toll(plan) else plan

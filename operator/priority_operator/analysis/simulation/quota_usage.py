@@ -2,8 +2,8 @@
 
 from collections import Counter
 
-from priority_operator.analysis.pod_details import PodDetails
-from priority_operator.analysis.quotas import Quota
+from priority_operator.analysis.inputs.pod_details import PodDetails
+from priority_operator.analysis.inputs.quotas import Quota
 from priority_operator.analysis.simulation.stage import Stage
 from priority_operator.model.pods import Template
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from itertools import count
 from typing import NamedTuple
 
-from priority_operator.analysis.inventory import WorkloadId
+from priority_operator.analysis.inputs.inventory import WorkloadId
 from priority_operator.analysis.simulation.replica import Replica
 from priority_operator.analysis.simulation.run import SimulationRun
 from priority_operator.analysis.simulation.stage import Origin

@@ -9,7 +9,7 @@ from itertools import count
 
 from msgspec.structs import replace
 
-from priority_operator.analysis.inventory import WorkloadId
+from priority_operator.analysis.inputs.inventory import WorkloadId
 from priority_operator.analysis.simulation.chance import Chance
 from priority_operator.analysis.simulation.pdb_status import shifted
 from priority_operator.analysis.simulation.placer import Placed, Placer, Stuck

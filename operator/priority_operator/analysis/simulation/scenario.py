@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import msgspec
 
-from priority_operator.analysis.applying import applied, last_applied
-from priority_operator.analysis.class_rules import class_breaches
-from priority_operator.analysis.documents import Map
-from priority_operator.analysis.inventory import Inventory, WorkloadId
-from priority_operator.analysis.manifests import Manifest, dig, template_path
+from priority_operator.analysis.checks.class_rules import class_breaches
+from priority_operator.analysis.inputs.applying import applied, last_applied
+from priority_operator.analysis.inputs.documents import Map
+from priority_operator.analysis.inputs.inventory import Inventory, WorkloadId
+from priority_operator.analysis.inputs.manifests import Manifest, dig, template_path
 from priority_operator.analysis.simulation.node_loss import lose_nodes
 from priority_operator.analysis.simulation.pdb_status import counted_anew
 from priority_operator.analysis.simulation.rollouts import Barred, Rollout, Scaling

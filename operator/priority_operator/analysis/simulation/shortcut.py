@@ -11,7 +11,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from priority_operator.analysis.pod_details import NOT_TO_BE_SCHEDULED
+from priority_operator.analysis.inputs.pod_details import NOT_TO_BE_SCHEDULED
 from priority_operator.analysis.simulation.chance import Chance
 from priority_operator.analysis.simulation.placer import (
     OPERATOR,
@@ -26,14 +26,14 @@ from priority_operator.analysis.simulation.placer import (
 from priority_operator.model.arrays import Ints, Mask
 from priority_operator.model.disruptions import PdbCount
 from priority_operator.model.pods import Pod, Template
-from priority_operator.planner.allowance import budget_left, budgets
-from priority_operator.planner.choice import choose
-from priority_operator.planner.eligibility import objection
-from priority_operator.planner.fit import Fit, only_room_matters
+from priority_operator.planner.eligibility import why_not_plan
 from priority_operator.planner.plan import Assignment, Refusal
+from priority_operator.planner.rules.fit import Fit, only_room_matters
 from priority_operator.planner.rules.node import suitable
-from priority_operator.planner.scope import Scope, exposure
-from priority_operator.planner.victim_info import victim_infos
+from priority_operator.planner.search.choice import choose
+from priority_operator.planner.search.scope import Scope, exposure
+from priority_operator.planner.shields.allowance import budget_left, budgets
+from priority_operator.planner.shields.victim_info import victim_infos
 from priority_operator.policy.terms import terms_of
 
 _WORK = 0.2  # of a decision here, against 1 for the exact placer's cheapest
@@ -144,7 +144,7 @@ class ShortcutPlacer:
             or template.lifecycle.gang
             or any(each.tolerates(NOT_TO_BE_SCHEDULED) for each in template.placement.tolerations)
             or terms_of(draft.cluster, template).wait_for
-            or (template.never_preempts and not self._exact.why_nobody_acts(pod) and objection(draft, pod))
+            or (template.never_preempts and not self._exact.why_nobody_acts(pod) and why_not_plan(draft, pod))
         )
 
     def _find_shape(self, pod: Pod) -> _Shape:

@@ -7,16 +7,16 @@ from typing import NamedTuple
 import numpy as np
 from msgspec.structs import replace
 
-from priority_operator.analysis.admission import Request, checked_against, mismatches
-from priority_operator.analysis.devices import unmodelled_devices
-from priority_operator.analysis.inventory import Inventory, WorkloadId
-from priority_operator.analysis.manifests import POD_KINDS, dig, pod_template
-from priority_operator.analysis.pod_details import PodDetails
+from priority_operator.analysis.checks.devices import unmodelled_devices
+from priority_operator.analysis.inputs.admission import Request, checked_against, mismatches
+from priority_operator.analysis.inputs.inventory import Inventory, WorkloadId
+from priority_operator.analysis.inputs.manifests import POD_KINDS, dig, pod_template
+from priority_operator.analysis.inputs.pod_details import PodDetails
 from priority_operator.model.arrays import Floats
 from priority_operator.model.jobs import Job
 from priority_operator.model.pods import Pod, Template
+from priority_operator.planner.cost.lost_work import losses
 from priority_operator.planner.draft import Draft
-from priority_operator.planner.loss import losses
 from priority_operator.policy.cluster import Cluster
 from priority_operator.policy.priority import allowance, breaches, class_on_admission, enforced
 

@@ -7,10 +7,10 @@ from priority_operator.model.arrays import Ints, Mask
 from priority_operator.model.disruptions import PdbCount
 from priority_operator.model.pods import Pod
 from priority_operator.planner.draft import Draft
-from priority_operator.planner.fit import Fit
 from priority_operator.planner.reasons import Reason
-from priority_operator.planner.shields import lower_priority
-from priority_operator.planner.victim_info import victim_infos
+from priority_operator.planner.rules.fit import Fit
+from priority_operator.planner.shields.shield import lower_priority
+from priority_operator.planner.shields.victim_info import victim_infos
 
 _ALWAYS_EXAMINED = 100  # of more nodes, the scheduler looks at a sample
 _COMPARED = 8
@@ -24,8 +24,8 @@ def stock_victims(draft: Draft, pod: Pod, fit: Fit, chance: Chance) -> list[int]
     for check in fit.relievable:
         if check.reason is Reason.DevicesInUse:  # it never preempts for a device
             nodes &= check.excess <= 0
-    for keep in fit.keeps:
-        nodes &= draft.per_node(lower, keep.templates[running.template[lower]]) <= keep.spare
+    for needed in fit.needed_pods:
+        nodes &= draft.per_node(lower, needed.templates[running.template[lower]]) <= needed.spare
     if not nodes.any():
         return []
     sees_pdbs = not chance.happens(0.25)  # their status lags

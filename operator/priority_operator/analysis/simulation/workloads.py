@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from msgspec.structs import replace
 
-from priority_operator.analysis.inventory import WorkloadId, has_ended
-from priority_operator.analysis.manifests import Manifest, dig, pod_template
+from priority_operator.analysis.inputs.inventory import WorkloadId, has_ended
+from priority_operator.analysis.inputs.manifests import Manifest, dig, pod_template
 from priority_operator.analysis.simulation.new_pods import new_pod, pinned
 from priority_operator.analysis.simulation.pdb_status import scaled
 from priority_operator.analysis.simulation.rollouts import Model, Rollout, Scaling, Succession

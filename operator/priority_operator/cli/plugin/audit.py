@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from priority_operator.analysis.findings import RULES, Finding, by_fix
+from priority_operator.analysis.checks.findings import RULES, Finding, by_fix
 from priority_operator.cli.plugin import options
 from priority_operator.cli.plugin.options import Failure, Format
 from priority_operator.cli.plugin.terminal import dump, paragraph, say
@@ -24,8 +24,8 @@ def audit(
     context: options.Context = "",
 ) -> None:
     """Find priority problems in a cluster, and show who holds its capacity."""
-    from priority_operator.analysis import audit as analysis
-    from priority_operator.analysis.capacity import capacity
+    from priority_operator.analysis.audit import risks as analysis
+    from priority_operator.analysis.audit.capacity import capacity
     from priority_operator.cli.plugin.bars import draw
     from priority_operator.cli.plugin.source import Source
     from priority_operator.policy.admission import Admission

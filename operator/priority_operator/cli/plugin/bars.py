@@ -6,7 +6,7 @@ from itertools import groupby
 from rich.console import Console
 from rich.text import Text
 
-from priority_operator.analysis.capacity import ALL_NODES, Capacity
+from priority_operator.analysis.audit.capacity import ALL_NODES, Capacity
 from priority_operator.cli.plugin.terminal import inert, width
 from priority_operator.planner.reasons import abridged, counted
 

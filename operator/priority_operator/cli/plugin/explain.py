@@ -9,7 +9,7 @@ from priority_operator.cli.plugin.options import Failure, Format
 from priority_operator.cli.plugin.terminal import dump, paragraph, say, table
 
 if TYPE_CHECKING:
-    from priority_operator.analysis.explain import Explanation
+    from priority_operator.analysis.explain.explanation import Explanation
     from priority_operator.policy.record import Preemption
 
 
@@ -22,7 +22,7 @@ def explain(
     context: options.Context = "",
 ) -> None:
     """Say why a pod is Pending, what protects it, or why it was evicted."""
-    from priority_operator.analysis import explain as analysis
+    from priority_operator.analysis.explain import explanation as analysis
     from priority_operator.cli.plugin.source import Forbidden, Source
     from priority_operator.cli.plugin.tenant import explain_from_events
     from priority_operator.planner.eligibility import is_managed
@@ -53,8 +53,8 @@ def explain(
     raise typer.Exit(options.FINDINGS if answer.obstacles or unserved else options.CLEAN)
 
 
-def _print(answer: "Explanation") -> None:
-    from priority_operator.analysis.history import actor
+def _print(answer: Explanation) -> None:
+    from priority_operator.analysis.history.totals import actor
     from priority_operator.planner.reasons import abridged, timestamp
 
     paragraph(f"{answer.pod}: {answer.state}" + f" on node {answer.node}" * (answer.state == "Running"))
@@ -86,7 +86,7 @@ def _print(answer: "Explanation") -> None:
             paragraph(line, "  ")
 
 
-def _deed(record: "Preemption") -> str:
+def _deed(record: Preemption) -> str:
     from priority_operator.planner.reasons import abridged
 
     spec, victims = record.spec, record.casualties

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from priority_operator.analysis.documents import Map, RepeatedKey, Unreadable, decoded, read_objects
+from priority_operator.analysis.inputs.documents import Map, RepeatedKey, Unreadable, decoded, read_objects
 from priority_operator.cli.plugin.options import Failure
 
 MANIFEST_LIMIT = 64 * 2**20

@@ -47,9 +47,9 @@ release = _command(False, "Hand a class's preemption back to kube-scheduler.")
 
 
 def _hand_over(
-    source: "Source", name: str, adopting: bool, dry_run: bool, yes: bool, force: bool, output: Format
+    source: Source, name: str, adopting: bool, dry_run: bool, yes: bool, force: bool, output: Format
 ) -> None:
-    from priority_operator.analysis.handover import adopted, changes, portable, released
+    from priority_operator.analysis.adopt.handover import adopted, changes, portable, released
     from priority_operator.client.classes import replace_class
     from priority_operator.model.view import CLASSES
     from priority_operator.policy.gitops import for_git
@@ -89,9 +89,9 @@ def _confirmed() -> bool:
     return sys.stdin.readline().strip().lower() in ("y", "yes")
 
 
-def _checked(source: "Source", name: str, manifest: dict[str, Any], dry_run: bool, force: bool) -> list[str]:
+def _checked(source: Source, name: str, manifest: dict[str, Any], dry_run: bool, force: bool) -> list[str]:
     """Ends the command if the change would do harm. Returns what the class will wait for."""
-    from priority_operator.analysis.adoption import objections, waits
+    from priority_operator.analysis.adopt.consequences import objections, waits
     from priority_operator.planner.reasons import abridged, counted
 
     inventory, cluster = source.inventory, source.cluster

@@ -39,7 +39,7 @@ def history(
     context: options.Context = "",
 ) -> None:
     """Say who lost what to preemption, and for whom."""
-    from priority_operator.analysis.history import Query, failed_jobs, short_lived, totals
+    from priority_operator.analysis.history.totals import Query, failed_jobs, short_lived, totals
     from priority_operator.cli.plugin.history_report import print_history
     from priority_operator.cli.plugin.source import Forbidden, Source
     from priority_operator.cli.plugin.tenant import history_from_events

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from priority_operator.analysis.history import (
+from priority_operator.analysis.history.totals import (
     Loss,
     Query,
     actor,

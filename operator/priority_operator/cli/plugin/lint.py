@@ -8,7 +8,7 @@ from urllib.parse import quote
 
 import typer
 
-from priority_operator.analysis.findings import RULES, Finding
+from priority_operator.analysis.checks.findings import RULES, Finding
 from priority_operator.cli.plugin import options
 from priority_operator.cli.plugin.files import STDIN, expand, read_bytes
 from priority_operator.cli.plugin.options import Failure, Format
@@ -39,8 +39,8 @@ def lint(
     context: options.Context = "",
 ) -> None:
     """Check manifests for mistakes in classes, policies and their use."""
-    from priority_operator.analysis.inventory import Inventory
-    from priority_operator.analysis.lint import Linter
+    from priority_operator.analysis.inputs.inventory import Inventory
+    from priority_operator.analysis.lint.mistakes import Linter
 
     names = list(expand([*(paths or ()), *(files or ())]))
     if not names:

@@ -6,10 +6,10 @@ from importlib.resources import files
 from itertools import groupby
 from string import Template
 
-from priority_operator.analysis.capacity import Capacity
-from priority_operator.analysis.findings import Finding, by_fix
-from priority_operator.analysis.history import Loss, Query, actor, grouped, real, total
-from priority_operator.analysis.inventory import Inventory
+from priority_operator.analysis.audit.capacity import Capacity
+from priority_operator.analysis.checks.findings import Finding, by_fix
+from priority_operator.analysis.history.totals import Loss, Query, actor, grouped, real, total
+from priority_operator.analysis.inputs.inventory import Inventory
 from priority_operator.analysis.simulation.stage import Stage
 from priority_operator.cli.plugin.bars import COLOURS, Legend
 from priority_operator.cli.plugin.forecast_report import evictions

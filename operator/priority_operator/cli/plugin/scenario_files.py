@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable
 
-from priority_operator.analysis.documents import Map
-from priority_operator.analysis.inventory import Inventory
-from priority_operator.analysis.manifests import POD_KINDS, embedded_pod_specs, version_and_kind
+from priority_operator.analysis.inputs.documents import Map
+from priority_operator.analysis.inputs.inventory import Inventory
+from priority_operator.analysis.inputs.manifests import POD_KINDS, embedded_pod_specs, version_and_kind
+from priority_operator.analysis.lint.spelling import Mistake, kind_mistakes, policy_mistakes
 from priority_operator.analysis.simulation.scenario import AUTOSCALER
-from priority_operator.analysis.spelling import Mistake, kind_mistakes, policy_mistakes
 from priority_operator.cli.plugin.files import expand, objects_in, read_bytes
 from priority_operator.cli.plugin.options import Failure
 from priority_operator.cli.plugin.schema import fields_of, schema_mistakes

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from functools import cache
 from typing import Any
 
-from priority_operator.analysis.documents import Map
-from priority_operator.analysis.spelling import Mistake, invalid, unknown
+from priority_operator.analysis.inputs.documents import Map
+from priority_operator.analysis.lint.spelling import Mistake, invalid, unknown
 
 _SCALARS: dict[str, tuple[type, str]] = {
     "str": (str, "text"),

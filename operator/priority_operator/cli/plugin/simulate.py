@@ -9,7 +9,7 @@ from priority_operator.cli.plugin.options import Failure, Format
 from priority_operator.cli.plugin.terminal import dump, note, progress
 
 if TYPE_CHECKING:
-    from priority_operator.analysis.documents import Map
+    from priority_operator.analysis.inputs.documents import Map
     from priority_operator.analysis.simulation.rollouts import Rollout
     from priority_operator.analysis.simulation.stage import Stage
     from priority_operator.cli.plugin.source import Source
@@ -88,8 +88,8 @@ def simulate(
 
 
 def _applied(
-    source: "Source", manifests: list[tuple[str, "Map"]], namespace: str, cascades: bool
-) -> tuple["Stage", tuple["Rollout", ...]]:
+    source: Source, manifests: list[tuple[str, Map]], namespace: str, cascades: bool
+) -> tuple[Stage, tuple[Rollout, ...]]:
     from priority_operator.analysis.simulation.scenario import BadManifest, apply_manifests, cascade
 
     default = source.cluster.global_default
@@ -105,7 +105,7 @@ def _applied(
     return stage, rollouts
 
 
-def _nodes(stage: "Stage", names: list[str], zones: list[str]) -> tuple[str, ...]:
+def _nodes(stage: Stage, names: list[str], zones: list[str]) -> tuple[str, ...]:
     from priority_operator.cli.plugin.node_losses import zones_of
 
     for name in names:

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 import msgspec
 
-from priority_operator.analysis.inventory import Inventory
+from priority_operator.analysis.inputs.inventory import Inventory
 from priority_operator.cli.plugin.files import objects_in, read_bytes
 from priority_operator.cli.plugin.options import Failure
 from priority_operator.cli.plugin.terminal import note
@@ -52,7 +52,7 @@ def _items(path: str) -> Sequence[Json]:
     data = read_bytes(path, SNAPSHOT_LIMIT)
     try:
         return msgspec.json.decode(data, type=_List).items  # kubectl's own JSON, undecoded
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return [msgspec.json.encode(each) for each in objects_in(path, data)]
 
 

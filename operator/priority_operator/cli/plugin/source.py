@@ -6,10 +6,10 @@ import logging
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
-from priority_operator.analysis.inventory import Inventory
-from priority_operator.analysis.leases import Lease, note_operator
+from priority_operator.analysis.inputs.inventory import Inventory
+from priority_operator.analysis.inputs.leases import Lease, note_operator
 from priority_operator.cli.plugin.options import Failure
 from priority_operator.cli.plugin.snapshot import load_snapshot
 from priority_operator.cli.plugin.terminal import note, progress
@@ -22,7 +22,6 @@ if TYPE_CHECKING:
     from priority_operator.client.api import Api
     from priority_operator.client.credentials import Credentials
 
-T = TypeVar("T")
 
 _FIELD_SELECTORS = {"Pod": UNFINISHED_PODS, "Lease": f"metadata.name={NAME}"}
 
@@ -44,7 +43,7 @@ class Source:
         self.now = time.time()
 
     @cached_property
-    def _credentials(self) -> "Credentials":
+    def _credentials(self) -> Credentials:
         from priority_operator.client.credentials import Credentials, CredentialsError
 
         # Or the kubernetes client logs beside our one line.
@@ -62,7 +61,7 @@ class Source:
     def destination(self) -> str:
         return self._credentials.destination
 
-    def call(self, action: Callable[["Api"], Awaitable[T]]) -> T:
+    def call[T](self, action: Callable[[Api], Awaitable[T]]) -> T:
         from priority_operator.client.api import Api, ApiError
 
         async def run() -> T:
@@ -101,7 +100,7 @@ class Source:
         return any(stores) if self._snapshot else not any(_among(each, self._unseen) for each in stores)
 
     async def _list_all(
-        self, api: "Api", stores: list[Store[Any]], namespace: str, show: Callable[[str], None]
+        self, api: Api, stores: list[Store[Any]], namespace: str, show: Callable[[str], None]
     ) -> list[Store[Any]]:
         """Returns the stores that the user may not list."""
         from priority_operator.client.api import ApiError

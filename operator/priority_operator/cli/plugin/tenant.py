@@ -2,9 +2,9 @@
 
 from typing import TYPE_CHECKING
 
-from priority_operator.analysis.explain import introduction
-from priority_operator.analysis.history import Query
-from priority_operator.analysis.pod_events import EVICTED, MADE_ROOM, Event, PodEvent, pod_events
+from priority_operator.analysis.explain.explanation import introduction
+from priority_operator.analysis.explain.pod_events import EVICTED, MADE_ROOM, Event, PodEvent, pod_events
+from priority_operator.analysis.history.totals import Query
 from priority_operator.cli.plugin import options
 from priority_operator.cli.plugin.options import Failure, Format
 from priority_operator.cli.plugin.terminal import dump, paragraph, say, short_time, table
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from priority_operator.cli.plugin.source import Source
 
 
-def explain_from_events(source: "Source", key: str, unseen: list[str], output: Format) -> int:
+def explain_from_events(source: Source, key: str, unseen: list[str], output: Format) -> int:
     namespace = key.partition("/")[0]
     events = [each for each in _events(source, namespace) if each.pod == key]
     pod = source.cluster.pods.get(key)
@@ -51,7 +51,7 @@ def explain_from_events(source: "Source", key: str, unseen: list[str], output: F
     return options.FINDINGS if pod and pod.waiting and not pod.nominated else options.CLEAN
 
 
-def history_from_events(source: "Source", query: Query, unseen: list[str], output: Format) -> None:
+def history_from_events(source: Source, query: Query, unseen: list[str], output: Format) -> None:
     """An Event names no workload, so that is told by the start of the pod's name."""
     prefix = f"{query.namespace}/{query.workload.rpartition('/')[2]}".lower()
     events = [
@@ -68,7 +68,7 @@ def history_from_events(source: "Source", query: Query, unseen: list[str], outpu
     _print(events, query.namespace, unseen)
 
 
-def _events(source: "Source", namespace: str) -> list[PodEvent]:
+def _events(source: Source, namespace: str) -> list[PodEvent]:
     events = Store(EVENTS, reader(Event))
     source.load(source.cluster.pods, events, namespace=namespace)
     return pod_events(events.values(), source.cluster.pods.values())

@@ -8,13 +8,10 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import accumulate, chain, repeat
 from textwrap import TextWrapper
-from typing import TypeVar
 
 import msgspec
 
 from priority_operator.cli.plugin.options import Format
-
-T = TypeVar("T")
 
 _GAP = 2
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -86,7 +83,7 @@ def progress(doing: str) -> Iterator[Callable[[str], None]]:
         yield lambda detail: status.update(Text(f"{doing}: {inert(detail)}"))
 
 
-def progress_bar(items: Iterable[T], total: int, doing: str) -> Iterable[T]:
+def progress_bar[T](items: Iterable[T], total: int, doing: str) -> Iterable[T]:
     if not sys.stderr.isatty():
         return items
     from rich.console import Console

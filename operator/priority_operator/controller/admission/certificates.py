@@ -52,7 +52,7 @@ def time_left(pem: bytes, host: str) -> timedelta:
         certificate = x509.load_pem_x509_certificate(pem)
         key = serialization.load_pem_private_key(pem, None)
         names = certificate.extensions.get_extension_for_class(x509.SubjectAlternativeName).value
-    except (ValueError, TypeError, x509.ExtensionNotFound):
+    except ValueError, TypeError, x509.ExtensionNotFound:
         return timedelta(0)
     if x509.DNSName(host) not in names or key.public_key() != certificate.public_key():
         return timedelta(0)

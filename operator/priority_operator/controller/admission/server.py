@@ -61,7 +61,7 @@ class WebhookServer:
             answer = await self._answer(path, await request.read())
         except ConnectionResetError:  # the caller gave up, which is worth no traceback
             raise web.HTTPRequestTimeout from None
-        except (ValueError, LookupError, TypeError):
+        except ValueError, LookupError, TypeError:
             raise web.HTTPBadRequest(text="the body is not an AdmissionReview") from None
         response = web.Response(body=msgspec.json.encode(answer), content_type="application/json")
         if self._draining:

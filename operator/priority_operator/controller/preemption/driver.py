@@ -11,15 +11,15 @@ from math import inf
 from msgspec.structs import replace
 
 from priority_operator.controller.context import Context
-from priority_operator.controller.preemption.recorder import Recorder
 from priority_operator.controller.preemption.requests import Requests
 from priority_operator.controller.preemption.reviewer import Reviewer
 from priority_operator.controller.preemption.waker import Waker
+from priority_operator.controller.reporting.recorder import Recorder
 from priority_operator.controller.waking import within
 from priority_operator.execution.actions import Action, Result, Review, WakeScheduler
 from priority_operator.execution.run import Phase, Run
 from priority_operator.execution.step import World, step
-from priority_operator.execution.together import contested, lessons_of, plans_of
+from priority_operator.execution.together import contested, plans_of, unseen_of
 from priority_operator.model.pods import Pod
 from priority_operator.planner.draft import Draft
 from priority_operator.planner.reasons import Reason
@@ -90,7 +90,7 @@ class Driver:
 
     def _draft_from(self, priority: int) -> Draft:
         runs = self.runs
-        return Draft(self._context.cluster, time.time(), plans_of(runs, priority), lessons=lessons_of(runs))
+        return Draft(self._context.cluster, time.time(), plans_of(runs, priority), unseen=unseen_of(runs))
 
     async def _drive(self, driven: _Driven) -> None:
         results: list[Result] = []

@@ -11,14 +11,14 @@ from priority_operator.client.api import ApiError
 from priority_operator.client.pods import nominate
 from priority_operator.controller.context import Context
 from priority_operator.controller.preemption.driver import Driver
-from priority_operator.controller.preemption.recorder import Recorder
+from priority_operator.controller.reporting.recorder import Recorder
 from priority_operator.controller.waking import woken
 from priority_operator.execution.queue import PendingQueue
 from priority_operator.execution.records import closed
 from priority_operator.execution.recovery import resumed_runs
 from priority_operator.execution.waiting import waiting_reason
 from priority_operator.model.pods import Pod
-from priority_operator.planner.reasons import STOCK_WAITS_TOO, Reason
+from priority_operator.planner.reasons import Reason
 
 _TICK = 2.0
 _TICKS_PER_REPAIR = 5
@@ -89,7 +89,7 @@ class Housekeeper:
         for entry in self._queue.entries.values():
             if reason := waiting_reason(entry, self._driver.run_of(entry.pod)):
                 counts[reason] += 1
-                if reason not in STOCK_WAITS_TOO:
+                if reason.alerted:
                     longest[reason] = max(longest.get(reason, 0), now - entry.waits_since(self._cluster))
         metrics.in_flight.set(len(self._driver.runs))
         for gauge, values in ((metrics.waiting, counts), (metrics.held_back, longest)):

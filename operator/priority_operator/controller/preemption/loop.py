@@ -4,7 +4,6 @@ import asyncio
 import logging
 import time
 from collections.abc import Callable
-from contextlib import ExitStack, closing
 from functools import cache
 from math import inf
 
@@ -12,16 +11,16 @@ from priority_operator.client.events import REMIND_AFTER
 from priority_operator.controller.context import Context
 from priority_operator.controller.preemption.driver import Driver
 from priority_operator.controller.preemption.housekeeping import Housekeeper
-from priority_operator.controller.preemption.recorder import Recorder
 from priority_operator.controller.preemption.shadows import Shadows
+from priority_operator.controller.reporting.recorder import Recorder
 from priority_operator.controller.waking import observing, woken
 from priority_operator.execution.planning import Answer, Planning
 from priority_operator.execution.queue import FREE_RETRIES, Entry, PendingQueue, Round
 from priority_operator.execution.run import Run, new_run
-from priority_operator.execution.together import lessons_of, plans_of
+from priority_operator.execution.together import plans_of, unseen_of
 from priority_operator.model.pods import Pod
 from priority_operator.model.wire import Named
-from priority_operator.planner.eligibility import is_managed, left_alone
+from priority_operator.planner.eligibility import is_managed, why_not_ours
 from priority_operator.planner.plan import Plan, refuse
 from priority_operator.planner.reasons import Reason
 from priority_operator.policy.cluster import Cluster
@@ -60,8 +59,7 @@ class PreemptionLoop:
                 await self._driver.wants_plans.wait()
                 await context.cache.fresh.wait()
                 async with context.time_slices.take() as lasts:
-                    with ExitStack() as plannings:
-                        gang = self._work_while(lasts, plannings)
+                    gang = self._work_while(lasts)
                 if gang:
                     await self._answer_aside(*gang)
                 if (pause := self._queue.due_at() - time.time()) > 0:
@@ -96,7 +94,9 @@ class PreemptionLoop:
 
     def _is_ours(self, pod: Pod) -> bool:
         """A managed pod is, even where nothing can be done for it, so that it is told why."""
-        return pod.queued and (is_managed(self._cluster, pod.template) or not left_alone(self._cluster, pod))
+        return pod.queued and (
+            is_managed(self._cluster, pod.template) or not why_not_ours(self._cluster, pod)
+        )
 
     def _consider(self, pod: Pod, afresh: bool = False) -> None:
         if self._is_ours(pod):
@@ -112,17 +112,17 @@ class PreemptionLoop:
     def _planning(self, cluster: Cluster) -> Planning:
         now, runs = time.time(), self._driver.runs
         self._denied = {key: until for key, until in self._denied.items() if until > now}
-        lessons = lessons_of(runs)._replace(
+        unseen = unseen_of(runs)._replace(
             denied=self._denied, pdb_blocked_since=self._queue.pdb_blocked_since
         )
-        return Planning(cluster, now, plans_of(runs), self._shadows.plans, lessons)
+        return Planning(cluster, now, plans_of(runs), self._shadows.plans, unseen)
 
-    def _work_while(self, lasts: Callable[[], bool], plannings: ExitStack) -> tuple[Pod, Round | None] | None:
+    def _work_while(self, lasts: Callable[[], bool]) -> tuple[Pod, Round | None] | None:
         """Stops at a gang, and returns one of its members."""
         # Whichever pod is due must not be the first to gain from new rules, ahead of those that wait longer.
         if self._rules_are_new and self._queue.due_at() <= time.time():
             self._rules_changed()
-        planning = cache(lambda: plannings.enter_context(closing(self._planning(self._cluster))))
+        planning = cache(lambda: self._planning(self._cluster))
         highest_tried = cache(
             lambda: max(
                 (each.pod.priority for each in self._queue.entries.values() if each.tried), default=-inf
@@ -132,7 +132,7 @@ class PreemptionLoop:
             pod, round_, started = item[0].pod, item[1], time.process_time()
             if pod.uid in self._driver:
                 continue
-            if left_alone(self._cluster, pod) is Reason.NotTried and pod.priority > highest_tried():
+            if why_not_ours(self._cluster, pod) is Reason.NotTried and pod.priority > highest_tried():
                 self._queue.park(pod)
             elif not self._is_ours(pod):
                 self._forget(pod)
@@ -145,11 +145,10 @@ class PreemptionLoop:
     async def _answer_aside(self, pod: Pod, round_: Round | None) -> None:
         """A gang can take seconds, so it is planned in a thread, on a copy of the view."""
         started = time.process_time()
-        with closing(self._cluster.fork()) as copy:
-            if member := copy.current(pod):
-                planning = self._planning(copy)
-                self._act_on(await asyncio.to_thread(_answer, planning, member), round_, started)
-                planning.close()  # not in a `finally`: the thread outlives a cancellation
+        copy = self._cluster.fork()
+        if member := copy.current(pod):
+            planning = self._planning(copy)
+            self._act_on(await asyncio.to_thread(_answer, planning, member), round_, started)
 
     def _act_on(self, answer: Answer, round_: Round | None, started: float) -> bool:
         """Returns whether the draft that gave the answer is still true."""

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from priority_operator.controller.context import Context
 from priority_operator.execution.actions import Result, Review, Verdict
 from priority_operator.planner.draft import Draft
-from priority_operator.planner.review import flaw
+from priority_operator.planner.review import why_withdraw
 
 _PAUSE_PER_PLAN = 0.0002
 _LONGEST_PAUSE = 0.03
@@ -46,13 +46,13 @@ class Reviewer:
             priority = review.plan.priority
             try:
                 draft = drafts[priority] = drafts.get(priority) or self._draft_from(priority)
-                verdict = Verdict(flaw(draft, review.plan, review.remaining, review.closely), draft.now)
+                verdict = Verdict(
+                    why_withdraw(draft, review.plan, review.remaining, review.closely), draft.now
+                )
             except Exception as error:  # it ends this plan, and no other
                 answer.set_exception(error)
                 break
             answer.set_result(verdict)
-            if verdict.flaw or not lasts():  # the rest must not count on a plan that ends
+            if verdict.why_withdraw or not lasts():  # the rest must not count on a plan that ends
                 break
-        for draft in drafts.values():
-            draft.close()
         return max((len(draft.plans) for draft in drafts.values()), default=0)

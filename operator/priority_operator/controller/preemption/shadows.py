@@ -1,6 +1,6 @@
 """Plans under Observe. They stay as long as their pods wait, so that later ones count their room."""
 
-from priority_operator.controller.preemption.recorder import Recorder
+from priority_operator.controller.reporting.recorder import Recorder
 from priority_operator.execution.recovery import observed_plans
 from priority_operator.planner.plan import Plan
 from priority_operator.policy.cluster import Cluster

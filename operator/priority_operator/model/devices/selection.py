@@ -39,7 +39,7 @@ class Selection:
             return int(devices.memo.setdefault(expressions, sum(1 << index for index, _ in chosen)))
         return int(devices.memo[expressions])
 
-    def _chooses(self, selector: "_Selector", device: Device) -> bool:
+    def _chooses(self, selector: _Selector, device: Device) -> bool:
         if selector.problem:
             raise SelectorError(selector.problem)
         if (answer := selector.answers.get(key := selector.key(device))) is None:

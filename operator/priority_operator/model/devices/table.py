@@ -8,6 +8,7 @@ import numpy as np
 
 from priority_operator.model.devices.claims import Claim
 from priority_operator.model.devices.slices import DeviceClass, Slice
+from priority_operator.model.indexes import copies
 from priority_operator.model.nodes import NodeTable
 
 CLASS_RESOURCE = "deviceclass.resource.kubernetes.io/"  # with a class's name, an extended resource
@@ -49,6 +50,11 @@ class DeviceTable:
         self._slices: dict[str, dict[str, Slice]] = {}  # by pool, as are the next two
         self._claims: dict[str, dict[str, Claim]] = {}
         self._holders: dict[str, dict[str, list[tuple[int, Claim]]]] = {}
+
+    def copy_from(self, other: DeviceTable) -> None:
+        self.by_user, self.served = copies(other.by_user), other.served.copy()
+        self._slices, self._claims = copies(other._slices), copies(other._claims)
+        self._holders = copies(other._holders)
 
     def slice_changed(self, old: Slice | None, new: Slice | None) -> None:
         _refile(self._slices, old, [old.pool] if old else [], new, [new.pool] if new else [])

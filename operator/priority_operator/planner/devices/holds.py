@@ -1,6 +1,5 @@
 """Keeps freed devices for the pod that they were freed for. A nomination alone holds none."""
 
-from contextlib import closing
 from math import inf
 
 from priority_operator.model.devices.claims import Claim
@@ -22,13 +21,13 @@ def takes_held_devices(cluster: Cluster, now: float, claim: Claim, taker: Pod) -
         # As a nomination does, a hold binds equals. But those planned for one node allow for each other.
         least = taker.priority + (takers_node == node)
         if taken and (pods := [pod for pod, at in held.values() if at == node and pod.priority >= least]):
-            with closing(Draft(cluster, now)) as draft:
-                draft.wait(inf)
-                draft.release(taker)
-                for pod in pods:
-                    draft.hold(pod, node)
-                if any(_needs(draft, pod, slot, claim, taken) for pod in pods):
-                    return True
+            draft = Draft(cluster, now)
+            draft.wait(inf)
+            draft.release(taker)
+            for pod in pods:
+                draft.hold(pod, node)
+            if any(_needs(draft, pod, slot, claim, taken) for pod in pods):
+                return True
     return False
 
 

@@ -144,7 +144,7 @@ class Usage:
 
 
 def usage(draft: Draft) -> Usage:
-    return draft.memo("device usage", lambda: Usage(draft))
+    return draft.memo("device usage", lambda: Usage(draft.weak))
 
 
 def device_shares(draft: Draft) -> Floats:

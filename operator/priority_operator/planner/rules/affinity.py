@@ -13,11 +13,11 @@ from priority_operator.model.arrays import Mask
 from priority_operator.model.pods import Template
 from priority_operator.planner.draft import Draft, Hold
 from priority_operator.planner.reasons import Reason
-from priority_operator.planner.rules.check import Check, Keep, by_template
+from priority_operator.planner.rules.check import Check, NeededPods, by_template
 from priority_operator.planner.rules.topology import count_holds, in_domain, matched_by, term_matches
 
 
-def pod_affinity(draft: Draft, template: Template) -> Iterator[Check | Keep]:
+def pod_affinity(draft: Draft, template: Template) -> Iterator[Check | NeededPods]:
     terms = template.placement.affinity
     if not terms:
         return
@@ -42,7 +42,7 @@ def pod_affinity(draft: Draft, template: Template) -> Iterator[Check | Keep]:
     else:
         fewest = np.min(counts, axis=0)
         yield Check(Reason.PodAffinity, fewest == 0)
-        yield Keep(partners, fewest - 1)
+        yield NeededPods(partners, fewest - 1)
 
 
 def partners_of(draft: Draft, template: Template) -> Mask:

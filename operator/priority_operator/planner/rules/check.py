@@ -42,7 +42,7 @@ class Check(NamedTuple):
     exact: Exact | None = None
 
 
-class Keep(NamedTuple):
+class NeededPods(NamedTuple):
     """Pods that the preemptor needs: a plan may evict only `spare` of them on each node."""
 
     templates: Mask

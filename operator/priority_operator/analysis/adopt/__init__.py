@@ -1,0 +1,1 @@
+"""`kubectl priority adopt` and `release`: handing a class to the operator, and back."""

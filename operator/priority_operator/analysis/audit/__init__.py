@@ -1,0 +1,1 @@
+"""`kubectl priority audit`: what is at risk in a running cluster."""

@@ -1,0 +1,1 @@
+"""`kubectl priority explain`: why one pod waits, runs or was evicted."""

@@ -1,0 +1,1 @@
+"""`kubectl priority history`: what past preemptions add up to."""

@@ -1,0 +1,1 @@
+"""What the commands read: users' manifests, and the objects of a cluster or a snapshot."""

@@ -1,0 +1,49 @@
+"""What the operator's Lease says: whether it runs, where, and for which schedulers."""
+
+from collections.abc import Iterable
+from datetime import datetime
+
+from msgspec import field
+
+from priority_operator.analysis.inputs.inventory import Inventory
+from priority_operator.model.wire import Meta, Named, Wire
+from priority_operator.policy.cluster import NAME, SCHEDULER_NAMES_ANNOTATION
+
+_STALE_AFTER = 60  # a failover, and clocks that differ
+
+
+class _Annotations(Wire, frozen=True):
+    scheduler_names: str = field(name=SCHEDULER_NAMES_ANNOTATION, default="")
+
+
+class _Meta(Meta, frozen=True):
+    annotations: _Annotations = _Annotations()
+
+
+class _Spec(Wire, frozen=True):
+    holder_identity: str | None = None
+    renew_time: datetime | None = None
+
+
+class Lease(Named, frozen=True):
+    metadata: _Meta = _Meta()
+    spec: _Spec = _Spec()
+
+    @property
+    def renewed(self) -> float:
+        return self.spec.renew_time.timestamp() if self.spec.renew_time else 0
+
+
+def note_operator(inventory: Inventory, leases: Iterable[Lease], now: float) -> None:
+    lease = max(
+        (each for each in leases if each.name == NAME), key=lambda each: each.renewed, default=Lease()
+    )
+    inventory.operator_runs = bool(lease.spec.holder_identity) and now - lease.renewed < _STALE_AFTER
+    inventory.cluster.home = lease.metadata.namespace or NAME
+    if names := lease.metadata.annotations.scheduler_names:
+        cluster = inventory.cluster
+        cluster.scheduler_names = tuple(names.split(","))
+        # Which of them the view counts as Pending follows from these names.
+        for pod in [each for each in cluster.pods.values() if each.waiting]:
+            cluster.pods.drop(pod.key)
+            cluster.pods.put(pod)

@@ -1,0 +1,1 @@
+"""`kubectl priority lint`: mistakes in manifests."""

@@ -1,0 +1,1 @@
+"""What the operator tells others: Preemption records, Events and metrics."""

@@ -1,0 +1,192 @@
+"""Records the preemptions that kube-scheduler makes itself, as far as the cluster shows them.
+
+The scheduler marks its victims and nominates its preemptor, but links neither to the other. A victim is
+put down to the higher-priority pod that was nominated for its node nearest in time.
+"""
+
+import asyncio
+import logging
+import time
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
+
+from priority_operator.controller.context import Context
+from priority_operator.controller.reporting.recorder import Recorder
+from priority_operator.controller.waking import observing
+from priority_operator.execution.records import closed, with_evictions, with_records
+from priority_operator.model.disruptions import PdbCount
+from priority_operator.model.objects import DisruptionBudget
+from priority_operator.model.pods import BY_SCHEDULER, Pod
+from priority_operator.planner.cost.lost_work import losses
+from priority_operator.planner.decision import decide_for
+from priority_operator.planner.draft import Draft, Unseen
+from priority_operator.planner.plan import Assignment, Plan, Refusal, Victim
+from priority_operator.planner.reasons import Reason
+from priority_operator.planner.shields.victim_info import victim_infos
+from priority_operator.policy.record import Preemption
+from priority_operator.policy.terms import terms_of
+
+log = logging.getLogger(__name__)
+
+_MATCH_AFTER = 1.5  # a victim is marked before its preemptor is nominated, or after
+_UNMATCHED_KEPT = 30.0
+_BINDING_AWAITED = 900.0
+_SHADOW_VICTIMS_KEPT = 300.0
+
+
+@dataclass(eq=False)
+class _Nomination:
+    at: float
+    pod: Pod
+    shadow: Plan | None = None
+
+
+@dataclass(eq=False)
+class _Deletion:
+    at: float
+    victim: Victim
+    pdbs: list[DisruptionBudget]
+    nominees: list[Pod]  # the scheduler preempts again for these without a new nomination
+
+
+@dataclass
+class _NodeHistory:
+    deletions: list[_Deletion] = field(default_factory=list)
+    nominations: list[_Nomination] = field(default_factory=list)
+
+
+class SchedulerWatch:
+    def __init__(self, context: Context, recorder: Recorder) -> None:
+        self._cluster, self._recorder = context.cluster, recorder
+        self._nodes: defaultdict[str, _NodeHistory] = defaultdict(_NodeHistory)
+        self._pdbs = PdbCount(self._cluster.pdbs)
+        self._shadow_victims: dict[str, float] = {}
+        self._open = [each for each in self._cluster.ledger.records.values() if each.spec.by == "Scheduler"]
+
+    async def run(self) -> None:
+        with (
+            observing(self._pod_changed, self._cluster.pods),
+            observing(self._pdbs.follow, self._cluster.pdbs),
+        ):
+            while True:
+                now = time.time()
+                for node, history in list(self._nodes.items()):
+                    self._match(node, history, now)
+                    if not history.deletions and not history.nominations:
+                        del self._nodes[node]
+                self._open = [each for each in self._open if not each.finished and not self._close(each, now)]
+                await asyncio.sleep(0.5)
+
+    def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
+        if not (old and new and old.uid == new.uid):
+            return
+        try:
+            if new.disruption == BY_SCHEDULER != old.disruption and old.runs and not new.finished:
+                self._nodes[new.node].deletions.append(self._deletion(old))
+            elif new.nominated not in ("", old.nominated) and _by_preemption(new):
+                history = self._nodes[new.nominated]
+                history.nominations.append(nomination := _Nomination(time.time(), new))
+                nomination.shadow = self._shadow(new, history)
+        except Exception:  # this runs inside the pod watch, which must go on
+            log.exception("Cannot follow the scheduler's preemption", extra={"pod": new.key})
+
+    def _deletion(self, pod: Pod) -> _Deletion:
+        cluster, now = self._cluster, time.time()
+        row = cluster.running.rows[pod.uid]
+        histories = self._nodes.values() if pod.template.lifecycle.units else ()
+        earlier = [each.victim for history in histories for each in history.deletions]
+        draft = Draft(cluster, now)
+        for each in earlier:  # marked, but perhaps not yet terminating
+            draft.evict(each)
+        (victim,), info = losses(draft).victims([row]), victim_infos(draft).at(row)
+        if victim.job and any(
+            (each.pod.namespace, each.job) == (pod.namespace, victim.job) for each in earlier
+        ):
+            victim = replace(victim, lost_work=0, fails_job=False)  # gone before the view showed the job lost
+        broken = self._pdbs.take(pod, info.pdbs)
+        victim = replace(
+            victim,
+            pod=pod,
+            pdb=next(iter((*broken, *info.pdbs)), ""),
+            policies=info.terms.policies,
+            broke_pdb=bool(broken),
+            placeholder=info.placeholder,
+        )
+        nominees = [
+            each for each in cluster.nominated.values() if each.nominated == pod.node and _by_preemption(each)
+        ]
+        return _Deletion(now, victim, [cluster.pdbs[key] for key in info.pdbs], nominees)
+
+    def _shadow(self, pod: Pod, history: _NodeHistory) -> Plan | None:
+        """What the operator would have done, had the class been adopted, before the scheduler acted."""
+        cluster, now = self._cluster, time.time()
+        assert pod.waiting
+        if (
+            not terms_of(cluster, pod.template).observed
+            or pod.waiting.scheduler not in cluster.scheduler_names
+        ):
+            return None
+        # Shadow victims keep running, and must not serve every shadow plan of a burst.
+        self._shadow_victims = {uid: until for uid, until in self._shadow_victims.items() if until > now}
+        unseen = Unseen(denied=self._shadow_victims)
+        since = max((each.at for each in history.nominations[:-1]), default=0)
+        draft = Draft(cluster, now, observing=True, unseen=unseen)
+        for each in reversed([each for each in history.deletions if each.at > since]):
+            draft.put("Pod", each.victim.pod.key, each.victim.pod)
+            for pdb in each.pdbs:
+                draft.put("PodDisruptionBudget", pdb.key, pdb)
+        decision = decide_for(draft, pod, as_if_adopted=True)
+        if isinstance(decision, Refusal):
+            return Plan((Assignment(pod, ""),), decision.describe(with_names=True))
+        self._shadow_victims |= {victim.pod.uid: now + _SHADOW_VICTIMS_KEPT for victim in decision.victims}
+        return decision
+
+    def _match(self, node: str, history: _NodeHistory, now: float) -> None:
+        """Waits for a lull, so that one preemption's victims stay together, but not for long."""
+        moments = [each.at for each in history.deletions] + [each.at for each in history.nominations]
+        if now - max(moments) < _MATCH_AFTER and now - min(moments) < 4 * _MATCH_AFTER:
+            return
+        victims: dict[str, tuple[_Nomination, list[Victim]]] = {}
+        for deletion in [each for each in history.deletions if now - each.at >= _MATCH_AFTER]:
+            candidates = [(abs(each.at - deletion.at), each) for each in history.nominations]
+            candidates += [(_MATCH_AFTER, _Nomination(deletion.at, each)) for each in deletion.nominees]
+            candidates = [each for each in candidates if each[1].pod.priority > deletion.victim.pod.priority]
+            if candidates:
+                nomination = min(candidates, key=lambda each: each[0])[1]
+                victims.setdefault(nomination.pod.uid, (nomination, []))[1].append(deletion.victim)
+            if candidates or now - deletion.at > _UNMATCHED_KEPT:
+                history.deletions.remove(deletion)
+        for nomination, its_victims in victims.values():
+            self._record(node, nomination, its_victims, now)
+        history.nominations = [each for each in history.nominations if now - each.at < _UNMATCHED_KEPT]
+
+    def _record(self, node: str, nomination: _Nomination, victims: list[Victim], now: float) -> None:
+        plan = Plan(
+            (Assignment(nomination.pod, node, tuple(victims)),),
+            "kube-scheduler chose this node and these victims.",
+        )
+        (record,) = with_records(self._cluster, plan, now, victims[0].pod.uid)[1]
+        record = replace(record, spec=replace(record.spec, by="Scheduler"))
+        record = with_evictions(record, [each.pod.uid for each in victims], now)
+        self._recorder.preempted_by_scheduler(record)
+        self._open.append(record)
+        if nomination.shadow:
+            self._recorder.observed(nomination.shadow, shadow_of=record.name)
+            nomination.shadow = None
+
+    def _close(self, record: Preemption, now: float) -> bool:
+        pod = self._cluster.current(record.spec.preemptor)
+        if pod and pod.waiting and pod.nominated == record.spec.node and now - record.time < _BINDING_AWAITED:
+            return False
+        reason = Reason.PodGone if not pod else Reason.Bound if pod.node else Reason.RoomTaken
+        record = with_evictions(record, [each.uid for each in record.spec.victims], record.time)
+        self._recorder.close(closed(record, reason, now, pod.node if pod else ""))
+        return True
+
+
+def _by_preemption(pod: Pod) -> bool:
+    """Newer schedulers also nominate a pod that they are about to bind."""
+    waiting = pod.waiting
+    return bool(waiting and waiting.since and not waiting.nominated_by_us and not pod.template.never_preempts)

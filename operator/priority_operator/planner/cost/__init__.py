@@ -1,0 +1,1 @@
+"""What an eviction costs. `damage.py` adds it all up."""

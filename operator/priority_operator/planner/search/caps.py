@@ -1,0 +1,69 @@
+"""The PDBs, budgets and needed pods that limit how many victims one node can give."""
+
+from priority_operator.planner.draft import Draft
+from priority_operator.planner.reasons import Reason
+from priority_operator.planner.rules.fit import Fit
+from priority_operator.planner.search.obstacles import DeadEnd
+from priority_operator.planner.search.scope import Scope
+from priority_operator.planner.search.victims import Option
+from priority_operator.planner.shields.allowance import (
+    budget_left,
+    budget_name,
+    budgets,
+    charged_pdb,
+    counts_against,
+)
+from priority_operator.planner.shields.victim_info import victim_infos
+from priority_operator.policy.budgets import Limit
+
+
+class Caps:
+    def __init__(
+        self, draft: Draft, priority: int, fit: Fit, slot: int, candidates: int, scope: Scope
+    ) -> None:
+        self._draft, self._fit, self._slot = draft, fit, slot
+        self._pdbs_hold = bool(draft.cluster.pdbs) and not scope.breaks_pdbs
+
+        def left(limit: Limit) -> int:
+            if not scope.fresh_budgets:
+                return budget_left(draft, limit, priority)
+            taken = (
+                victim_infos(draft).of(each.pod.template)
+                for part in draft.unfinished
+                for each in part.victims
+            )
+            return limit.max_evictions - sum(counts_against(limit, each) for each in taken)
+
+        hard = [(limit, left(limit)) for limit in budgets(draft).limits if limit.hard]
+        self._budgets = [
+            (limit, room, budgets(draft).returns_at(limit, priority))
+            for limit, room in hard
+            if room < candidates
+        ]
+        self._indexes: dict[tuple[DeadEnd, int], int] = {}
+        self.room: list[int] = []
+
+    def of(self, row: int) -> tuple[int, ...]:
+        """The indexes in `room` that this pod's eviction draws on."""
+        draft, caps = self._draft, []
+        if not (self._pdbs_hold or self._budgets or self._fit.needed_pods):
+            return ()
+        if self._pdbs_hold and (pdb := charged_pdb(draft, row)):
+            caps.append((DeadEnd(Reason.PDB, (pdb,)), draft.pdbs.left(pdb)))
+        for limit, left, returns_at in self._budgets:
+            if counts_against(limit, victim_infos(draft).at(row)):
+                caps.append((DeadEnd(Reason.Budget, (budget_name(limit),), returns_at), left))
+        for needed in self._fit.needed_pods:
+            if needed.templates[draft.running.template[row]]:
+                caps.append((DeadEnd(Reason.NeededByAffinity), int(needed.spare[self._slot])))
+        for cap in caps:
+            if cap not in self._indexes:
+                self._indexes[cap] = len(self.room)
+                self.room.append(cap[1])
+        return tuple(self._indexes[cap] for cap in caps)
+
+    def tightest(self, options: list[Option]) -> DeadEnd:
+        def overdraft(cap: tuple[DeadEnd, int]) -> int:
+            return sum(self._indexes[cap] in each.caps for each in options) - cap[1]
+
+        return max(self._indexes, key=overdraft, default=(DeadEnd(Reason.Insufficient), 0))[0]

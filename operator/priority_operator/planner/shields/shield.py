@@ -1,0 +1,172 @@
+"""Everything that keeps a lower-priority pod from being a victim."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from priority_operator.model.arrays import Ints, Mask
+from priority_operator.model.pods import Template
+from priority_operator.planner.draft import Draft
+from priority_operator.planner.reasons import Obstacle, Reason
+from priority_operator.planner.rules.affinity import partners_of
+from priority_operator.planner.rules.fit import Fit
+from priority_operator.planner.rules.spread import peers_of
+from priority_operator.planner.shields.allowance import (
+    budget_left,
+    budget_name,
+    budgets,
+    charged_pdb,
+    counts_against,
+)
+from priority_operator.planner.shields.victim_info import LASTING_SHIELDS, SEVERAL_PDBS, victim_infos
+from priority_operator.policy.budgets import Limit
+from priority_operator.policy.terms import Terms
+
+
+class Shield(NamedTuple):
+    reason: Reason
+    rows: Mask
+    names: Callable[[int], Iterable[str]] = lambda row: ()
+    until: Callable[[Ints], float] = lambda rows: 0
+
+
+def lower_priority(draft: Draft, template: Template) -> Mask:
+    """The staying pods that the scheduler itself would consider."""
+
+    def compute() -> Mask:
+        lower: Mask = (victim_infos(draft).priority < template.priority)[draft.running.template]
+        lower[draft.terminating] = False
+        return lower
+
+    lower = draft.staying & draft.memo(("lower", template.priority), compute)
+    lower[list(draft.late)] = False
+    return lower
+
+
+def passing_shields(draft: Draft, template: Template) -> Iterator[Shield]:
+    """Those that other plans and recent evictions raise."""
+    yield from _marked(draft, Reason.NeededByPlan, _needed_by_plans(draft))
+    for limit in budgets(draft).limits:
+        if budget_left(draft, limit, template.priority) <= 0:
+            yield _budget(draft, limit, template.priority)
+    yield from _pdbs(draft)
+
+
+def own_shields(draft: Draft, template: Template, terms: Terms, fit: Fit) -> Iterator[Shield]:
+    """Those that hold whatever other plans do, the shortest-lived first."""
+    running = draft.running
+    yield from draft.memo("brief shields", lambda: list(_brief(draft.weak)))
+    for needed in fit.needed_pods:
+        yield Shield(
+            Reason.NeededByAffinity, needed.templates[running.template] & (needed.spare <= 0)[running.node]
+        )
+    if terms.confined:
+        abroad = ~draft.templates.in_namespace(template.namespace)
+        yield from _marked(draft, Reason.OtherNamespace, abroad, lambda row: terms.confined)
+    yield from draft.memo(
+        ("lasting shields", template.priority), lambda: list(_lasting(draft.weak, template.priority))
+    )
+
+
+def shields_over(draft: Draft, row: int) -> list[Obstacle]:
+    """What protects one running pod from any preemptor, the longest-lived first."""
+    shields = (*_pdbs(draft), *_brief(draft), *_lasting(draft, 2**31))
+    return [
+        Obstacle(each.reason, names=tuple(each.names(row)), until=each.until(np.array([row])))
+        for each in reversed(shields)
+        if each.rows[row]
+    ]
+
+
+def _marked(
+    draft: Draft,
+    reason: Reason,
+    templates: NDArray[Any],
+    names: Callable[[int], Iterable[str]] = lambda row: (),
+) -> Iterator[Shield]:
+    if templates.any():
+        yield Shield(reason, templates[draft.running.template], names)
+
+
+def _needed_by_plans(draft: Draft) -> Mask:
+    """Evicting a pod that a held pod's affinity or spread counts on could strand the held pod."""
+    needed = np.zeros(len(draft.templates), bool)
+    distinct = {
+        (held.placement, held.namespace, *held.labels.items()): held
+        for held, holds in draft.holds.items()
+        if (held.placement.affinity or held.placement.spread) and any(hold.ours for hold in holds.values())
+    }
+    for held in distinct.values():
+        if held.placement.affinity:
+            needed |= partners_of(draft, held)
+        for constraint in held.placement.spread:
+            needed |= peers_of(draft, held, constraint)
+    return needed
+
+
+def _budget(draft: Draft, limit: Limit, priority: int) -> Shield:
+    infos = victim_infos(draft)
+    counted = draft.templates.column(
+        ("budget", limit[:2]), lambda each: counts_against(limit, infos.of(each))
+    )
+    return Shield(
+        Reason.Budget,
+        counted[draft.running.template],
+        lambda row: (budget_name(limit),),
+        lambda rows: budgets(draft).returns_at(limit, priority),
+    )
+
+
+def _pdbs(draft: Draft) -> Iterator[Shield]:
+    running, info = draft.running, victim_infos(draft)
+
+    def blocked_by(keys: Iterable[str]) -> Mask:
+        rows: Mask = np.isin(info.pdb, [hash(key) for key in keys])[running.template] & running.used
+        for row in np.flatnonzero(rows & (running.starting | ~running.ready)).tolist():
+            rows[row] = bool(charged_pdb(draft, row))
+        return rows
+
+    spent = [key for key, count in draft.pdbs.spent.items() if count and draft.pdbs.left(key) <= 0]
+    if spent or draft.cluster.exhausted_pdbs:
+        rows = draft.memo("exhausted PDBs", lambda: blocked_by(draft.cluster.exhausted_pdbs))
+        yield Shield(Reason.PDB, rows | blocked_by(spent) if spent else rows, lambda row: info.at(row).pdbs)
+
+
+def _brief(draft: Draft) -> Iterator[Shield]:
+    running, info = draft.running, victim_infos(draft)
+    if info.min_run_time.any():
+        needs = info.min_run_time[running.template]
+        matures = running.started + needs
+        yield Shield(
+            Reason.MinRunTime,
+            (needs > 0) & (matures > draft.now),
+            lambda row: info.at(row).terms.policies,
+            lambda rows: float(matures[rows].min()),
+        )
+    denied = {key: until for key, until in draft.unseen.denied.items() if until > draft.now}
+    if denied:
+        rows = np.zeros(len(running.used), bool)
+        for key in denied:
+            if key.endswith("/"):
+                rows |= draft.templates.in_namespace(key[:-1])[running.template]
+            elif key in running.rows:
+                rows[running.rows[key]] = True
+        yield Shield(
+            Reason.EvictionDenied,
+            rows,
+            lambda row: (running.pod(row).key,),
+            lambda rows: min(denied.values()),
+        )
+
+
+def _lasting(draft: Draft, priority: int) -> Iterator[Shield]:
+    running, info = draft.running, victim_infos(draft)
+    for code, reason in reversed(list(enumerate(LASTING_SHIELDS, 1))):
+        if not (reason is Reason.Observed and draft.observing):
+            yield from _marked(draft, reason, info.shield == code, lambda row: info.at(row).shielded_by)
+    for shield in _marked(draft, Reason.OverlappingPDBs, info.pdb == SEVERAL_PDBS):
+        yield Shield(shield.reason, shield.rows & ~running.starting, lambda row: info.at(row).pdbs)
+    returns_higher = (info.rank >= priority) & (info.priority < priority)
+    yield from _marked(draft, Reason.WouldReturnHigher, returns_higher, lambda row: (running.pod(row).key,))

@@ -1,0 +1,119 @@
+"""What a running pod's template and the policies say of it as a victim."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from priority_operator.model.arrays import Floats, Ints, Mask
+from priority_operator.model.pods import Template
+from priority_operator.planner.draft import Draft
+from priority_operator.planner.reasons import Reason
+from priority_operator.policy.cluster import NAME, NAME_LABEL, Cluster
+from priority_operator.policy.equivalence import once_per_equivalence_class
+from priority_operator.policy.priority import enforced, pod_breaches, replacement_priority
+from priority_operator.policy.terms import Terms, terms_of
+
+# From the most to the least lasting.
+LASTING_SHIELDS = (
+    Reason.SystemPod,
+    Reason.ClassGone,
+    Reason.UnreadablePolicy,
+    Reason.Protected,
+    Reason.Observed,
+)
+SEVERAL_PDBS = 1
+_PARTS = np.dtype(
+    [
+        ("all", object),
+        ("rank", np.int64),
+        ("comes_back", bool),
+        ("placeholder", bool),
+        ("shield", np.int8),
+        ("min_run_time", float),
+        ("pdb", np.int64),
+    ],
+    align=True,
+)
+
+
+class VictimInfo(NamedTuple):
+    rank: int  # the higher of its priority and its replacement's
+    comes_back: bool
+    placeholder: bool
+    shield: Reason | None
+    shielded_by: tuple[str, ...]
+    pdbs: tuple[str, ...]
+    terms: Terms
+
+
+def victim_info(cluster: Cluster, template: Template) -> VictimInfo:
+    terms = terms_of(cluster, template)
+    ours = template.namespace == cluster.home and template.labels.get(NAME_LABEL) == NAME
+    placeholder = template.lifecycle.pause_only or terms.placeholder
+    system = (
+        template.class_name.startswith("system-")
+        or template.owner_kind == "Node"
+        or (template.owner_kind == "DaemonSet" and not placeholder)
+        or (template.namespace == "kube-system" and not template.lifecycle.pause_only)
+    )
+    causes = (
+        (template.namespace,) if ours or system else (),
+        (template.class_name,) if template.class_name and template.class_name not in cluster.classes else (),
+        terms.unreadable,
+        terms.protected,
+        terms.observed,
+    )
+    shield, names = next(
+        ((each, by) for each, by in zip(LASTING_SHIELDS, causes, strict=True) if by), (None, ())
+    )
+    return VictimInfo(
+        rank=max(template.priority, replacement_priority(cluster, template)),
+        comes_back=bool(template.owner_kind) and not enforced(pod_breaches(cluster, template)),
+        placeholder=placeholder,
+        shield=shield,
+        shielded_by=names,
+        pdbs=cluster.pdb_index.keys_over(template),
+        terms=terms,
+    )
+
+
+class VictimInfos:
+    """The `VictimInfo` of every template in use, and its parts as arrays."""
+
+    def __init__(self, draft: Draft) -> None:
+        cluster, templates = draft.cluster, draft.templates
+        self._running = draft.running
+        parts = templates.column(
+            "victim info",
+            once_per_equivalence_class(cluster, lambda each: _parts(victim_info(cluster, each))),
+            _PARTS,
+        )
+        self._all = parts["all"]
+        self.priority: Ints = templates.column(
+            "priority", lambda each: each.priority, np.int64, intrinsic=True
+        )
+        self.rank: Ints = parts["rank"]
+        self.comes_back: Mask = parts["comes_back"]
+        self.placeholder: Mask = parts["placeholder"]
+        self.shield: Ints = parts["shield"]
+        self.protected: Mask = self.shield == 1 + LASTING_SHIELDS.index(Reason.Protected)
+        self.min_run_time: Floats = parts["min_run_time"]
+        self.pdb: Ints = parts["pdb"]
+
+    def of(self, template: Template) -> VictimInfo:
+        info: VictimInfo = self._all[self._running.templates.slots[template]]
+        return info
+
+    def at(self, row: int) -> VictimInfo:
+        info: VictimInfo = self._all[self._running.template[row]]
+        return info
+
+
+def victim_infos(draft: Draft) -> VictimInfos:
+    return draft.memo("victim infos", lambda: VictimInfos(draft.weak))
+
+
+def _parts(info: VictimInfo) -> tuple[object, ...]:
+    pdbs, shield = info.pdbs, (None, *LASTING_SHIELDS).index(info.shield)
+    pdb = SEVERAL_PDBS if len(pdbs) > 1 else hash(pdbs[0]) if pdbs else 0
+    return info, info.rank, info.comes_back, info.placeholder, shield, info.terms.min_run_time, pdb
