@@ -2,6 +2,7 @@
 
 import base64
 import json
+import os
 import secrets
 import ssl
 import subprocess
@@ -35,7 +36,9 @@ _AUDITED = [
     {"group": "coordination.k8s.io", "resources": ["leases"]},
     {"group": "priorityoperator.dev", "resources": ["*"]},
 ]
-_ETCD_BATCH = 128
+_ETCD_BATCH = 128  # writes in one transaction: etcd's own limit
+# Feature gates for every sandbox, as "GenericWorkload=true,DRADeviceTaintRules=true".
+GATES_VARIABLE = "PRIORITY_SANDBOX_FEATURE_GATES"
 
 
 @dataclass(frozen=True)
@@ -47,14 +50,15 @@ class Options:
     # Profiles of the stock scheduler beside `default-scheduler`: each has the same plugins.
     scheduler_profiles: tuple[str, ...] = ("gke.io/optimize-utilization-scheduler",)
     controllers: str = _CONTROLLERS
-    feature_gates: str = ""  # with any, the alpha APIs are served too
+    feature_gates: str = ""  # beside those of GATES_VARIABLE; with any, alpha and beta APIs are served too
     audit: bool = False
 
 
 class Sandbox:
     def __init__(self, options: Options | None = None) -> None:
         options = options or Options()
-        self.options = replace(options, version=own_version() or options.version)
+        gates = ",".join(filter(None, (os.environ.get(GATES_VARIABLE), options.feature_gates)))
+        self.options = replace(options, version=own_version() or options.version, feature_gates=gates)
         self.programs = kubernetes_programs(self.options.version)
         self.processes = Processes()
         self.folder = self.processes.folder
@@ -126,7 +130,7 @@ class Sandbox:
             "--service-account-issuer=https://kubernetes.default.svc",
             *self.flags_for_nodes(),
             *self._audit_flags(),
-            f"--runtime-config=api/alpha={str(bool(self.options.feature_gates)).lower()}",
+            f"--runtime-config={'api/all=true' if self.options.feature_gates else ''}",
             f"--feature-gates={self.options.feature_gates}",
         )
         self.processes.wait_until("apiserver", lambda: fetch(f"{self.server}/readyz"), timeout=600)
