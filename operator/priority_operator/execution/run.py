@@ -66,6 +66,14 @@ class Run(msgspec.Struct):
         return [each for each in self.plan.victims if self.victims[each.pod.uid] in states]
 
     @property
+    def ended(self) -> bool:
+        return self.phase is Phase.Ended
+
+    @property
+    def awaits_binding(self) -> bool:
+        return self.phase is Phase.Binding
+
+    @property
     def evicting(self) -> bool:
         """Whether it may still evict, or may have done so without knowing."""
         open_states = (VictimState.Sent,) if self.ending else (VictimState.Sent, VictimState.Planned)
