@@ -118,6 +118,10 @@ class Reason(Enum):
     Superseded = "an earlier leader left the plan unfinished, or made a newer one", Is.ENDING
     StaleView = "the view was behind the API server", Is.ENDING | Is.BACKS_OFF
     ApiFailure = "the API server failed or could not be reached", Is.ENDING | Is.BACKS_OFF
+    NotRecorded = (
+        "its Preemption record could not be stored; the operator's log says why",
+        Is.ENDING | Is.BACKS_OFF,
+    )
     LacksPermission = "the operator lacks a permission; its log says which", Is.ENDING | Is.BACKS_OFF
     InternalError = "an internal error occurred; the operator's log has more", Is.ENDING | Is.BACKS_OFF
 
