@@ -6,7 +6,7 @@ from itertools import combinations, pairwise
 import msgspec
 
 from benchmarks.workloads import identified, timestamp
-from priority_operator.planner.cost.damage import FIXED_COST
+from priority_operator.planner.cost.damage import EVICTION_COST
 from priority_operator.planner.decision import decide_for
 from priority_operator.planner.draft import Draft
 from priority_operator.planner.plan import Plan
@@ -42,7 +42,7 @@ class Puzzle:
 
     def cost(self, pods):
         return sum(
-            max(cpu / CPU / 1000, memory / GIB / 1024, 1 / 110) * age / 3600 + FIXED_COST
+            max(cpu / CPU / 1000, memory / GIB / 1024, 1 / 110) * age / 3600 + EVICTION_COST
             for _, (cpu, memory), _, age, _ in pods
         )
 

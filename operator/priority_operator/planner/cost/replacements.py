@@ -13,56 +13,60 @@ from priority_operator.planner.plan import Victim
 from priority_operator.planner.rules.fit import Fit, minds_other_pods, only_room_matters
 from priority_operator.planner.rules.node import suitable
 
-_COMPARISON_LIMIT = 500_000
+# Pairs of a pod's shape and a node that are compared in advance, in about a millisecond. With more, each
+# shape is looked at only when the search asks for it.
+_MOST_COMPARISONS = 500_000
 
 
 class ReplacementRoom:
-    def __init__(self, draft: Draft, movable: Mask) -> None:
-        self._draft, self._movable = draft, movable
+    def __init__(self, draft: Draft, replaceable: Mask) -> None:
+        """Only the templates marked `replaceable` are ever said to have room."""
+        self._draft, self._replaceable = draft, replaceable
         self._shape = draft.templates.column("shape", _shape, np.int64, intrinsic=True)
         self._start()
 
     def _start(self) -> None:
         draft = self._draft
-        self.may_move: Mask = self._movable.copy()  # by template; False is certain
+        self.may_fit: Mask = self._replaceable.copy()  # by template; False is certain, True is not
         self._spare = {resource: draft.free(resource, -inf).copy() for resource in draft.nodes.average}
         self._needs = {resource: draft.templates.requests(resource) for resource in self._spare}
         for driver in usage(draft).layout.average if draft.cluster.devices.by_user else ():
             self._spare[driver], self._needs[driver] = usage(draft).spare_and_used(driver)
-        self._homes: dict[int, list[str]] = {}
+        self._roomy_nodes: dict[int, list[str]] = {}
         self._placed: list[Victim] = []
-        self._rule_out_moves()
+        self._rule_out_by_resources()
 
-    def _rule_out_moves(self) -> None:
-        """By resources alone, for all shapes at once. The fewer may move, the tighter the search's bounds."""
+    def _rule_out_by_resources(self) -> None:
+        """For all shapes at once. The fewer replacements may fit, the tighter the search's bounds are."""
         templates, roomy = self._draft.templates, self._draft.nodes.present
         for resource, spare in self._spare.items():
-            self.may_move &= self._needs[resource] <= spare.max(initial=0)
-        slots = np.flatnonzero(self.may_move & (templates.requests("pods") > 0))
+            self.may_fit &= self._needs[resource] <= spare.max(initial=0)
+        slots = np.flatnonzero(self.may_fit & (templates.requests("pods") > 0))
         _, first, shape_of = np.unique(self._shape[slots], return_index=True, return_inverse=True)
         needs = {resource: each[slots[first]] for resource, each in self._needs.items()}
         for resource, need in needs.items():
             roomy = roomy & (self._spare[resource] >= need.min(initial=LARGEST))
-        if len(first) * roomy.sum() <= _COMPARISON_LIMIT:
+        if len(first) * roomy.sum() <= _MOST_COMPARISONS:
             fits = np.ones((len(first), roomy.sum()), bool)
             for resource, need in needs.items():
                 fits &= need[:, None] <= np.maximum(0, self._spare[resource][roomy])
-            self.may_move[slots] = fits.sum(axis=1)[shape_of] > 0
+            self.may_fit[slots] = fits.sum(axis=1)[shape_of] > 0
 
     def of(self, pod: Pod) -> str:
         """Another node that has room for the pod's replacement, if there is one."""
         slot = self._draft.templates.slots[pod.template]
-        if not self.may_move[slot]:
+        if not self.may_fit[slot]:
             return ""
         # Where a running pod repels others, a pod's labels matter too.
         key = slot if self._draft.templates.repellers else int(self._shape[slot])
-        if key not in self._homes:
-            self._homes[key] = self._find(pod.template)
-            if not self._homes[key]:
-                self.may_move[slot if self._draft.templates.repellers else self._shape == key] = False
-        return next((name for name in self._homes[key] if name != pod.node), "")
+        if key not in self._roomy_nodes:
+            self._roomy_nodes[key] = self._find(pod.template)
+            if not self._roomy_nodes[key]:
+                self.may_fit[slot if self._draft.templates.repellers else self._shape == key] = False
+        return next((name for name in self._roomy_nodes[key] if name != pod.node), "")
 
     def _find(self, template: Template) -> list[str]:
+        """Two nodes with room, since one of them may be the victim's own."""
         draft = self._draft
         roomy = suitable(draft.nodes, template.placement)
         if not all(map(draft.offers, template.requests)):
@@ -76,15 +80,15 @@ class ReplacementRoom:
         return list(map(draft.nodes.name, slots[np.argsort(draft.nodes.name_order[slots])[:2]].tolist()))
 
     def catch_up(self) -> None:
-        """Spare room serves one replacement only."""
+        """Deducts the room that the draft's victims count on, since it serves one replacement only."""
         draft = self._draft
-        if not self._placed and not self.may_move.any():
+        if not self._placed and not self.may_fit.any():
             return
         parts = [*(each for plan in draft.plans for each in plan.assignments), *draft.unfinished]
-        moved = [victim for each in parts for victim in each.victims if victim.moves_to]
-        if moved[: len(self._placed)] != self._placed:  # the draft was rolled back
+        placed = [victim for each in parts for victim in each.victims if victim.moves_to]
+        if placed[: len(self._placed)] != self._placed:  # the draft was rolled back
             self._start()
-        for victim in moved[len(self._placed) :]:
+        for victim in placed[len(self._placed) :]:
             slot, kind = (
                 draft.nodes.slots.get(victim.moves_to),
                 draft.templates.slots.get(victim.pod.template),
@@ -93,10 +97,10 @@ class ReplacementRoom:
                 for resource, spare in self._spare.items():
                     asked = victim.pod.template.requests.get(resource, 0)
                     spare[slot] -= asked if kind is None else self._needs[resource][kind]
-                self._homes = {
-                    each: homes for each, homes in self._homes.items() if victim.moves_to not in homes
+                self._roomy_nodes = {
+                    each: names for each, names in self._roomy_nodes.items() if victim.moves_to not in names
                 }
-        self._placed = moved
+        self._placed = placed
 
 
 def _shape(template: Template) -> int:

@@ -13,7 +13,8 @@ from priority_operator.model.arrays import Floats, Ints, Mask
 from priority_operator.model.pods import Template
 from priority_operator.planner.draft import Draft
 
-_IF_DISPLACED = 30.0  # a pod whose room is taken starts over, with victims of the default grace period
+# Seconds. A nominated pod whose room is taken starts over, and waits for victims of the default grace period.
+_WAIT_IF_DISPLACED = 30.0
 
 
 class Waits:
@@ -35,12 +36,12 @@ class Waits:
         self._their_wait = self._until_free(dict.fromkeys(template.requests, 0), -inf)
 
     def without_victims(self) -> Floats:
-        """By node."""
+        """By node, the wait for pods that are leaving already."""
         draft, requests = self._draft, self._template.requests
         theirs = self._until_free(requests, -inf)
         for resource in filter(draft.offers, requests):
             displaced = draft.free(resource, -inf) < requests[resource]
-            theirs = np.maximum(theirs, displaced * _IF_DISPLACED)
+            theirs = np.maximum(theirs, displaced * _WAIT_IF_DISPLACED)
         delay = np.maximum(0, theirs - self._their_wait)
         waits: Floats = self._until_free(requests, self._template.priority) + self._pods_behind * delay
         return waits
@@ -52,6 +53,7 @@ class Waits:
         return waits
 
     def _until_free(self, requests: Mapping[str, int], priority: float) -> Floats:
+        """By node, until enough of the leaving pods are gone for these requests to fit."""
         draft, needed = self._draft, np.zeros(len(self._rows), bool)
         first_on_node = np.searchsorted(self._on, self._on)
         for resource in filter(draft.offers, requests):

@@ -8,8 +8,11 @@ from priority_operator.model.arrays import Floats, Ints, Mask
 from priority_operator.planner.draft import Draft
 from priority_operator.planner.rules.fit import Fit
 
-_BATCH = 64
-_ROUNDING = 1e-9
+# The tight bound takes a sort, so it starts with this many nodes, which usually hold the best plan.
+_FIRST_BATCH = 64
+_BATCH_GROWTH = 8  # each further batch is so many times larger: four of them cover any cluster
+_ROUNDING = 1e-9  # a bound this close to the best cost promises nothing but a tie
+_TINY = 1e-18  # stands in for a divisor of zero
 
 
 def promising_nodes(
@@ -38,10 +41,10 @@ def promising_nodes(
 
     names, slots = draft.nodes.name_order, np.flatnonzero(nodes)
     slots = slots[np.lexsort((names[slots], rough[slots]))]
-    start, length = 0, _BATCH
+    start, length = 0, _FIRST_BATCH
     while start < len(slots) and rough[slots[start]] + _ROUNDING < ceiling():
         batch = slots[start : start + length]
-        start, length = start + length, length * 8
+        start, length = start + length, length * _BATCH_GROWTH
         inside = np.zeros(size, bool)
         inside[batch[rough[batch] < ceiling()]] = True
         picked = np.flatnonzero(inside[on] & (alone < ceiling()))
@@ -53,7 +56,7 @@ def promising_nodes(
 
 
 def _tight(on: Ints, costs: Floats, alone: Floats, parts: list[Floats], size: int) -> Floats:
-    """No victim can be spared, so a plan is one pod that suffices, or several of which none does."""
+    """Every victim is needed, so a plan is either one pod that frees enough, or several that each do not."""
     suffices = np.minimum.reduce(parts) >= 1
     single = _least(on[suffices], alone[suffices], size)
     on, costs = on[~suffices], costs[~suffices]
@@ -64,10 +67,12 @@ def _tight(on: Ints, costs: Floats, alone: Floats, parts: list[Floats], size: in
 
 
 def _price(costs: Floats, part: Floats) -> Floats:
-    return costs / np.maximum(part, 1e-18)
+    """What all that a node lacks would cost at this pod's rate."""
+    return costs / np.maximum(part, _TINY)
 
 
 def _least(on: Ints, values: Floats, size: int) -> Floats:
+    """The smallest value on each node."""
     least = np.full(size, np.inf)
     np.minimum.at(least, on, values)
     return least

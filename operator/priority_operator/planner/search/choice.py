@@ -1,4 +1,10 @@
-"""Chooses the node and the victims for one pod: the lowest rank that will do, then the least damage."""
+"""Chooses the node and the victims for one pod: the lowest rank that will do, then the least damage.
+
+A victim's rank is its priority, or its replacement's if that is higher. For each rank, from the lowest up:
+1. Keep the nodes on which the pod would fit with all candidates up to that rank gone.
+2. Go through them in the order of a lower bound on their damage (`bounds`).
+3. On each, find the cheapest victims (`victims`), until no other node's bound is below the best cost.
+"""
 
 from math import inf
 from typing import NamedTuple
@@ -20,14 +26,19 @@ from priority_operator.planner.search.caps import Caps
 from priority_operator.planner.search.obstacles import DeadEnd, explain
 from priority_operator.planner.search.pricing import Pricing
 from priority_operator.planner.search.rivals import Rivals
-from priority_operator.planner.search.scope import Scope, exposure
+from priority_operator.planner.search.scope import Scope, candidates
 from priority_operator.planner.search.victims import Option, cheapest
 from priority_operator.planner.shields.allowance import charged_pdb, is_past_pdb
 from priority_operator.planner.shields.victim_info import victim_infos
 
-NODE_LIMIT = 24  # exact searches after the first plan is found
-RIVAL_LIMIT = 8  # searches lost to rivals, after which the nodes that a taker contests are passed over
-_SAME_WAIT = 2.0  # seconds
+# Nodes that are searched for a cheaper plan once one is known. They come in the order of their bounds, so a
+# later one seldom wins.
+NODE_LIMIT = 24
+# Plans whose room a higher Pending pod would take. After so many, every node that would suit such a rival is
+# passed over without a search, or one rival could cost a search on each node of the cluster.
+RIVAL_LIMIT = 8
+# Seconds. Waits this close count as equal, since deadlines are rounded to the second.
+_SAME_WAIT = 2.0
 
 
 class Choice(NamedTuple):
@@ -43,12 +54,12 @@ def choose(draft: Draft, pod: Pod, scope: Scope) -> Choice | Refusal:
     if fit.as_is.any():
         return _without_victims(draft, pod, fit.as_is)
 
-    lower, shields, rows = exposure(draft, pod.template, fit, scope)
+    lower, shields, rows = candidates(draft, pod.template, fit, scope)
     templates, rank_of = draft.running.template[rows], victim_infos(draft).rank
     ranks = rank_of[templates]
     tiers = np.unique(rank_of[np.bincount(templates, minlength=len(rank_of)) > 0]).tolist()
     search = _NodeSearch(draft, pod, fit, scope)
-    # Past PDBs, breaking as few as possible comes before rank.
+    # Where PDBs may be broken, breaking few comes before a low rank, so all ranks are searched together.
     for top_rank in tiers[-1:] if scope.breaks_pdbs else tiers:
         if found := search.among(rows[ranks <= top_rank], top_rank):
             assignment, cost, nodes = found
@@ -83,9 +94,9 @@ def _without_victims(draft: Draft, pod: Pod, fits: Mask) -> Choice:
         ],
         0,
     )
-    moves = slots != draft.nodes.slots.get(pod.nominated, -1)
+    changes_node = slots != draft.nodes.slots.get(pod.nominated, -1)
     best = np.lexsort(
-        (draft.nodes.name_order[slots], slack, moves, being_freed, np.ceil(waits / _SAME_WAIT))
+        (draft.nodes.name_order[slots], slack, changes_node, being_freed, np.ceil(waits / _SAME_WAIT))
     )[0]
     why = "Enough room is already being freed." if being_freed[best] else "It fits as things are."
     return Choice(Assignment(pod, draft.nodes.name(slots[best])), why, fits_now=not being_freed[best])
@@ -95,7 +106,7 @@ class _NodeSearch:
     def __init__(self, draft: Draft, pod: Pod, fit: Fit, scope: Scope) -> None:
         self._draft, self._pod, self._fit, self._scope = draft, pod, fit, scope
         self.dead_ends: dict[int, DeadEnd] = {}
-        self._ceiling = inf
+        self._ceiling = inf  # the cost of the best plan so far
 
     def among(self, rows: Ints, top_rank: int) -> tuple[Assignment, float, int] | None:
         """The best assignment with victims from these rows, its cost, and how many nodes had enough."""
@@ -149,7 +160,7 @@ class _NodeSearch:
         return (self._needed(slot, best), ceiling) if best else None
 
     def _needed(self, slot: int, chosen: list[Option]) -> list[Option]:
-        """The victims for one way may hold a smaller set that serves another."""
+        """Drops needless victims: those that free one set of devices may include fewer that free another."""
         if any(check.exact for check in self._fit.relievable):
             for spared in sorted(chosen, key=lambda each: (-each.rank, -each.cost)):
                 rest = [each for each in chosen if each is not spared]
@@ -161,15 +172,15 @@ class _NodeSearch:
         draft, victims = self._draft, []
         rows = [each.row for each in sorted(chosen, key=lambda each: (each.rank, each.cost))]
         described = losses(draft).victims(rows)
-        moves = list(map(damage(draft).replacements.of, (each.pod for each in described)))
+        elsewhere = list(map(damage(draft).replacements.of, (each.pod for each in described)))
         with draft.trial():
-            for row, victim, moves_to in zip(rows, described, moves, strict=True):
+            for row, victim, node in zip(rows, described, elsewhere, strict=True):
                 info, pdb = victim_infos(draft).at(row), charged_pdb(draft, row)
                 breaks = self._scope.breaks_pdbs and is_past_pdb(draft, row)
                 victims.append(
                     replace(
                         victim,
-                        moves_to=moves_to,
+                        moves_to=node,
                         pdb=pdb,
                         policies=info.terms.policies,
                         broke_pdb=breaks,

@@ -12,7 +12,8 @@ from priority_operator.planner.reasons import Obstacle, Reason
 from priority_operator.planner.rules.fit import Fit
 from priority_operator.planner.shields.shield import Shield
 
-_NAMED_PODS = 200
+# Shielded pods whose PDBs or policies an obstacle names. A message shows only a few names anyway.
+_MOST_PODS_NAMED = 200
 
 
 class DeadEnd(NamedTuple):
@@ -50,12 +51,14 @@ def _shielded(
     for index, shield in enumerate(shields):
         if not unexplained.any():
             break
-        exposed = lower & unexplained[draft.running.node]
+        unshielded = lower & unexplained[draft.running.node]
         for later in shields[index + 1 :]:
-            exposed &= ~later.rows
-        if (freed := unexplained & fit.fits_without(np.flatnonzero(exposed))).any():
-            rows = np.flatnonzero(exposed & shield.rows & freed[draft.running.node])
-            names = tuple(sorted({name for row in rows[:_NAMED_PODS].tolist() for name in shield.names(row)}))
+            unshielded &= ~later.rows
+        if (freed := unexplained & fit.fits_without(np.flatnonzero(unshielded))).any():
+            rows = np.flatnonzero(unshielded & shield.rows & freed[draft.running.node])
+            names = tuple(
+                sorted({name for row in rows[:_MOST_PODS_NAMED].tolist() for name in shield.names(row)})
+            )
             obstacles.append(
                 Obstacle(shield.reason, "", _names(draft, freed), names, shield.until(rows), True)
             )

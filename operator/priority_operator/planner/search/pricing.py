@@ -8,7 +8,13 @@ import numpy as np
 
 from priority_operator.model.arrays import Floats, Ints, totals
 from priority_operator.model.pods import Pod, Template
-from priority_operator.planner.cost.damage import MOVES_FACTOR, damage, wait_cost_per_second
+from priority_operator.planner.cost.damage import (
+    BROKEN_PDB_COST,
+    FITS_ELSEWHERE_FACTOR,
+    PRIORITY_STEP_COST,
+    damage,
+    wait_cost_per_second,
+)
 from priority_operator.planner.cost.lost_work import losses
 from priority_operator.planner.cost.waits import Waits
 from priority_operator.planner.devices.needs import uses_devices
@@ -19,9 +25,6 @@ from priority_operator.planner.search.scope import Scope
 from priority_operator.planner.search.victims import Amounts, Option, Surcharge
 from priority_operator.planner.shields.allowance import charged_pdb, is_past_pdb
 from priority_operator.planner.shields.victim_info import victim_infos
-
-# Past PDBs these outweigh all damage: first as few pods past them as possible, then the lowest ranks.
-_PAST_PDB_COST, _RANK_COST = 1e9, 1e6
 
 
 class _Shared(NamedTuple):
@@ -81,14 +84,14 @@ class Pricing:
     def _past_pdbs(self, rows: Ints) -> Floats:
         tiers = np.unique(victim_infos(self._draft).rank[self._kinds], return_inverse=True)[1]
         past = np.array([is_past_pdb(self._draft, row) for row in rows.tolist()])
-        costs: Floats = past * _PAST_PDB_COST + tiers * _RANK_COST
+        costs: Floats = past * BROKEN_PDB_COST + tiers * PRIORITY_STEP_COST
         return costs
 
     @cached_property
     def at_best(self) -> tuple[Floats, Floats]:
         """The `costs` and `alone` of the bounds: as if each replacement that may fit elsewhere did."""
         prices = self._prices
-        factor = np.where(self._damage.replacements.may_move, MOVES_FACTOR, 1)[self._kinds]
+        factor = np.where(self._damage.replacements.may_fit, FITS_ELSEWHERE_FACTOR, 1)[self._kinds]
         costs = prices.shares * factor
         alone = costs if prices.alone is prices.shares else prices.alone * factor
         if self._extra is not None:
@@ -107,8 +110,8 @@ class Pricing:
     def option(self, row: int, relief: Amounts, caps: Amounts, ceiling: float) -> Option:
         draft, prices, index = self._draft, self._prices, self._index[row]
         cost, rank = float(prices.shares[index]), victim_infos(draft).at(row).rank
-        if cost * MOVES_FACTOR < ceiling and self._damage.replacements.of(draft.running.pod(row)):
-            cost *= MOVES_FACTOR
+        if cost * FITS_ELSEWHERE_FACTOR < ceiling and self._damage.replacements.of(draft.running.pod(row)):
+            cost *= FITS_ELSEWHERE_FACTOR
         pdb = ""
         if self._extra is not None:
             cost, rank = cost + float(self._extra[index]), 0
@@ -128,7 +131,9 @@ class Pricing:
             cost = units - sum(each.share for each in tags) + max((each.wait for each in tags), default=0)
             if self._scope.breaks_pdbs:
                 drawn = Counter(each.pdb for each in tags if each.pdb)
-                cost += _PAST_PDB_COST * sum(max(0, drawn[key] - self._draft.pdbs.left(key)) for key in drawn)
+                cost += BROKEN_PDB_COST * sum(
+                    max(0, drawn[key] - self._draft.pdbs.left(key)) for key in drawn
+                )
             return cost
 
         return of if any(each.tag for each in options) else None

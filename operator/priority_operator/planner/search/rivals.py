@@ -10,20 +10,21 @@ from priority_operator.planner.rules.node import suitable
 
 class Rivals:
     def __init__(self, draft: Draft, template: Template, serve_patient: bool = False) -> None:
-        """A patient rival is one for which nobody will ever preempt. To serve it is to let it take room."""
+        """With `serve_patient`, higher pods for which nobody ever preempts may take the room."""
         self._draft = draft
         self._fits: dict[Template, Fit] = {}
         cluster = draft.cluster
 
         def may_run(rival: Template) -> bool:
-            """Of a pod that is not modelled, nothing shows that room is all it lacks."""
+            """A pod that uses something we do not model may lack more than room, so it is no rival."""
             return any(pod.waiting and not pod.waiting.unmodelled for pod in cluster.pending[rival].values())
 
         higher = draft.memo(
             ("higher", template.priority),
             lambda: [each for each in cluster.pending if each.priority > template.priority and may_run(each)],
         )
-        self._unheld = [
+        # The templates of the higher Pending pods that hold no room yet.
+        self.waiting = [
             each
             for each in higher
             if len(cluster.pending[each]) > len(draft.holds.get(each, ()))
@@ -34,8 +35,8 @@ class Rivals:
     def taker(self, slot: int, victims: list[int]) -> Pod | None:
         """The pod that would take the room these victims leave, if any."""
         draft = self._draft
-        freed = [draft.running.pod(row).template.requests for row in victims] if self._unheld else []
-        for rival in self._unheld:
+        freed = [draft.running.pod(row).template.requests for row in victims] if self.waiting else []
+        for rival in self.waiting:
             roomy = suitable(draft.nodes, rival.placement)[slot] and all(
                 draft.offers(resource)
                 and amount
@@ -52,5 +53,5 @@ class Rivals:
         return None
 
     def contested_by(self, rival: Pod, rows: Ints) -> Mask:
-        """The nodes that a taker would fit on, were all these pods gone."""
+        """The nodes that this rival would fit on, were all these pods gone."""
         return self._fits[rival.template].fits_without(rows)

@@ -17,17 +17,22 @@ from priority_operator.policy.terms import terms_of
 class Scope(NamedTuple):
     only_placeholders: bool = False
     breaks_pdbs: bool = False
-    serves_rivals: bool = False
+    serves_rivals: bool = False  # higher pods for which nobody preempts may take the room
     fresh_budgets: bool = False  # as if nothing had been evicted lately
     # For a member of a gang:
     within: Mask | None = None  # the nodes that it may go to
-    paid: Mask | None = None  # the units that the gang will end anyway
-    gang_size: float = 0  # the share of a node of all that wait with it
+    paid: Mask | None = None  # by unit: the groups and Jobs that the gang will end anyway
+    gang_size: float = 0  # what all its members ask for, in nodes
     longest_grace: float = 0  # among the gang's victims so far
 
 
-def exposure(draft: Draft, template: Template, fit: Fit, scope: Scope) -> tuple[Mask, list[Shield], Ints]:
-    """The lower pods on nodes that could serve, the shields over them, and the rows that none covers."""
+class Candidates(NamedTuple):
+    lower: Mask  # the pods of lower priority, on the nodes that could serve
+    shields: list[Shield]  # the briefest first
+    rows: Ints  # the lower pods that no shield covers, and that may therefore be evicted
+
+
+def candidates(draft: Draft, template: Template, fit: Fit, scope: Scope) -> Candidates:
     lower = lower_priority(draft, template) & fit.possible[draft.running.node]
     if scope.only_placeholders:
         lower &= victim_infos(draft).placeholder[draft.running.template]
@@ -37,7 +42,10 @@ def exposure(draft: Draft, template: Template, fit: Fit, scope: Scope) -> tuple[
     ]
     lifted = PDB_REASONS * scope.breaks_pdbs + (Reason.Budget,) * scope.fresh_budgets
     shields = [each for each in shields if each.reason not in lifted]
-    exposed = lower
+    unshielded = lower
     for shield in shields:
-        exposed = exposed & ~shield.rows
-    return lower, shields, np.flatnonzero(exposed)
+        unshielded = unshielded & ~shield.rows
+    return Candidates(lower, shields, np.flatnonzero(unshielded))
+
+
+exposure = candidates

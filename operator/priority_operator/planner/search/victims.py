@@ -12,8 +12,10 @@ from math import inf
 from operator import add, sub
 from typing import NamedTuple
 
+# Steps on one node, each of which tries one more victim. This many take a few milliseconds, and find the best
+# set in all that brute force can check.
 STEP_LIMIT = 600
-STEP_LIMIT_UNTIL_FOUND = 5000
+STEP_LIMIT_UNTIL_FOUND = 5000  # more while no plan is known, since giving up then leaves the pod Pending
 
 Amounts = tuple[int, ...]
 

@@ -12,7 +12,10 @@ def budgets(draft: Draft) -> Budgets:
 
 
 def budget_left(draft: Draft, limit: Limit, priority: int) -> int:
-    """The default budget never stops a plan halfway, so it leaves out the one that is being made."""
+    """The evictions that a budget still allows after the draft's plans.
+
+    Only a hard budget counts the plan that is being made: the default one never stops a plan halfway.
+    """
 
     def spends(parts: list[Assignment]) -> list[Spend]:
         by_priority: dict[int, list[tuple[str, ...]]] = {}

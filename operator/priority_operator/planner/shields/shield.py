@@ -20,16 +20,20 @@ from priority_operator.planner.shields.allowance import (
     charged_pdb,
     counts_against,
 )
-from priority_operator.planner.shields.victim_info import LASTING_SHIELDS, SEVERAL_PDBS, victim_infos
+from priority_operator.planner.shields.victim_info import SEVERAL_PDBS, victim_infos
 from priority_operator.policy.budgets import Limit
 from priority_operator.policy.terms import Terms
+
+_ABOVE_ANY_PRIORITY = 2**31
 
 
 class Shield(NamedTuple):
     reason: Reason
-    rows: Mask
-    names: Callable[[int], Iterable[str]] = lambda row: ()
-    until: Callable[[Ints], float] = lambda rows: 0
+    rows: Mask  # the running pods that it covers
+    names: Callable[[int], Iterable[str]] = lambda row: ()  # the PDBs, policies or pods to name for one row
+    until: Callable[[Ints], float] = lambda rows: (
+        0
+    )  # when it first lifts from one of these rows; 0 if unknown
 
 
 def lower_priority(draft: Draft, template: Template) -> Mask:
@@ -46,7 +50,7 @@ def lower_priority(draft: Draft, template: Template) -> Mask:
 
 
 def passing_shields(draft: Draft, template: Template) -> Iterator[Shield]:
-    """Those that other plans and recent evictions raise."""
+    """The shields that come and go with other plans and recent evictions."""
     yield from _marked(draft, Reason.NeededByPlan, _needed_by_plans(draft))
     for limit in budgets(draft).limits:
         if budget_left(draft, limit, template.priority) <= 0:
@@ -55,7 +59,7 @@ def passing_shields(draft: Draft, template: Template) -> Iterator[Shield]:
 
 
 def own_shields(draft: Draft, template: Template, terms: Terms, fit: Fit) -> Iterator[Shield]:
-    """Those that hold whatever other plans do, the shortest-lived first."""
+    """The shields that hold whatever other plans do, the shortest-lived first."""
     running = draft.running
     yield from draft.memo("brief shields", lambda: list(_brief(draft.weak)))
     for needed in fit.needed_pods:
@@ -63,8 +67,8 @@ def own_shields(draft: Draft, template: Template, terms: Terms, fit: Fit) -> Ite
             Reason.NeededByAffinity, needed.templates[running.template] & (needed.spare <= 0)[running.node]
         )
     if terms.confined:
-        abroad = ~draft.templates.in_namespace(template.namespace)
-        yield from _marked(draft, Reason.OtherNamespace, abroad, lambda row: terms.confined)
+        elsewhere = ~draft.templates.in_namespace(template.namespace)
+        yield from _marked(draft, Reason.OtherNamespace, elsewhere, lambda row: terms.confined)
     yield from draft.memo(
         ("lasting shields", template.priority), lambda: list(_lasting(draft.weak, template.priority))
     )
@@ -72,7 +76,7 @@ def own_shields(draft: Draft, template: Template, terms: Terms, fit: Fit) -> Ite
 
 def shields_over(draft: Draft, row: int) -> list[Obstacle]:
     """What protects one running pod from any preemptor, the longest-lived first."""
-    shields = (*_pdbs(draft), *_brief(draft), *_lasting(draft, 2**31))
+    shields = (*_pdbs(draft), *_brief(draft), *_lasting(draft, _ABOVE_ANY_PRIORITY))
     return [
         Obstacle(each.reason, names=tuple(each.names(row)), until=each.until(np.array([row])))
         for each in reversed(shields)
@@ -86,6 +90,7 @@ def _marked(
     templates: NDArray[Any],
     names: Callable[[int], Iterable[str]] = lambda row: (),
 ) -> Iterator[Shield]:
+    """A shield over the pods of the marked templates, if there are any."""
     if templates.any():
         yield Shield(reason, templates[draft.running.template], names)
 
@@ -135,15 +140,16 @@ def _pdbs(draft: Draft) -> Iterator[Shield]:
 
 
 def _brief(draft: Draft) -> Iterator[Shield]:
+    """The shields that time alone lifts."""
     running, info = draft.running, victim_infos(draft)
     if info.min_run_time.any():
         needs = info.min_run_time[running.template]
-        matures = running.started + needs
+        evictable_at = running.started + needs
         yield Shield(
             Reason.MinRunTime,
-            (needs > 0) & (matures > draft.now),
+            (needs > 0) & (evictable_at > draft.now),
             lambda row: info.at(row).terms.policies,
-            lambda rows: float(matures[rows].min()),
+            lambda rows: float(evictable_at[rows].min()),
         )
     denied = {key: until for key, until in draft.unseen.denied.items() if until > draft.now}
     if denied:
@@ -162,10 +168,11 @@ def _brief(draft: Draft) -> Iterator[Shield]:
 
 
 def _lasting(draft: Draft, priority: int) -> Iterator[Shield]:
+    """The shields that stay until somebody changes the pod, a class, a policy or a PDB."""
     running, info = draft.running, victim_infos(draft)
-    for code, reason in reversed(list(enumerate(LASTING_SHIELDS, 1))):
+    for reason, templates in info.shields():
         if not (reason is Reason.Observed and draft.observing):
-            yield from _marked(draft, reason, info.shield == code, lambda row: info.at(row).shielded_by)
+            yield from _marked(draft, reason, templates, lambda row: info.at(row).shielded_by)
     for shield in _marked(draft, Reason.OverlappingPDBs, info.pdb == SEVERAL_PDBS):
         yield Shield(shield.reason, shield.rows & ~running.starting, lambda row: info.at(row).pdbs)
     returns_higher = (info.rank >= priority) & (info.priority < priority)

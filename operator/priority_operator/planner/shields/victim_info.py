@@ -1,5 +1,6 @@
 """What a running pod's template and the policies say of it as a victim."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -13,22 +14,15 @@ from priority_operator.policy.equivalence import once_per_equivalence_class
 from priority_operator.policy.priority import enforced, pod_breaches, replacement_priority
 from priority_operator.policy.terms import Terms, terms_of
 
-# From the most to the least lasting.
-LASTING_SHIELDS = (
-    Reason.SystemPod,
-    Reason.ClassGone,
-    Reason.UnreadablePolicy,
-    Reason.Protected,
-    Reason.Observed,
-)
-SEVERAL_PDBS = 1
+SEVERAL_PDBS = 1  # in `VictimInfos.pdb`, which otherwise has the hash of the one PDB's key, or 0
+_REASONS = (None, *Reason)  # an array holds a reason as its place in here
 _PARTS = np.dtype(
     [
         ("all", object),
         ("rank", np.int64),
         ("comes_back", bool),
         ("placeholder", bool),
-        ("shield", np.int8),
+        ("shield", np.int16),
         ("min_run_time", float),
         ("pdb", np.int64),
     ],
@@ -40,32 +34,18 @@ class VictimInfo(NamedTuple):
     rank: int  # the higher of its priority and its replacement's
     comes_back: bool
     placeholder: bool
-    shield: Reason | None
-    shielded_by: tuple[str, ...]
+    shield: (
+        Reason | None
+    )  # what keeps it from any preemptor, for as long as it and the policies stay the same
+    shielded_by: tuple[str, ...]  # the namespace, class or policies to name for that
     pdbs: tuple[str, ...]
     terms: Terms
 
 
 def victim_info(cluster: Cluster, template: Template) -> VictimInfo:
     terms = terms_of(cluster, template)
-    ours = template.namespace == cluster.home and template.labels.get(NAME_LABEL) == NAME
     placeholder = template.lifecycle.pause_only or terms.placeholder
-    system = (
-        template.class_name.startswith("system-")
-        or template.owner_kind == "Node"
-        or (template.owner_kind == "DaemonSet" and not placeholder)
-        or (template.namespace == "kube-system" and not template.lifecycle.pause_only)
-    )
-    causes = (
-        (template.namespace,) if ours or system else (),
-        (template.class_name,) if template.class_name and template.class_name not in cluster.classes else (),
-        terms.unreadable,
-        terms.protected,
-        terms.observed,
-    )
-    shield, names = next(
-        ((each, by) for each, by in zip(LASTING_SHIELDS, causes, strict=True) if by), (None, ())
-    )
+    shield, names = _shield(cluster, template, terms, placeholder)
     return VictimInfo(
         rank=max(template.priority, replacement_priority(cluster, template)),
         comes_back=bool(template.owner_kind) and not enforced(pod_breaches(cluster, template)),
@@ -75,6 +55,30 @@ def victim_info(cluster: Cluster, template: Template) -> VictimInfo:
         pdbs=cluster.pdb_index.keys_over(template),
         terms=terms,
     )
+
+
+def _shield(
+    cluster: Cluster, template: Template, terms: Terms, placeholder: bool
+) -> tuple[Reason | None, tuple[str, ...]]:
+    """Of several, the one that is hardest to lift."""
+    ours = template.namespace == cluster.home and template.labels.get(NAME_LABEL) == NAME
+    system = (
+        template.class_name.startswith("system-")
+        or template.owner_kind == "Node"
+        or (template.owner_kind == "DaemonSet" and not placeholder)
+        or (template.namespace == "kube-system" and not template.lifecycle.pause_only)
+    )
+    if ours or system:
+        return Reason.SystemPod, (template.namespace,)
+    if template.class_name and template.class_name not in cluster.classes:
+        return Reason.ClassGone, (template.class_name,)
+    if terms.unreadable:
+        return Reason.UnreadablePolicy, terms.unreadable
+    if terms.protected:
+        return Reason.Protected, terms.protected
+    if terms.observed:
+        return Reason.Observed, terms.observed
+    return None, ()
 
 
 class VictimInfos:
@@ -95,10 +99,16 @@ class VictimInfos:
         self.rank: Ints = parts["rank"]
         self.comes_back: Mask = parts["comes_back"]
         self.placeholder: Mask = parts["placeholder"]
-        self.shield: Ints = parts["shield"]
-        self.protected: Mask = self.shield == 1 + LASTING_SHIELDS.index(Reason.Protected)
+        self._shield: Ints = parts["shield"]
+        self.protected: Mask = self._shield == _REASONS.index(Reason.Protected)
         self.min_run_time: Floats = parts["min_run_time"]
         self.pdb: Ints = parts["pdb"]
+
+    def shields(self) -> Iterator[tuple[Reason, Mask]]:
+        """Each `VictimInfo.shield` that occurs, in the order of `Reason`, and the templates that have it."""
+        for place in np.flatnonzero(np.bincount(self._shield)).tolist():
+            if reason := _REASONS[place]:
+                yield reason, self._shield == place
 
     def of(self, template: Template) -> VictimInfo:
         info: VictimInfo = self._all[self._running.templates.slots[template]]
@@ -114,6 +124,6 @@ def victim_infos(draft: Draft) -> VictimInfos:
 
 
 def _parts(info: VictimInfo) -> tuple[object, ...]:
-    pdbs, shield = info.pdbs, (None, *LASTING_SHIELDS).index(info.shield)
+    pdbs, shield = info.pdbs, _REASONS.index(info.shield)
     pdb = SEVERAL_PDBS if len(pdbs) > 1 else hash(pdbs[0]) if pdbs else 0
     return info, info.rank, info.comes_back, info.placeholder, shield, info.terms.min_run_time, pdb
