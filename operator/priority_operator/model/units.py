@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from priority_operator.model.arrays import grown
 from priority_operator.model.jobs import Job
+from priority_operator.model.lifecycle import Lifecycle
 
 _LIMITS = np.dtype(
     [
@@ -38,6 +39,14 @@ class UnitTable:
         self.numbers, self.keys = other.numbers.copy(), other.keys.copy()
         self._users, self._unused = other._users.copy(), other._unused.copy()
         self._limits, self._outdated = other._limits.copy(), other._outdated.copy()
+
+    def add(self, lifecycle: Lifecycle) -> None:
+        for key in lifecycle.units:
+            self.acquire(key)
+
+    def remove(self, lifecycle: Lifecycle) -> None:
+        for key in lifecycle.units:
+            self.release(key)
 
     def acquire(self, key: str) -> None:
         if key not in self.numbers:

@@ -91,9 +91,20 @@ class Damage:
 
         return self._draft.memo(("unit costs", priority), compute)
 
-    def prices(self, rows: Ints, unit_costs: Floats, paid: Mask | None = None) -> Prices:
+    @property
+    def unit_costs(self) -> Floats:
+        return self.units(2**31)
+
+    def of_victims(self, rows: list[int]) -> float:
+        """The damage of evicting these pods on top of the draft, without the preemptor's wait."""
+        prices = self.prices(np.array(rows, np.int64))
+        hits = zip(prices.unit.tolist(), prices.hits.tolist(), strict=True)
+        return float(prices.own.sum()) + self.of_units(hits, self.unit_costs)
+
+    def prices(self, rows: Ints, unit_costs: Floats | None = None, paid: Mask | None = None) -> Prices:
         """If no replacement fitted elsewhere. The units in `paid` count as lost already."""
         draft, loss = self._draft, self._losses
+        unit_costs = self.unit_costs if unit_costs is None else unit_costs
         kinds = draft.running.template[rows]
         per_pod = EVICTION_COST + COST_PER_PLAN_IN_FLIGHT * min(len(draft.plans), MOST_PLANS_COUNTED)
         own = (loss.own(rows) + self._recent[kinds] + per_pod) * self._weight[kinds]

@@ -57,6 +57,7 @@ class Losses:
             if self.unit.any()
             else np.zeros(0, int)
         )
+        self.any_units = bool(len(self.members))
         kinds = running.template[self.members]
         # A gang has made progress only since it was last whole, or last checkpointed.
         self._since = np.zeros(size)

@@ -110,6 +110,9 @@ class VictimInfos:
             if reason := _REASONS[place]:
                 yield reason, self._shield == place
 
+    def rank_at(self, row: int) -> int:
+        return int(self.rank[self._running.template[row]])
+
     def of(self, template: Template) -> VictimInfo:
         info: VictimInfo = self._all[self._running.templates.slots[template]]
         return info
