@@ -84,6 +84,7 @@ class Reason(Enum):
 
     Rival = "a Pending pod of higher priority would take the room", Is.SHIELD
     NeededByPlan = "a victim is needed by a pod that is being placed", Is.SHIELD
+    OwnGroup = "a victim belongs to the pod's own group", Is.SHIELD
     Budget = "an eviction budget is used up", Is.SHIELD
     BudgetTooSmall = "it needs more victims than an eviction budget ever allows", Is.SHIELD
     PDB = "a PodDisruptionBudget blocks the eviction", Is.SHIELD | Is.FROM_PDB | Is.BACKS_OFF
