@@ -1,10 +1,10 @@
-# Any base with Python 3.11 or newer, its venv module and libstdc++ (for NumPy) will do.
-ARG BASE=python:3.13-slim
+# Any base will do that has the Python of .python-version, its venv module and libstdc++ (for NumPy).
+ARG BASE=python:3.14-slim
 
 FROM ${BASE} AS build
 WORKDIR /src
-COPY requirements/image.txt .
-RUN python3 -m venv /opt/operator && /opt/operator/bin/pip install --no-cache-dir -r image.txt
+COPY .python-version requirements/image.txt ./
+RUN "python$(cat .python-version)" -m venv /opt/operator && /opt/operator/bin/pip install --no-cache-dir -r image.txt
 COPY pyproject.toml README.md LICENSE ./
 COPY deploy deploy
 COPY operator operator

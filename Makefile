@@ -1,6 +1,6 @@
-PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/ready
+PREFIX ?= $(HOME)/.local
 VERSIONS ?= 1.30 1.31 1.32 1.33 1.34
 
 .DEFAULT_GOAL := help
@@ -9,11 +9,25 @@ VERSIONS ?= 1.30 1.31 1.32 1.33 1.34
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-20s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
 
+# A .venv of another Python is not ready, whatever its age.
+VENV_VERSION := $(shell $(BIN)/python -c 'import sys; print(*sys.version_info[:2], sep=".")' 2>/dev/null)
+ifneq ($(VENV_VERSION),$(shell cat .python-version))
+.PHONY: $(READY)
+endif
+
 $(READY): pyproject.toml requirements/dev.txt
-	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet uv
+	@tools/venv.sh .venv
+	@test -x $(BIN)/uv || $(BIN)/pip install --quiet uv
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode -r requirements/dev.txt -e .
-	touch $@
+	@touch $@
+
+install: INSTALLED = $(abspath $(PREFIX))/share/priority-operator/venv
+install: ## Install priority-operator and kubectl priority into ~/.local/bin, or PREFIX/bin
+	@tools/venv.sh "$(INSTALLED)"
+	"$(INSTALLED)/bin/pip" install --quiet --constraint requirements/image.txt '.[sandbox]'
+	@mkdir -p "$(PREFIX)/bin"
+	ln -sf "$(INSTALLED)"/bin/priority-operator "$(INSTALLED)"/bin/kubectl*-priority "$(PREFIX)/bin"
+	@command -v kubectl-priority >/dev/null || echo 'Now add it to your PATH: export PATH="$(PREFIX)/bin:$$PATH"'
 
 demo: $(READY) ## Compare stock preemption with the operator, on a real control plane
 	$(BIN)/priority-operator demo $(ARGS)
@@ -39,11 +53,6 @@ test-chaos: $(READY) ## Run 30 minutes of chaos, and a five-minute outage
 
 test-versions: $(READY) ## Run the integration tests on Kubernetes 1.30 to 1.34
 	for version in $(VERSIONS); do PRIORITY_SANDBOX_VERSION=$$version $(MAKE) test ARGS=tests/integration || exit 1; done
-
-test-pythons: $(READY) ## Run the unit tests on Python 3.11, 3.12 and 3.13
-	for version in 3.11 3.12 3.13; do \
-	  $(BIN)/uv run --quiet --no-project --isolated --python $$version --with-requirements requirements/dev.txt --with-editable . \
-	    python -m pytest -q tests/unit || exit 1; done
 
 test-package: $(READY) ## Install a wheel and a git URL outside the checkout, and run their commands
 	$(BIN)/pytest tests/packaging/test_package.py

@@ -41,7 +41,7 @@ def run_tests(cluster, arguments):
 def main(arguments):
     say("Fetching Debian and Kubernetes")
     with ThreadPoolExecutor() as threads:
-        base, runtime = threads.submit(debian.python_base), threads.submit(debian.container_runtime)
+        base, runtime = threads.submit(debian.root_file_system), threads.submit(debian.container_runtime)
         kubernetes_programs(default_version())
     say("Building the images")
     images = build_images(base.result(), runtime.result())

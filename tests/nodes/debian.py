@@ -10,9 +10,9 @@ from priority_operator.sandbox.programs import cache_folder
 SUITE = "bookworm"
 
 
-def python_base():
-    """The archive of a root file system that stands in for the Dockerfile's base: no registry is needed."""
-    return _archive("essential", "python3-venv", "libstdc++6")
+def root_file_system():
+    """An archive. With Python added it stands in for the Dockerfile's base, so no registry is needed."""
+    return _archive("essential", "libstdc++6")
 
 
 def container_runtime():

@@ -56,8 +56,10 @@ def build_images(base_archive, runtime):
 
     base = buildah("from", policy, "scratch")
     buildah("add", policy, base, base_archive, "/")
+    python = programs(f"python={(ROOT / '.python-version').read_text().strip()}")  # Debian 12's is older
+    buildah("copy", policy, base, python.parent, "/usr/local")
     buildah("copy", policy, base, _TRUST, _TRUST)  # so that pip trusts what this machine trusts
-    buildah("config", f"--env=PIP_CERT={_TRUST}", "--env=PATH=/usr/sbin:/usr/bin", base)
+    buildah("config", f"--env=PIP_CERT={_TRUST}", "--env=PATH=/usr/local/bin:/usr/sbin:/usr/bin", base)
     buildah("commit", policy, base, "base")
 
     (runtime / "bin/Containerfile").write_text(_PAUSE)

@@ -108,10 +108,6 @@ def test_an_upgrade_from_the_release_keeps_admission_policies_and_records(releas
 
     with scene.all_nodes(), pods_keep_coming(team) as answers:
         scene.installed.apply(DEPLOY)
-    # The release's two replicas end without draining, so each can lose the call that is under way.
-    assert answers.pop(("classless", None), 0) <= 2
-    # Nor do they serve today's path for class reviews, which fail closed meanwhile.
-    del answers["global default", "webhook failed"]
     assert set(answers) == AS_INTENDED
     assert images(scene) == {IMAGE}
     assert scene.admits(objects.priority_class("default", 1, globalDefault=True))

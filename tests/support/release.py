@@ -1,19 +1,21 @@
-"""The last release, from which users upgrade."""
+"""The releases from which users upgrade."""
 
 import subprocess
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
-RELEASE = "11bac97"
+RELEASE = "a87dcc5"
+# What it stored must still open, and the twin test must be able to find its known faults.
+FIRST_RELEASE = "11bac97"
 
 
-def check_out_the_release(folder):
+def check_out_the_release(folder, commit=RELEASE):
     folder.mkdir(exist_ok=True)
     git = ["git", "-c", f"safe.directory={ROOT}", "-C", ROOT]  # under sudo the checkout is another user's
-    if subprocess.run([*git, "cat-file", "-e", RELEASE], capture_output=True).returncode:
+    if subprocess.run([*git, "cat-file", "-e", commit], capture_output=True).returncode:
         subprocess.run([*git, "fetch", "--quiet", "--unshallow"])
-    archive = subprocess.run([*git, "archive", RELEASE], stdout=subprocess.PIPE)
-    assert archive.returncode == 0, f"this test needs a git clone that holds commit {RELEASE}"
+    archive = subprocess.run([*git, "archive", commit], stdout=subprocess.PIPE)
+    assert archive.returncode == 0, f"this test needs a git clone that holds commit {commit}"
     subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
     return folder
 
