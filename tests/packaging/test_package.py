@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from priority_operator.sandbox.programs import default_version, kubernetes_programs
+from tests.support.pasted import priority_class
 from tests.support.plugin import BIN
 
 ROOT = Path(__file__).parents[2]
@@ -34,3 +35,16 @@ def test_an_installed_copy_runs(source, tmp_path):
     path = f"PATH={installed}"
     kubectl = kubernetes_programs(default_version()) / "kubectl"
     assert run("env", path, kubectl, "priority", "lint", ROOT / "examples") == ""
+
+
+def test_make_install_and_the_pre_commit_hook_work_from_a_fresh_clone(tmp_path):
+    def run(*command):
+        return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+
+    assert run("git", "clone", "--quiet", ROOT, "clone").returncode == 0
+    (tmp_path / "class.yaml").write_text(priority_class("preemptionPolicy: never"))
+    installed = run("make", "-C", "clone", "install", f"PREFIX={tmp_path}/prefix")
+    assert installed.returncode == 0, installed.stderr
+    for command in (["prefix/bin/kubectl-priority", "lint"], ["clone/tools/lint-hook.sh"]):
+        linted = run(*command, "class.yaml")
+        assert (linted.returncode, "write Never" in linted.stdout) == (1, True), linted.stderr

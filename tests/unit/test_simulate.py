@@ -388,12 +388,14 @@ def test_the_shortcut_for_many_nodes_gives_the_exact_answers(snapshot, monkeypat
     assert any(evicted for _, evicted, _ in exact)
 
 
-def test_each_node_shows_a_progress_bar_on_a_terminal(snapshot):
-    source, (ours, theirs) = snapshot(*zones(4, 4), *app_on("web", "p1", 1, "a")), pty.openpty()
+def test_each_node_shows_a_progress_bar_on_a_terminal_and_forks_with_no_thread_running(snapshot):
+    nodes = [node(f"n{index}") for index in range(25)]
+    source, (ours, theirs) = snapshot(*nodes, *app_on("web", "p1", 1, ["n0"])), pty.openpty()
     command = [BIN / "kubectl-priority", "simulate", "--each-node", source]
-    subprocess.run(
-        command, stdout=subprocess.DEVNULL, stderr=theirs, env=os.environ | {"TERM": "xterm"}, check=True
-    )
+    environment = os.environ | {"TERM": "xterm", "PYTHONWARNINGS": "always", "PYTHON_CPU_COUNT": "2"}
+    subprocess.run(command, stdout=subprocess.DEVNULL, stderr=theirs, env=environment, check=True)
     os.close(theirs)
     with os.fdopen(ours, "rb", 0) as terminal:
-        assert b"100%" in terminal.read(2**16)
+        shown = terminal.read(2**16)
+    assert b"100%" in shown
+    assert b"multi-threaded" not in shown

@@ -3,9 +3,10 @@
 import multiprocessing
 import os
 import signal
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
+from contextlib import contextmanager
 from typing import NamedTuple
 
 from priority_operator.analysis.simulation.forecast import WORK, Answer, Forecaster, Span, WorkloadOutcome
@@ -16,10 +17,13 @@ from priority_operator.cli.plugin.options import Failure
 from priority_operator.cli.plugin.terminal import progress_bar
 
 ZONE = "topology.kubernetes.io/zone"
-_MOST_WORKERS = 8
-_NODES_PER_WORKER = 20
-_SHORTCUTS_FROM = 50  # losses
-_forecaster: Forecaster
+_MOST_WORKERS = 8  # each one's memory grows towards a full copy of the view
+_NODES_PER_WORKER = 20  # on a smaller cluster, starting a worker takes longer than it saves
+_BATCHES = 50  # in which the losses go to the workers: enough for an even load and a moving progress bar
+_SHORTCUTS_FROM = 50  # losses; for fewer, cached plans save less than they cost to make
+
+type _Task = tuple[Scenario, float]  # with the work that may be spent on it
+_forecaster: Forecaster  # a worker's
 
 
 class LossOutcome(NamedTuple):
@@ -50,18 +54,28 @@ def lose_in_turn(
     forecaster = Forecaster(stage, min_priority, namespace, shortcuts=len(losses) >= _SHORTCUTS_FROM)
     stage.prepare()
     workers = min(
-        os.cpu_count() or 1, _MOST_WORKERS, len(losses), 1 + len(stage.cluster.nodes) // _NODES_PER_WORKER
+        os.process_cpu_count() or 1,
+        _MOST_WORKERS,
+        len(losses),
+        1 + len(stage.cluster.nodes) // _NODES_PER_WORKER,
     )
     tasks = [
         (Scenario((), nodes, deleted, with_pending=False), WORK / len(losses)) for nodes in losses.values()
     ]
-    # A forked worker inherits the view, which would be slow to send.
-    pool = ProcessPoolExecutor(
-        max(1, workers), multiprocessing.get_context("fork"), _prepare_worker, (forecaster,)
-    )
+    with _outcomes(forecaster, tasks, workers) as outcomes:
+        return dict(zip(losses, progress_bar(outcomes, len(tasks), "Simulating"), strict=True))
+
+
+@contextmanager
+def _outcomes(forecaster: Forecaster, tasks: list[_Task], workers: int) -> Iterator[Iterable[LossOutcome]]:
+    if workers <= 1:
+        yield (_outcome(forecaster, task) for task in tasks)
+        return
+    # A forked worker inherits the view, which would be slow to send. Forking is safe only while this process
+    # has no other thread: the pool starts its own after the workers, and the progress bar after that.
+    pool = ProcessPoolExecutor(workers, multiprocessing.get_context("fork"), _prepare_worker, (forecaster,))
     try:
-        results = pool.map(_work, tasks, chunksize=1 + len(tasks) // 50)
-        return dict(zip(losses, progress_bar(results, len(tasks), "Simulating"), strict=True))
+        yield pool.map(_work, tasks, chunksize=1 + len(tasks) // _BATCHES)
     except BrokenProcessPool:
         raise Failure("a worker was killed, most likely for running out of memory") from None
     finally:
@@ -74,8 +88,12 @@ def _prepare_worker(forecaster: Forecaster) -> None:
     signal.signal(signal.SIGINT, signal.SIG_DFL)
 
 
-def _work(task: tuple[Scenario, float]) -> LossOutcome:
-    forecast, matters = _forecaster.forecast(*task), _forecaster.matters
+def _work(task: _Task) -> LossOutcome:
+    return _outcome(_forecaster, task)
+
+
+def _outcome(forecaster: Forecaster, task: _Task) -> LossOutcome:
+    forecast, matters = forecaster.forecast(*task), forecaster.matters
     return LossOutcome(
         forecast.answer,
         sum(bool(each.evicted_by) for each in forecast.pods),

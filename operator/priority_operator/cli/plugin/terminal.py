@@ -13,7 +13,10 @@ import msgspec
 
 from priority_operator.cli.plugin.options import Format
 
-_GAP = 2
+_GAP = 2  # spaces between a table's columns
+_PIPED_WIDTH = 80  # columns, for output that goes to a file
+_NARROWEST = 40  # columns; on a narrower terminal, wrapped lines read better than squeezed tables
+_REDRAW_SECONDS = 0.1  # often enough to look alive, and rare enough to cost nothing
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
@@ -30,7 +33,7 @@ def note(text: str, level: str = "note") -> None:
 
 
 def width() -> int:
-    return max(40, shutil.get_terminal_size().columns) if sys.stdout.isatty() else 80
+    return max(_NARROWEST, shutil.get_terminal_size().columns) if sys.stdout.isatty() else _PIPED_WIDTH
 
 
 def paragraph(text: str, indent: str = "", hanging: str = "") -> None:
@@ -77,10 +80,23 @@ def progress(doing: str) -> Iterator[Callable[[str], None]]:
         yield lambda detail: None
         return
     from rich.console import Console
+    from rich.live import Live
+    from rich.spinner import Spinner
     from rich.text import Text
 
-    with Console(stderr=True).status(doing) as status:
-        yield lambda detail: status.update(Text(f"{doing}: {inert(detail)}"))
+    # Drawn on demand. Rich's own refresh thread can outlive this block, and `simulate` forks after it.
+    spinner, drawn_at = Spinner("dots", doing), 0.0
+    with Live(spinner, console=Console(stderr=True), auto_refresh=False, transient=True) as live:
+
+        def show(detail: str) -> None:
+            nonlocal drawn_at
+            if time.monotonic() - drawn_at >= _REDRAW_SECONDS:
+                drawn_at = time.monotonic()
+                spinner.update(text=Text(f"{doing}: {inert(detail)}"))
+                live.refresh()
+
+        show("starting")
+        yield show
 
 
 def progress_bar[T](items: Iterable[T], total: int, doing: str) -> Iterable[T]:
