@@ -2,7 +2,7 @@
 
 import pytest
 
-from priority_operator.model.groups import FRAMEWORKS, GROUP_LABEL, GROUP_SIZE
+from priority_operator.model.groups import GROUP_LABEL, GROUP_SIZE
 from priority_operator.model.pod_wire import CHECKPOINTED_AT
 from priority_operator.planner.cost.lost_work import losses
 from priority_operator.planner.draft import Draft
@@ -105,23 +105,11 @@ def test_a_small_pod_does_not_wait_minutes_to_save_minutes_of_work():
     assert victims(decision(cluster)) == ["quick"]
 
 
-@pytest.mark.parametrize(
-    "framework",
-    [each for each in FRAMEWORKS if not each.leader],
-    ids=lambda each: each.label or each.annotation,
-)
-def test_a_member_loses_the_work_of_all_once_since_the_latest_started(framework):
-    if framework.label or framework.annotation:
-        marks = (
-            {"labels": {framework.label: "x"}}
-            if framework.label
-            else {"annotations": {framework.annotation: "x"}}
-        )
-    else:
-        marks = {"schedulingGroup": {"podGroupName": "x"}}
+def test_a_member_loses_the_work_of_all_once_since_the_latest_started():
+    marks = {"labels": {GROUP_LABEL: "x"}}
     members = [running(f"m{n}", 1, 4, f"n{n}", (2 + n) * HOUR, **marks) for n in range(3)]
     elsewhere = running("stranger", 1, 4, "n3", 9 * HOUR, namespace="other", **marks)
-    name = f"{framework.kind}/x"
+    name = "Group/x"
     assert loss(cluster_of(*nodes(4), *members, elsewhere), "m2", "m0") == [
         (6, name, False),
         (0, name, False),

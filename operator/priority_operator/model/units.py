@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from msgspec.structs import astuple
 from numpy.typing import NDArray
 
 from priority_operator.model.arrays import grown
@@ -76,6 +75,6 @@ class UnitTable:
         for number in self._outdated:
             key = self.keys[number].replace("/Job/", "/")
             job = jobs.get(key) or Job(key)
-            self._limits[number] = astuple(job)[1:]
+            self._limits[number] = job.spare_failures, job.failures_per_index, job.working_since, job.failed
         self._outdated.clear()
         return self._limits
