@@ -1,15 +1,13 @@
 import msgspec
 import pytest
 
-from priority_operator.execution.records import current_records, with_records
 from priority_operator.execution.recovery import resumed_runs
-from priority_operator.execution.run import Phase, Run, VictimState
-from priority_operator.planner.plan import Assignment, Plan
+from priority_operator.execution.run import VictimState
 from priority_operator.planner.reasons import Reason
 from priority_operator.policy import ledger
 from priority_operator.policy.budgets import Budgets
 from priority_operator.policy.cluster import Cluster
-from priority_operator.policy.tries import room_served_a_peer
+from priority_operator.policy.tries import room_served_a_peer, room_was_used
 from priority_operator.sandbox.objects import eviction_policy, node
 from tests.support.offline import NOW, OWNER, ago, cluster_of, decision, pending, put, running
 
@@ -89,13 +87,8 @@ def test_room_is_judged_by_who_came_after_the_plan(priority, age, served):
 
 @pytest.mark.parametrize(("priority", "used"), [(5, False), (6, True), (9, True)])
 def test_room_that_another_plan_holds_is_used_before_its_nomination_shows(priority, used):
-    pods = running("low", 1, 4, "a"), pending("urgent", 6, 4)
-    cluster = cluster_of(node("a"), *pods)
-    plan, records = with_records(cluster, decision(cluster), NOW)
-    robbed = Run(plan, {"default/low": VictimState.Evicted}, NOW, Phase.Ended, Reason.RoomTaken, records)
-    taker = put(cluster, pending("taker", priority, 4)).pods["default/taker"]
-    (closed,) = current_records(robbed, cluster, NOW, lambda: [Plan((Assignment(taker, "a"),))])
-    assert closed.status.room_used == used
+    cluster = cluster_of(node("a"), record(100, "Failed", node="a"), pending("taker", priority, 4))
+    assert room_was_used(cluster, cluster.preemptions["record-100"], [cluster.pods["default/taker"]]) == used
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 from msgspec.structs import replace
 
-from priority_operator.execution.run import Phase, Run, VictimState
+from priority_operator.execution.run import Run, VictimState
 from priority_operator.model.pods import Pod
 from priority_operator.model.wire import derived_name
 from priority_operator.planner.plan import Plan, Victim
@@ -63,12 +63,31 @@ def current_records(
             for state in (VictimState.Evicted, VictimState.Unconfirmed)
         )
         record = with_evictions(record, evicted, run.evicted_at or now, unconfirmed)
-        if run.phase is Phase.Ended:
+        if run.ended:
             assert run.ending
             node = run.bound.get(record.spec.preemptor.uid, "")
             record = closed(record, Reason.Bound if node else run.ending, now, node)
             if evicted and not node and room_was_used(cluster, record, _held_on(record.spec.node, plans())):
                 record = replace(record, status=replace(record.status, room_used=True))
+        records.append(record)
+    return records
+
+
+def records_of(run: Run, now: float) -> list[Preemption]:
+    """A run's records as they should read now."""
+    if run.evicting:
+        return list(run.records)
+    records = []
+    for record in run.records:
+        evicted, unconfirmed = (
+            [each.uid for each in record.spec.victims if run.victims[each.uid] is state]
+            for state in (VictimState.Evicted, VictimState.Unconfirmed)
+        )
+        record = with_evictions(record, evicted, run.evicted_at or now, unconfirmed)
+        if run.ended:
+            assert run.ending
+            node = run.bound.get(record.spec.preemptor.uid, "")
+            record = closed(record, Reason.Bound if node else run.ending, now, node)
         records.append(record)
     return records
 

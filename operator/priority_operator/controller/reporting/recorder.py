@@ -11,7 +11,7 @@ from priority_operator.client.records import create_record, save_status
 from priority_operator.controller.context import Context
 from priority_operator.controller.reporting.pod_events import PodEvents
 from priority_operator.execution.records import closed, current_records, with_records
-from priority_operator.execution.run import Phase, Run, VictimState
+from priority_operator.execution.run import Run, VictimState
 from priority_operator.planner.plan import Plan
 from priority_operator.planner.reasons import Reason
 from priority_operator.policy.record import Preemption, VictimRecord
@@ -26,8 +26,8 @@ class Recorder:
         self._context, self._cluster, self._metrics = context, context.cluster, context.metrics
         self.events = PodEvents(context.write_queue)
 
-    def follow(self, before: Run, run: Run, now: float, plans: Callable[[], list[Plan]]) -> None:
-        ended = run.phase is Phase.Ended
+    def follow(self, before: Run, run: Run, now: float, plans: Callable[[], list[Plan]] = list) -> None:
+        ended = run.ended
         if run.victims != before.victims:
             self._count_evictions(before, run)
         done_evicting = before.evicting and not run.evicting
@@ -38,7 +38,7 @@ class Recorder:
                     self.events.room_made(record)
                 if ended:
                     self.close(record)
-        if run.phase is Phase.Binding and before.phase is not Phase.Binding and not run.plan.fits_now:
+        if run.awaits_binding and not before.awaits_binding and not run.plan.fits_now:
             for each in run.plan.assignments:
                 if not any(run.victims[victim.pod.uid] is VictimState.Evicted for victim in each.victims):
                     self.events.room_held(each.pod, each.node, run.plan)
