@@ -1,78 +1,167 @@
-"""Pods that work together, by the marks that their frameworks put on them. To add a framework, add a row."""
+"""A pod's place among the pods that it works with, read from its marks by the table of frameworks."""
 
 import re
 from collections.abc import Mapping
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal
 
 import msgspec
 
+from priority_operator.model.frameworks import (
+    FRAMEWORKS,
+    GROUP_LABEL,
+    GROUP_MIN,
+    GROUP_SIZE,
+    Annotation,
+    AnyOf,
+    Framework,
+    Label,
+    Mark,
+    Owner,
+    Variable,
+)
+from priority_operator.model.jobs import Job
+from priority_operator.model.names import shortened
 from priority_operator.model.wire import Labels
 
-GROUP_LABEL = "priorityoperator.dev/group"
-GROUP_SIZE = "priorityoperator.dev/group-size"
-SIZE_LIMIT = 2500
+if TYPE_CHECKING:
+    from priority_operator.model.lifecycle import Lifecycle
+
+__all__ = [
+    "GROUP_LABEL",
+    "GROUP_MIN",
+    "GROUP_SIZE",
+    "SIZE_LIMIT",
+    "Group",
+    "MarkedPod",
+    "domain_size",
+    "gang_size",
+]
+
+SIZE_LIMIT = 2500  # pods in a gang that we plan for: one on every second node of the largest cluster
 # Volcano makes a PodGroup of this name for any pod that has none, a Deployment's for instance.
 _AUTOMATIC = re.compile(r"podgroup-[0-9a-f-]{36}")
-
-
-class Framework(NamedTuple):
-    kind: str  # how a group is named to users
-    label: str = ""  # members share this label, or
-    annotation: str = ""  # this annotation, or else `spec.schedulingGroup`
-    size: str = ""  # the annotation that gives the number of members
-    leader: tuple[str, str] | None = None  # the label of the one pod that the others cannot do without
-    leader_first: tuple[str, str] | None = None  # the label of a member that the others may wait for
-
-
-# The first row that matches a pod decides.
-FRAMEWORKS = (
-    Framework("Group", GROUP_LABEL, size=GROUP_SIZE),
-    Framework(
-        "LeaderWorkerSet",
-        "leaderworkerset.sigs.k8s.io/group-key",
-        size="leaderworkerset.sigs.k8s.io/size",
-        leader_first=("leaderworkerset.sigs.k8s.io/worker-index", "0"),
-    ),
-    Framework("Kubeflow", "training.kubeflow.org/job-name"),
-    Framework("JobSet", "jobset.sigs.k8s.io/jobset-name"),
-    Framework("Kueue", "kueue.x-k8s.io/pod-group-name", size="kueue.x-k8s.io/pod-group-total-count"),
-    Framework("PodGroup", "scheduling.x-k8s.io/pod-group"),
-    Framework("PodGroup", annotation="scheduling.k8s.io/group-name"),
-    Framework("PodGroup"),
-    Framework("Spark", "spark-app-selector", leader=("spark-role", "driver")),
-    Framework("RayCluster", "ray.io/cluster", leader=("ray.io/node-type", "head")),
-)
-ANNOTATIONS = tuple(name for each in FRAMEWORKS for name in (each.annotation, each.size) if name)
+_COUNT = re.compile(r"\s*([0-9]{1,9})(:[0-9]+)?\s*")  # of a range such as "2:5", the lower end
+_NAME_KEYS = [(row, [mark.key for mark in row.name]) for row in FRAMEWORKS]
 
 
 class Group(msgspec.Struct, frozen=True, gc=False):
-    """A pod's place in a group. The loss of a member or of the leader stops all; a follower's does not."""
+    """The loss of a gang's member or of a leader stops the whole group. A follower's loss is its own."""
 
     key: str  # "namespace/Kind/name"
     role: Literal["member", "leader", "follower"] = "member"
-    size: int = 0  # 0 where it is not known
-    goes_first: bool = False
-    malformed: str = ""  # the annotation with a size that is none
+    part_of: str = ""  # the key of another group, whose leader this gang follows
+
+    size: int = 0  # 0 where no annotation gives it; see `gang_size`
+    sized_by_job: bool = False
+    released_whole: bool = False  # none is ungated before all exist, so absent members have finished
+    minimum: int = 0  # an elastic gang runs with this many of the members that have one; 0 if all are needed
+    quorum: int = 0  # the scheduler itself binds none before this many can run
+
+    essential: bool = False  # not even an elastic gang runs without it
+    goes_first: bool = False  # the others may be made only once it runs
+    exclusive_topology: str = ""  # the node label of the domain that it and those others must share
+    malformed: tuple[str, ...] = ()  # annotations that should hold a number, and do not
+
+    @property
+    def leader_key(self) -> str:
+        """The key of the group whose leader this pod is, or follows."""
+        return self.part_of if self.role == "member" else self.key
+
+    @property
+    def optional(self) -> bool:
+        """Whether the gang runs without this member, as long as it keeps its minimum."""
+        return self.minimum > 0 and not self.essential
 
 
-def group_of(
-    namespace: str, labels: Labels, annotations: Mapping[str, str], scheduling_group: str
-) -> Group | None:
-    if labels.get(GROUP_LABEL) == "none":
-        return None
-    for each in FRAMEWORKS:
-        if each.label:
-            name = labels.get(each.label)
-        else:
-            name = annotations.get(each.annotation) if each.annotation else scheduling_group
-        if not name or _AUTOMATIC.fullmatch(name):
-            continue
-        key = f"{namespace}/{each.kind}/{name}"
-        if each.leader:
-            return Group(key, "leader" if each.leader in labels.items() else "follower")
-        written = annotations.get(each.size, "").strip()
-        size = int(written) if re.fullmatch("[0-9]{1,9}", written) else 0
-        malformed = each.size if written and not size else ""
-        first = bool(each.leader_first and each.leader_first in labels.items())
-        return Group(key, "member", size, first, malformed)
-    return None
+def gang_size(jobs: Mapping[str, Job], lifecycle: Lifecycle) -> int:
+    """How many pods the gang is to have now; 0 where that is not known."""
+    gang = lifecycle.gang
+    if not gang:
+        return 0
+    return _pods_of_job(jobs, lifecycle) if gang.sized_by_job else gang.size
+
+
+def domain_size(jobs: Mapping[str, Job], lifecycle: Lifecycle) -> int:
+    """How many pods share one exclusive domain. Each Job of a JobSet has a domain of its own."""
+    return _pods_of_job(jobs, lifecycle) or gang_size(jobs, lifecycle)
+
+
+def _pods_of_job(jobs: Mapping[str, Job], lifecycle: Lifecycle) -> int:
+    job = jobs.get(lifecycle.job.replace("/Job/", "/", 1))
+    return job.pods if job else 0
+
+
+class MarkedPod:
+    """All that the table may look at in one pod, and the rows that apply to it."""
+
+    def __init__(
+        self, namespace: str, owner: str, labels: Labels, annotations: Labels, variables: Labels
+    ) -> None:
+        self._namespace = namespace
+        owner_kind, _, owner_name = owner.partition("/")
+        self._values: dict[type[Mark], Labels] = {
+            Label: labels,
+            Annotation: annotations,
+            Variable: variables,
+            Owner: {owner_kind: owner_name},
+        }
+        self._opted_out = labels.get(GROUP_LABEL) == "none"
+        # Each pod of a StatefulSet or an indexed Job comes here, so most rows are ruled out at a glance.
+        keys = {*labels, *annotations, owner_kind}
+        self._rows = [row for row, names in _NAME_KEYS if not keys.isdisjoint(names) and self._applies(row)]
+
+    def fails_owner(self) -> bool:
+        return any(self._read(row.fails_owner) for row in self._rows)
+
+    def group(self) -> Group | None:
+        rows = [row for row in self._rows if not row.lone]
+        if not rows or self._opted_out:
+            return None
+        first = rows[0]
+        key = self._key(first)
+        if first.leader:
+            return Group(key, "leader" if self._read(first.leader) else "follower")
+        # Our own annotations come first, so that users can correct what a framework shows.
+        sizes = (Annotation(GROUP_SIZE), *first.size)
+        minimums = (Annotation(GROUP_MIN), *(mark for row in rows for mark in row.minimum))
+        size = self._count(sizes)
+        return Group(
+            key,
+            part_of=next((self._key(row) for row in rows if row.kind == first.inside), ""),
+            size=size,
+            sized_by_job=not size and bool(self._read(first.sized_by_job)),
+            released_whole=first.released_whole,
+            minimum=self._count(minimums),
+            essential=any(self._read(row.essential + row.leader + row.goes_first) for row in rows),
+            goes_first=any(self._read(row.goes_first) for row in rows),
+            exclusive_topology=shortened(
+                self._read(tuple(mark for row in rows for mark in row.exclusive_topology))
+            ),
+            malformed=tuple(
+                mark.key
+                for mark in sizes + minimums
+                if isinstance(mark, Annotation) and self._read((mark,)) and not self._count((mark,))
+            ),
+        )
+
+    def _applies(self, row: Framework) -> bool:
+        name = self._read(row.name)
+        if not name or _AUTOMATIC.fullmatch(name) or self._read(row.unless):
+            return False
+        return all(self._read((mark,)) for mark in row.needs)
+
+    def _key(self, row: Framework) -> str:
+        return f"{self._namespace}/{row.kind}/{shortened(self._read(row.name))}"
+
+    def _read(self, marks: AnyOf) -> str:
+        """The text of the first of these marks that the pod has."""
+        for mark in marks:
+            text = self._values[type(mark)].get(mark.key)
+            if text and (mark.value in text if isinstance(mark, Variable) else mark.value in ("", text)):
+                return text
+        return ""
+
+    def _count(self, marks: AnyOf) -> int:
+        """The first positive number among these marks, or 0."""
+        matches = (_COUNT.fullmatch(self._read((mark,))) for mark in marks)
+        return next(filter(None, (int(match[1]) for match in matches if match)), 0)

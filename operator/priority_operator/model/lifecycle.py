@@ -5,18 +5,26 @@ from functools import lru_cache
 
 import msgspec
 
-from priority_operator.model.groups import ANNOTATIONS, Group, group_of
+from priority_operator.model.frameworks import ANNOTATIONS, OWNERS_WITH_VARIABLES, VARIABLES
+from priority_operator.model.groups import Group, MarkedPod
+from priority_operator.model.names import shortened
 from priority_operator.model.pod_wire import CHECKPOINTED_AT, PodWire, Spec
-from priority_operator.model.wire import Labels
+from priority_operator.model.wire import Labels, Wire
+
+_SHARED_LIFECYCLES = (
+    4096  # workloads whose pods arrive at one time; past that, a few hundred bytes are doubled
+)
 
 
 class Lifecycle(msgspec.Struct, frozen=True, gc=False):
     workload: str = ""  # "namespace/Kind/name" of its controller; a Deployment is one across its ReplicaSets
     grace: int = 30
     pause_only: bool = False  # of negative priority, and with no image but `pause`
-    index_failures: int = 0
+    index_failures: int = 0  # how often its index of an indexed Job has failed before
     bad_checkpoint: bool = False
     group: Group | None = None
+    fails_owner: bool = False  # its run, such as an Argo Workflow, fails for good when it goes
+    pod_group: str = ""  # "namespace/name" of the PodGroup in `spec.schedulingGroup`
 
     @property
     def job(self) -> str:
@@ -37,11 +45,11 @@ class Lifecycle(msgspec.Struct, frozen=True, gc=False):
     @property
     def malformed(self) -> list[str]:
         """The annotations that are ignored."""
-        found = (self.bad_checkpoint and CHECKPOINTED_AT, self.group and self.group.malformed)
-        return [name for name in found if name]
+        return [CHECKPOINTED_AT] * self.bad_checkpoint + list(self.group.malformed if self.group else ())
 
 
-Marks = tuple[int, bool, str, str, bool, str, tuple[str, ...]]
+# A plain tuple, since one is made for every pod that is decoded.
+type Marks = tuple[int, bool, str, str, bool, str, tuple[str, ...], dict[str, str] | None]
 
 
 def marks_of(wire: PodWire, owner: str, checkpoint: float | None) -> Marks:
@@ -54,23 +62,34 @@ def marks_of(wire: PodWire, owner: str, checkpoint: float | None) -> Marks:
         notes.index_failures,
         checkpoint is None,
         spec.scheduling_group.pod_group_name,
-        notes.of_groups,
+        notes.of_frameworks,
+        _variables(spec) if owner.startswith(OWNERS_WITH_VARIABLES) else None,
     )
 
 
 def read_lifecycle(namespace: str, labels: Labels, marks: Marks) -> Lifecycle:
-    grace, pause_only, owner, failures, bad_checkpoint, scheduling_group, annotations = marks
-    group = group_of(namespace, labels, dict(zip(ANNOTATIONS, annotations, strict=True)), scheduling_group)
-    failure_count = int(failures[:9]) if failures.isdecimal() else 0
+    grace, pause_only, owner, failures, bad_checkpoint, pod_group, annotations, variables = marks
+    pod = MarkedPod(
+        namespace, owner, labels, dict(zip(ANNOTATIONS, annotations, strict=False)), variables or {}
+    )
     suffix = "-" + labels.get("pod-template-hash", "")
     if owner.startswith("ReplicaSet/") and owner.endswith(suffix):
         owner = "Deployment" + owner.removeprefix("ReplicaSet").removesuffix(suffix)
     return _shared(
-        Lifecycle(owner and f"{namespace}/{owner}", grace, pause_only, failure_count, bad_checkpoint, group)
+        Lifecycle(
+            workload=owner and f"{namespace}/{shortened(owner)}",
+            grace=grace,
+            pause_only=pause_only,
+            index_failures=int(failures[:9]) if failures.isdecimal() else 0,
+            bad_checkpoint=bad_checkpoint,
+            group=pod.group(),
+            fails_owner=pod.fails_owner(),
+            pod_group=pod_group and f"{namespace}/{pod_group}",
+        )
     )
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=_SHARED_LIFECYCLES)
 def _shared(lifecycle: Lifecycle) -> Lifecycle:
     """One copy for all templates: each pod of a StatefulSet or an indexed Job has a template of its own."""
     return lifecycle
@@ -88,3 +107,16 @@ def read_checkpoint(text: str) -> float | None:
 def _only_pauses(spec: Spec) -> bool:
     images = (str(each.image, "utf-8").strip('"') for each in spec.containers + spec.init_containers)
     return all(image.partition("@")[0].rpartition("/")[2].partition(":")[0] == "pause" for image in images)
+
+
+class _Variable(Wire, frozen=True):
+    name: str = ""
+    value: str = ""
+
+
+_decode_variables = msgspec.json.Decoder(tuple[_Variable, ...] | None).decode
+
+
+def _variables(spec: Spec) -> dict[str, str]:
+    found = (each for container in spec.containers for each in _decode_variables(container.env) or ())
+    return {each.name: each.value for each in found if each.name in VARIABLES}

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from msgspec import Raw, defstruct, field
 from msgspec.structs import astuple
 
-from priority_operator.model.groups import ANNOTATIONS
+from priority_operator.model.frameworks import ANNOTATIONS
 from priority_operator.model.placement import HostPort
 from priority_operator.model.quantity import Quantity
 from priority_operator.model.wire import Wire
@@ -24,6 +24,7 @@ class Resources(Wire, frozen=True):
 class Container(Wire, frozen=True):
     name: str = ""
     image: Raw = _ABSENT
+    env: Raw = _NO_ITEMS
     resources: Resources = Resources()
     ports: tuple[HostPort, ...] = ()
     restart_policy: str = ""
@@ -138,10 +139,13 @@ class _FixedAnnotations(Wire, frozen=True):
     index_failures: str = field(name="batch.kubernetes.io/job-index-failure-count", default="")
 
     @property
-    def of_groups(self) -> tuple[str, ...]:
-        return astuple(self)[-len(ANNOTATIONS) :]
+    def of_frameworks(self) -> tuple[str, ...]:
+        """The value of each of `ANNOTATIONS`, or nothing if the pod has none of them."""
+        values = astuple(self)[-len(ANNOTATIONS) :]
+        return values if any(values) else ()
 
 
+# One more field for each annotation that the table of frameworks names. All others are skipped undecoded.
 if TYPE_CHECKING:
     Annotations = _FixedAnnotations
 else:

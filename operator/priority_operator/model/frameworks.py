@@ -1,0 +1,136 @@
+"""What each framework's labels and annotations say about its pods. To add a framework, add a row."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, fields
+
+GROUP_LABEL = "priorityoperator.dev/group"
+GROUP_SIZE = "priorityoperator.dev/group-size"
+GROUP_MIN = "priorityoperator.dev/group-min"
+
+
+@dataclass(frozen=True)
+class Mark:
+    """Something on a pod. It is read as text, which is empty if the pod lacks it or it has another value."""
+
+    key: str
+    value: str = ""  # empty for any value
+
+
+class Label(Mark):
+    pass
+
+
+class Annotation(Mark):
+    pass
+
+
+class Owner(Mark):
+    """The name of the pod's controller, if that is of the kind `key`."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Variable(Mark):
+    """An environment variable, whose text need only contain `value`."""
+
+    owner: str  # decoding variables is slow, so it is done only for pods with a controller of this kind
+
+
+type AnyOf = tuple[Mark, ...]
+
+
+@dataclass(frozen=True)
+class Framework:
+    """One row. It applies to a pod that has a `name`, all of `needs` and none of `unless`."""
+
+    kind: str  # how users see a group: "Kind/name"
+    name: AnyOf  # the pods of one group share its value
+    needs: tuple[Mark, ...] = ()
+    unless: AnyOf = ()
+    lone: bool = False  # its pods form no group
+
+    leader: AnyOf = ()  # with this, the others are followers and not a gang
+    inside: str = ""  # the kind of a later row, whose leader this gang follows
+    essential: AnyOf = ()  # a member that even an elastic gang cannot do without
+    goes_first: AnyOf = ()  # a member that may have to run before the others are made
+
+    size: AnyOf = ()
+    sized_by_job: AnyOf = ()  # with this, the gang is the pods of one Job
+    released_whole: bool = False  # no member is scheduled before all exist
+    minimum: AnyOf = ()
+    exclusive_topology: AnyOf = ()
+
+    fails_owner: AnyOf = ()  # the run fails for good when a pod with this goes
+
+    def marks(self) -> Iterator[Mark]:
+        for each in fields(self):
+            if isinstance(value := getattr(self, each.name), tuple):
+                yield from value
+
+
+_KUEUE_SERVING = Annotation("kueue.x-k8s.io/pod-group-serving", "true")
+_JOBSET_TOPOLOGY = Annotation("alpha.jobset.sigs.k8s.io/exclusive-topology")
+_SPARK_DRIVER = Label("spark-role", "driver")
+
+# Frameworks come stacked, so several rows may apply to a pod. The first that forms groups names the pod's
+# group and gives its size. Each of them may say that the pod is essential, goes first or fails its owner.
+FRAMEWORKS = (
+    Framework("Group", (Label(GROUP_LABEL),)),
+    Framework(
+        "LeaderWorkerSet",
+        (Label("leaderworkerset.sigs.k8s.io/group-key"),),
+        goes_first=(Label("leaderworkerset.sigs.k8s.io/worker-index", "0"),),
+        size=(Annotation("leaderworkerset.sigs.k8s.io/size"),),
+        exclusive_topology=(Annotation("leaderworkerset.sigs.k8s.io/exclusive-topology"),),
+    ),
+    Framework(
+        "Kubeflow",
+        (Label("training.kubeflow.org/job-name"),),
+        essential=(
+            Label("training.kubeflow.org/job-role", "master"),
+            Label("training.kubeflow.org/job-role", "launcher"),
+        ),
+        minimum=(Variable("PET_NNODES", ":", owner="PyTorchJob"),),
+    ),
+    Framework(
+        "JobSet",
+        (Label("jobset.sigs.k8s.io/jobset-name"),),
+        needs=(_JOBSET_TOPOLOGY,),
+        unless=(Annotation("alpha.jobset.sigs.k8s.io/node-selector"),),
+        goes_first=(Label("batch.kubernetes.io/job-completion-index", "0"),),
+        exclusive_topology=(_JOBSET_TOPOLOGY,),
+    ),
+    Framework("JobSet", (Label("jobset.sigs.k8s.io/jobset-name"),)),
+    Framework(
+        "Kueue",
+        (Label("kueue.x-k8s.io/pod-group-name"), Annotation("kueue.x-k8s.io/pod-group-name")),
+        unless=(_KUEUE_SERVING,),
+        size=(Annotation("kueue.x-k8s.io/pod-group-total-count"),),
+        released_whole=True,
+    ),
+    # Whatever else Kueue has admitted whole. The pods that it manages one by one have these marks too.
+    Framework(
+        "Workload",
+        (Annotation("kueue.x-k8s.io/workload"), Owner("Job")),
+        needs=(Label("kueue.x-k8s.io/podset"),),
+        unless=(Label("kueue.x-k8s.io/managed", "true"), _KUEUE_SERVING, _SPARK_DRIVER),
+        inside="Spark",
+        sized_by_job=(Label("kueue.x-k8s.io/podset", "main"),),
+    ),
+    Framework("Spark", (Label("spark-app-selector"),), leader=(_SPARK_DRIVER,), fails_owner=(_SPARK_DRIVER,)),
+    Framework("RayReplica", (Label("ray.io/worker-group-replica-name"),), inside="RayCluster"),
+    Framework(
+        "RayCluster",
+        (Label("ray.io/cluster"),),
+        leader=(Label("ray.io/node-type", "head"),),
+        # KubeRay gives this variable to the head alone, and no label tells a RayJob's pods from others.
+        fails_owner=(Variable("RAY_USAGE_STATS_EXTRA_TAGS", "kuberay_crd=RayJob", owner="RayCluster"),),
+    ),
+    Framework("PodGroup", (Label("scheduling.x-k8s.io/pod-group"),)),
+    Framework("PodGroup", (Annotation("scheduling.k8s.io/group-name"),)),
+    Framework("Workflow", (Owner("Workflow"),), lone=True, fails_owner=(Owner("Workflow"),)),
+)
+_MARKS = dict.fromkeys(mark for row in FRAMEWORKS for mark in row.marks())
+# What must be decoded of a pod, beside its labels.
+ANNOTATIONS = (GROUP_SIZE, GROUP_MIN, *{mark.key: None for mark in _MARKS if isinstance(mark, Annotation)})
+VARIABLES = frozenset(mark.key for mark in _MARKS if isinstance(mark, Variable))
+OWNERS_WITH_VARIABLES = tuple(f"{mark.owner}/" for mark in _MARKS if isinstance(mark, Variable))
