@@ -1,9 +1,9 @@
-"""The twin test catches each way in which the last release strands a pod. Only `make test-twin` runs this."""
+"""The twin test catches each way in which the first release strands a pod. Only `make test-twin` runs this."""
 
 import pytest
 
 from priority_operator.sandbox.install import Replica, keep_pods_out
-from tests.support.release import check_out_the_release
+from tests.support.release import FIRST_RELEASE, check_out_the_release
 from tests.support.twin.play import Round
 from tests.support.twin.scenarios import Scenario
 from tests.support.twin.side import STRANDED
@@ -19,12 +19,12 @@ FAULTS = [
 
 @pytest.mark.timeout(1200)
 @pytest.mark.parametrize("themes", FAULTS, ids=lambda themes: ",".join(sorted(themes)))
-def test_the_faults_of_the_last_release_are_caught(private, monkeypatch, tmp_path, themes):
+def test_the_faults_of_the_first_release_are_caught(private, monkeypatch, tmp_path, themes):
     seeds = range(4 if len(themes) > 1 else 1)
     played = Round(Scenario(seed, theme) for theme in sorted(themes) for seed in seeds)
     scene = private(installed=False, stored=played.stored(), scheduler_qps=5000)
     keep_pods_out(scene.sandbox)
-    scene.kubectl("apply", "-k", check_out_the_release(tmp_path) / "deploy")
+    scene.kubectl("apply", "-k", check_out_the_release(tmp_path, FIRST_RELEASE) / "deploy")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path / "operator"))
     operator = Replica(scene.sandbox)
     operator.start(configurer=False)

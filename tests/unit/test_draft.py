@@ -46,7 +46,7 @@ def state(draft):
         free,
         rows,
         dict(draft.leaving),
-        dict(draft.late),
+        dict(draft.leaving_later),
         dict(draft.victims),
         +draft.pdbs.spent,
         len(draft.plans),

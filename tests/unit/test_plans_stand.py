@@ -95,7 +95,7 @@ def test_a_fresh_plan_passes_its_review():
         draft = Draft(cluster, NOW, unseen=Unseen(pdb_blocked_since=lambda pod: 1))
         plan = decide_for(draft, cluster.pods["default/urgent-0"])
         if isinstance(plan, Plan):
-            kinds.update(gang=len(plan.assignments) > 1, slow=plan.patience > 60)
+            kinds.update(gang=len(plan.assignments) > 1, slow=plan.max_wait > 60)
             kinds.update(past_pdb=any(each.broke_pdb for each in plan.victims))
             if reason := why_withdraw(Draft(cluster, NOW, [plan]), plan):
                 flaws[seed] = reason.name

@@ -234,6 +234,32 @@ def test_patient_rivals_are_served_first_where_there_is_room_for_all():
     assert (victims(plan), stands(cluster, plan)) == (["low-0"], True)
 
 
+@pytest.mark.parametrize(
+    ("nodes", "rivals", "cpu", "served"),
+    [
+        (19, 40, 4, False),
+        (21, 40, 4, False),
+        (40, 40, 4, False),
+        (41, 40, 4, True),
+        (3, 12, 1, False),
+        (4, 12, 1, True),
+        (30, 120, 1, False),
+        (31, 120, 1, True),
+    ],
+)
+def test_nothing_is_evicted_behind_patient_rivals_unless_the_nodes_outlast_them(nodes, rivals, cpu, served):
+    ahead = [patient(f"rival-{n}", cpu) for n in range(rivals)]
+    cluster = cluster_of(*full_nodes(nodes), *ahead, pending("urgent", 6, 4))
+    answer = decision(cluster)
+    assert stands(cluster, answer) if served else answer.reason is Reason.Rival
+
+
+def test_pods_that_a_pdb_will_come_to_shield_do_not_count_as_room_behind_patient_rivals():
+    ahead = [patient(f"rival-{n}") for n in range(30)]
+    cluster = cluster_of(*full_nodes(40), *ahead, pending("urgent", 6, 4), pdb("all", {}, 25))
+    assert decision(cluster).reason is Reason.Rival
+
+
 def test_the_search_stays_bounded_when_a_rival_would_take_the_room_on_most_nodes(monkeypatch):
     searches, search = [], choice.cheapest
     monkeypatch.setattr(choice, "cheapest", lambda *arguments: searches.append(1) or search(*arguments))

@@ -22,8 +22,11 @@ from priority_operator.model.pods import Pod, Template
 from priority_operator.planner.plan import SOON, Assignment, Plan, Victim
 from priority_operator.policy.cluster import Cluster
 
-_PLENTY = 2**40
-STUCK_AFTER = 30.0  # seconds past its grace period
+_PLENTY = 2**40  # more of a resource than any pod requests, yet far from overflowing when summed
+# Seconds past its grace period after which a terminating pod is no longer expected to go. A healthy kubelet
+# needs a few; a finalizer or a dead node can take for ever.
+STUCK_AFTER = 30.0
+_TICK = 0.001  # seconds; more than a float of today's time is rounded by
 
 
 def stuck(pod: Pod, now: float) -> bool:
@@ -35,7 +38,7 @@ class Hold(NamedTuple):
 
     pod: Pod
     slot: int
-    ours: bool
+    ours: bool  # by a plan of this draft, and not only by a nomination in the cluster
 
 
 class Unseen(NamedTuple):
@@ -64,11 +67,11 @@ class Draft:
         self._forked = False
         self._undo: list[Callable[[], object]] | None = None  # nothing is logged before a checkpoint
         self._versions = itertools.count()
-        self._lay_over()
+        self._start_from_view()
         for plan in plans:
             self.add(plan)
 
-    def _lay_over(self) -> None:
+    def _start_from_view(self) -> None:
         self.nodes, self.running = self.cluster.node_table, self.cluster.running
         self.templates = self.running.templates
         self.version = next(self._versions)  # equal versions are equal states
@@ -77,10 +80,10 @@ class Draft:
         self.holds: dict[Template, dict[str, Hold]] = {}
         self.repelling_holds: defaultdict[tuple[PodTerm, str], dict[str, Hold]] = defaultdict(dict)
         self.pdbs = PdbCount(self.cluster.pdbs)
-        self.patience = SOON
+        self.max_wait = SOON  # seconds; pods that leave within this time count as gone
         self.staying: Mask = self.running.used.copy()
         self.leaving: dict[int, float] = {}  # rows whose room counts as free, and when each is due
-        self.late: dict[int, float] = {}  # rows that leave too, but not within `patience`
+        self.leaving_later: dict[int, float] = {}  # rows that leave too, but not within `max_wait`
         self.victims: dict[int, Victim] = {}  # by row: planned, and not yet terminating
         self.terminating = [self.running.rows[uid] for uid in self.running.terminating]
         self._hold_of: dict[str, Hold] = {}
@@ -127,7 +130,7 @@ class Draft:
         """Makes `cluster` a copy of the view, for `put` to change."""
         if not self._forked:
             self.cluster, self._forked = self.cluster.fork(), True
-            self._lay_over()
+            self._start_from_view()
 
     def put(self, kind: str, key: str, value: Any) -> None:
         """Supposes another object, or none. It starts afresh, so plans must have been rolled back."""
@@ -135,7 +138,7 @@ class Draft:
         store = self.cluster.stores[kind]
         self._changed(Draft.put, self.weak, kind, key, store.get(key))
         store.replace(key, value)
-        self._lay_over()
+        self._start_from_view()
 
     def add(self, plan: Plan) -> None:
         self.plans.append(plan)
@@ -165,6 +168,7 @@ class Draft:
             self._set_due(row, self.now + pod.template.lifecycle.grace)
 
     def spare(self, row: int) -> None:
+        """Takes back a planned eviction."""
         victim = self.victims.pop(row)
         self._changed(self.victims.__setitem__, row, victim)
         self._spend(self.running.pod(row), victim.pdb, -1)
@@ -175,26 +179,39 @@ class Draft:
             self.pdbs.take(pod, (pdb,), count)
             self._changed(self.pdbs.take, pod, (pdb,), -count)
 
+    def seconds_until(self, moment: float) -> float:
+        """A `wait` that is sure to reach this moment."""
+        return moment - self.now + _TICK
+
+    @property
+    def late(self) -> dict[int, float]:
+        return self.leaving_later
+
     def wait(self, seconds: float) -> bool:
         """Counts as free the room of all that leave within this time. Returns whether that adds any."""
-        if seconds <= self.patience:
+        if seconds <= self.max_wait:
             return False
-        self._changed(setattr, self.weak, "patience", self.patience)
-        self.patience = seconds
-        due = [(row, at) for row, at in self.late.items() if at <= self.now + seconds]
+        self._changed(setattr, self.weak, "max_wait", self.max_wait)
+        self.max_wait = seconds
+        due = [(row, at) for row, at in self.leaving_later.items() if at <= self.now + seconds]
         for row, at in due:
             self._set_due(row, at)
         return bool(due)
 
     def _set_due(self, row: int, due: float | None, soon: bool | None = None) -> None:
+        """Notes when a pod will be gone, or with None that it stays. `soon` is given only to undo."""
         was_soon = row in self.leaving
         self._changed(
-            Draft._set_due, self.weak, row, (self.leaving if was_soon else self.late).pop(row, None), was_soon
+            Draft._set_due,
+            self.weak,
+            row,
+            (self.leaving if was_soon else self.leaving_later).pop(row, None),
+            was_soon,
         )
         if soon is None:
-            soon = due is not None and due <= self.now + self.patience
+            soon = due is not None and due <= self.now + self.max_wait
         if due is not None:
-            (self.leaving if soon else self.late)[row] = due
+            (self.leaving if soon else self.leaving_later)[row] = due
         if soon != was_soon:
             self.staying[row] = not soon
             for resource, free in self._free.items():

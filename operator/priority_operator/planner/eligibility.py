@@ -92,6 +92,12 @@ def autoscalers_turn(draft: Draft, pods: Iterable[Pod]) -> Refusal | None:
     return None
 
 
+def override_after(draft: Draft, pods: tuple[Pod, ...]) -> float | None:
+    """How many seconds PDBs may block these pods; None for ever."""
+    waits = [terms_of(draft.cluster, pod.template).override_pdbs_after for pod in pods]
+    return max(each or 0 for each in waits) if draft.cluster.may_delete_pods and None not in waits else None
+
+
 def unplanned_members(draft: Draft, pod: Pod) -> list[Pod]:
     """The others of its gang that wait for room from us, and have no plan."""
     gang, cluster = pod.template.lifecycle.gang, draft.cluster

@@ -1,11 +1,14 @@
 """What the planner is asked and answers: a demand, and a plan or a refusal."""
 
 import msgspec
+from msgspec.structs import force_setattr
 
 from priority_operator.model.pods import Pod
 from priority_operator.planner.reasons import Obstacle, Reason
 
-SOON = 60.0  # a terminating pod that is due within this many seconds always counts as gone
+# A terminating pod that is due within this many seconds always counts as gone. That is twice the default
+# grace period, so no pod is evicted merely to gain a few seconds on an ordinary shutdown.
+SOON = 60.0
 
 
 class Demand(msgspec.Struct, frozen=True):
@@ -38,10 +41,22 @@ class Plan(msgspec.Struct, frozen=True):
     assignments: tuple[Assignment, ...]
     why: str = ""
     fits_now: bool = False  # nothing has to leave first, so there is nothing to hold the room against
-    patience: float = SOON  # it counts on the pods that leave within this many seconds
-    instead_of: Reason | None = None  # what keeps it from evicting, if it waits long for terminating pods
-    serves_rivals: bool = False  # higher pods that never preempt may take its room, as there is more
+    patience: float = SOON  # it counts on the pods that leave within this many seconds, and on its victims
+    instead_of: Reason | None = None  # if it waits long for terminating pods: what shields faster victims
+    serves_rivals: bool = False  # higher pods that never preempt may take its room; more can be made
     record: str = ""  # the name of its first Preemption, once it has one
+
+    def __post_init__(self) -> None:
+        graces = (victim.pod.template.lifecycle.grace for victim in self.victims)
+        force_setattr(self, "patience", max((self.patience, *graces)))
+
+    @property
+    def max_wait(self) -> float:
+        return self.patience
+
+    @property
+    def pods(self) -> tuple[Pod, ...]:
+        return tuple(each.pod for each in self.assignments)
 
     @property
     def pod(self) -> Pod:
@@ -67,6 +82,7 @@ class Plan(msgspec.Struct, frozen=True):
 class Refusal(msgspec.Struct, frozen=True):
     obstacles: tuple[Obstacle, ...]  # the one most likely to pass comes first
     pdbs_alone: bool = False  # a policy lets the pod past PDBs in time, and nothing else is in the way
+    pods: tuple[Pod, ...] = ()  # all the members of a gang that it is for; empty if it is for one pod
 
     @property
     def reason(self) -> Reason:

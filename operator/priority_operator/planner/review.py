@@ -3,10 +3,10 @@
 from collections.abc import Collection, Iterable
 
 from priority_operator.model.pods import Pod
-from priority_operator.planner.decision import override_after
 from priority_operator.planner.draft import Draft, stuck
 from priority_operator.planner.eligibility import (
     autoscalers_turn,
+    override_after,
     unplanned_members,
     why_not_ours,
     why_not_plan,
@@ -18,6 +18,7 @@ from priority_operator.planner.rules.attach import detaching
 from priority_operator.planner.rules.fit import Fit, looks_beyond_node, minds_other_pods
 from priority_operator.planner.rules.node import suitable
 from priority_operator.planner.search.rivals import Rivals
+from priority_operator.planner.shared_victims import evicted_by_another_plan
 from priority_operator.planner.shields.allowance import budget_left, budgets, counts_against
 from priority_operator.planner.shields.shield import own_shields
 from priority_operator.planner.shields.victim_info import victim_infos
@@ -33,11 +34,13 @@ def why_withdraw(
     gang, only the members in `closely` are held to every rule; the others to resources and node rules.
     """
     victims = [each for each in plan.victims if remaining is None or each.pod.uid in remaining]
-    if any(uid in draft.unseen.evicted for uid in remaining or ()):
-        return Reason.RoomAppeared  # a lower plan had the same victim, and the view is behind
+    if evicted_by_another_plan(draft, remaining or ()):
+        return Reason.RoomAppeared
     with draft.trial():
-        own = (draft.late.get(draft.running.rows.get(each.pod.uid, -1), 0) for each in plan.victims)
-        draft.wait(max(plan.patience, max(own, default=0) - draft.now + 0.001))
+        # The plan counts on its own victims, however late they turn out to leave.
+        rows = (draft.running.rows.get(each.pod.uid, -1) for each in plan.victims)
+        last = max((draft.leaving_later.get(row, 0) for row in rows), default=0)
+        draft.wait(max(plan.max_wait, draft.seconds_until(last)))
         review = _Review(draft, plan, victims)
         if reason := review.of_the_whole():
             return reason
@@ -70,6 +73,7 @@ class _Review:
         )
 
     def _overdrawn(self) -> Reason | None:
+        """Whether its victims would take a hard eviction budget past its limit."""
         draft = self._draft
         for limit in budgets(draft).limits:
             if limit.hard and budget_left(draft, limit, self._plan.priority) < 0:
@@ -79,6 +83,7 @@ class _Review:
         return None
 
     def _crowded(self) -> Reason | None:
+        """A quick look at every member of a gang. One that fails it is reviewed in full, for the reason."""
         draft, free = self._draft, {}
         for node, pods in self._pending.items():
             slot = draft.nodes.slots[node]
@@ -145,14 +150,14 @@ class _Review:
             if shield.rows[within_pdbs if shield.reason in PDB_REASONS else rows].any():
                 return shield.reason
         infos = map(victim_infos(draft).at, rows)
-        # Its record would charge the wrong budgets.
+        # If a victim's policies have changed, the plan's record would charge the wrong budgets.
         if [(each.terms.policies, each.placeholder) for each in infos] != [
             (each.policies, each.placeholder) for each in victims
         ]:
             return Reason.PolicyChanged
         if self._room_appeared(pod, fit):
             return Reason.RoomAppeared
-        if not self._fits_by_itself(pod, slot, rows):
+        if not self._fits_without_other_plans(pod, slot, rows):
             return Reason.CountsOnAnother
         alone_here = len(self._pending[draft.nodes.name(slot)]) == 1
         if alone_here and any(
@@ -168,12 +173,13 @@ class _Review:
             return bool(fit.as_is.any())
         if not any(each.pod.uid == pod.uid and each.victims for each in self._plan.assignments):
             return False  # it only shares the room of another member's victims
-        # What the gang's own victims leave over is no news, and where members mind each other, order decides.
+        # Room on the gang's own nodes was known to the planner. And where members have rules about other
+        # pods, a node may suit one only because the rest are already placed, which proves nothing.
         elsewhere = fit.as_is & ~self._draft.nodes.named(tuple(each.node for each in self._plan.assignments))
         minding = (minds_other_pods(each.pod.template) for each in self._plan.assignments)
         return bool(elsewhere.any()) and not self._draft.templates.repellers and not any(minding)
 
-    def _fits_by_itself(self, pod: Pod, slot: int, rows: list[int]) -> bool:
+    def _fits_without_other_plans(self, pod: Pod, slot: int, rows: list[int]) -> bool:
         """Any plan whose victims still run may yet be withdrawn, and the pod must fit then too."""
         draft = self._draft
         node, further = draft.nodes.name(slot), looks_beyond_node(draft, pod.template)

@@ -14,7 +14,7 @@ from priority_operator.planner.devices.needs import fewest_devices
 from priority_operator.planner.draft import Draft
 from priority_operator.planner.reasons import Reason
 from priority_operator.planner.rules.fit import Fit
-from priority_operator.planner.search.scope import Scope, exposure
+from priority_operator.planner.search.scope import Scope, candidates
 from priority_operator.planner.shields.victim_info import victim_infos
 
 _STEP_LIMIT = 4000
@@ -27,9 +27,9 @@ class JobsToEnd:
         """Hopeful openings reckon that all pods of a unit will be of use, and not only those on one node."""
         template, running = pod.template, draft.running
         fit = Fit(draft, template)
-        rows = exposure(draft, template, fit, scope)[2]
-        unit_costs = damage(draft).units(pod.priority)
-        prices = damage(draft).prices(rows, unit_costs)
+        rows = candidates(draft, template, fit, scope).rows
+        unit_costs = damage(draft).unit_costs
+        prices = damage(draft).prices(rows)
         self._unit_count = len(unit_costs)
         # An item is what is paid for once: a unit, or else a pod.
         ends = prices.alone > prices.own

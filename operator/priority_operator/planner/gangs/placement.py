@@ -46,7 +46,7 @@ def place_gang(draft: Draft, demand: Demand, scope: Scope) -> Plan | Refusal:
             continue
         choices, refusal = _one_by_one(draft, pods, attempt)
         if refusal is None:
-            score = _score(draft, pods, choices, scope.gang_size)
+            score = _score(draft, choices, scope.gang_size)
             best = (score, choices) if best is None or score < best[0] else best
         elif furthest is None or len(choices) > furthest[0]:
             furthest = len(choices), refusal
@@ -73,7 +73,7 @@ def _attempts(draft: Draft, pods: list[Pod], scope: Scope) -> Iterator[tuple[Sco
     openings = JobsToEnd(draft, typical, scope)
     hopeful = (
         [JobsToEnd(draft, typical, scope, hopeful=True)]
-        if len(pods) <= _SMALL and len(losses(draft).members)
+        if len(pods) <= _SMALL and losses(draft).any_units
         else []
     )
     keys = {term.topology_key for term in typical.template.placement.affinity}
@@ -127,17 +127,13 @@ def _displaced(draft: Draft, choices: list[Choice]) -> Refusal | None:
     return None
 
 
-def _score(draft: Draft, pods: list[Pod], choices: list[Choice], size: float) -> tuple[float, float]:
+def _score(draft: Draft, choices: list[Choice], size: float) -> tuple[float, float]:
     """The highest rank among the victims, then their damage with nothing taken as paid for."""
     victims = [victim for each in choices for victim in each.assignment.victims]
     if not victims:
         return -inf, 0
     rows = np.array([draft.running.rows[each.pod.uid] for each in victims])
-    unit_costs = damage(draft).units(min(pod.priority for pod in pods))
-    prices = damage(draft).prices(rows, unit_costs)
-    cost = prices.own.sum() + damage(draft).of_units(
-        zip(prices.unit.tolist(), prices.hits.tolist(), strict=True), unit_costs
-    )
+    cost = damage(draft).of_victims(rows.tolist())
     wait = wait_cost_per_second(size) * max(each.pod.template.lifecycle.grace for each in victims)
     broken = sum(each.broke_pdb for each in victims)
     return broken * 2.0**32 + victim_infos(draft).rank[draft.running.template[rows]].max(), cost + wait
@@ -163,9 +159,10 @@ def _plan(draft: Draft, choices: list[Choice]) -> Plan:
     why = (
         f"All {len(assignments):,} Pending pods of its group get room together, on {counted(nodes, 'node')}."
     )
+    # A victim that was spared still set how long later members were ready to wait.
     graces = (victim.pod.template.lifecycle.grace for each in choices for victim in each.assignment.victims)
     return Plan(
-        tuple(assignments), why, all(each.fits_now for each in choices), max((draft.patience, *graces))
+        tuple(assignments), why, all(each.fits_now for each in choices), max((draft.max_wait, *graces))
     )
 
 
@@ -196,7 +193,7 @@ def needless_victim(draft: Draft, pods: list[Pod], slot: int, rows: list[int]) -
     if any(looks_beyond_node(draft, pod.template) for pod in pods):
         return None  # a member on another node may need it gone
     needless = sorted(
-        rows, key=lambda row: (-victim_infos(draft).at(row).rank, -draft.victims[row].lost_work)
+        rows, key=lambda row: (-victim_infos(draft).rank_at(row), -draft.victims[row].lost_work)
     )
     for pod in pods:
         if not needless:
