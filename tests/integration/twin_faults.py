@@ -1,4 +1,4 @@
-"""The twin test catches each way in which the first release strands a pod. Only `make test-twin` runs this."""
+"""The twin test catches each way that the first release strands a pod. Only `make test-twin` runs this."""
 
 import pytest
 

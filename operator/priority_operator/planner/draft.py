@@ -64,6 +64,8 @@ class Draft:
         self._terminating_stay = terminating_stay
         # Whatever the draft stores refers back to it through this. `model/weak.py` says why.
         self.weak: Draft = weakref.proxy(self)
+        # Called often while a decision is made. To share its time, the operator raises or blocks in it.
+        self.check_time: Callable[[], None] = lambda: None
         self._forked = False
         self._undo: list[Callable[[], object]] | None = None  # nothing is logged before a checkpoint
         self._versions = itertools.count()
@@ -304,6 +306,7 @@ class Draft:
 
         A value that needs the draft later must be given `draft.weak`.
         """
+        self.check_time()
         if key not in self._memo:
             self._memo[key] = compute()
         value: T = self._memo[key]

@@ -1,6 +1,7 @@
 """One search for room, which weighs waiting for pods that already terminate against evicting others."""
 
 from math import inf
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -19,7 +20,7 @@ def find_room(draft: Draft, demand: Demand, scope: Scope) -> Plan | Refusal:
         return _search(draft, demand, scope)
     # Replicas get the same refusal until the draft changes. A plan names its pod, so it is not shared.
     (pod,) = demand.pods
-    key = ("room", pod.template, pod.nominated, *scope, draft.version)
+    key: tuple[Any, ...] = ("room", pod.template, pod.nominated, scope, draft.version)
     decision = draft.memo(key, lambda: _search(draft, demand, scope))
     return decision if isinstance(decision, Refusal) or decision.pod is pod else _search(draft, demand, scope)
 
