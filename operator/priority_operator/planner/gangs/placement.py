@@ -72,7 +72,7 @@ def _attempts(draft: Draft, pods: list[Pod], scope: Scope) -> Iterator[tuple[Sco
     typical, count = alike[0], len(alike)
     openings = JobsToEnd(draft, typical, scope)
     hopeful = (
-        [JobsToEnd(draft, typical, scope, hopeful=True)]
+        [JobsToEnd(draft, typical, scope, wide_jobs_first=True)]
         if len(pods) <= _SMALL and losses(draft).any_units
         else []
     )
