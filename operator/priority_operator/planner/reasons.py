@@ -81,6 +81,7 @@ class Reason(Enum):
     )
     DeviceNotModelled = "its devices are not modelled, so nothing is evicted for them", Is.RULE
     SelectorFails = "a device selector cannot be evaluated", Is.RULE
+    SelectorsPending = "its device selectors are still being evaluated", Is.RULE
 
     Rival = "a Pending pod of higher priority would take the room", Is.SHIELD
     NeededByPlan = "a victim is needed by a pod that is being placed", Is.SHIELD
