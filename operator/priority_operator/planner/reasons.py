@@ -54,6 +54,7 @@ class Reason(Enum):
     GroupIncomplete = "not all of its group's pods have arrived", Is.POD
     GroupTooLarge = "its group is too large", Is.POD
     GroupDoesNotFit = "there is no room for all of its group", Is.POD
+    LeaderFirst = "its group's leader must get room first", Is.POD
     Terminating = "it waits for pods that are terminating", Is.POD | Is.STOCK_WAITS_TOO
 
     NoNodes = "there are no nodes", Is.RULE | Is.STOCK_WAITS_TOO
