@@ -109,6 +109,7 @@ def test_free_room_is_right_after_any_changes_and_nothing_is_left_behind(steps):
             (cluster.pods if action == "drop pod" else cluster.nodes).drop(
                 f"default/pod-{first}" if action == "drop pod" else f"node-{second}"
             )
+    put(cluster, node("last"))  # only a resource that some node offers is counted
     expected = Counter({name: each.allocatable["cpu"] for name, each in cluster.nodes.items()})
     for pod in cluster.pods.values():
         expected[pod.node] -= pod.template.requests["cpu"]

@@ -10,6 +10,11 @@ Floats = NDArray[np.float64]
 Mask = NDArray[np.bool_]
 
 
+def next_size(size: int) -> int:
+    """The size for a table that is full. A quarter more wastes little memory, and copies seldom enough."""
+    return size + size // 4 + 8
+
+
 def grown(array: NDArray[Any], size: int) -> NDArray[Any]:
     if size == len(array):
         return array

@@ -5,6 +5,7 @@ status, which shows in `managedFields`, together with the time of its latest wri
 """
 
 from collections.abc import Iterable
+from contextlib import suppress
 from datetime import datetime
 
 import msgspec
@@ -20,6 +21,8 @@ def ungated_by(managers: Iterable[Manager]) -> float:
     """A moment by which the gates were gone; 0 if nothing shows that there were any."""
     for manager in managers:
         owned = _read_conditions(manager.owns.status.conditions).get(_SCHEDULED, {})
-        if "f:reason" in owned and "f:status" not in owned and (written := _read_time(manager.time)):
-            return float(written.timestamp() + 1)  # it is rounded down
+        if "f:reason" in owned and "f:status" not in owned:
+            with suppress(ValueError):  # a pod's owner can write any time here, such as the year 0
+                if written := _read_time(manager.time):
+                    return float(written.timestamp() + 1)  # the API server rounds it down to a second
     return 0

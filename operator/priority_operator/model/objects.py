@@ -1,9 +1,12 @@
 """PriorityClasses and PodDisruptionBudgets."""
 
+from collections.abc import Mapping
+
 from msgspec import field
+from msgspec.structs import force_setattr
 
 from priority_operator.model.selectors import Selector
-from priority_operator.model.wire import Labels, Meta, Named, Wire
+from priority_operator.model.wire import Meta, Named, Wire, forget_labels
 
 MANAGED_ANNOTATION = "priorityoperator.dev/preemption"
 
@@ -33,6 +36,10 @@ class _BudgetSpec(Wire, frozen=True):
     max_unavailable: int | str | None = None
     unhealthy_pod_eviction_policy: str = "IfHealthyBudget"
 
+    def __post_init__(self) -> None:
+        if self.selector and self.selector.too_large:
+            force_setattr(self, "selector", self.selector.widened())
+
 
 class _BudgetStatus(Wire, frozen=True):
     observed_generation: int = 0
@@ -47,7 +54,10 @@ class DisruptionBudget(Named, frozen=True):
     spec: _BudgetSpec = _BudgetSpec()
     status: _BudgetStatus = _BudgetStatus()
 
-    def covers(self, namespace: str, labels: Labels) -> bool:
+    def __post_init__(self) -> None:
+        forget_labels(self.metadata)
+
+    def covers(self, namespace: str, labels: Mapping[str, str]) -> bool:
         selector = self.spec.selector
         return namespace == self.metadata.namespace and selector is not None and selector.matches(labels)
 

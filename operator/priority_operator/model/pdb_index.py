@@ -1,57 +1,55 @@
 """Finds the PDBs over a pod without trying each one in its namespace."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Collection
+from itertools import islice
 
+from priority_operator.model import limits
 from priority_operator.model.indexes import copies
 from priority_operator.model.objects import DisruptionBudget
 from priority_operator.model.pods import Template
-
-_Label = tuple[str, str] | None
+from priority_operator.model.selector_index import SelectorIndex
 
 
 class PdbIndex:
     def __init__(self) -> None:
-        # Each is filed under one label that it requires, or under None.
-        self._filed: defaultdict[tuple[str, _Label], dict[str, DisruptionBudget]] = defaultdict(dict)
-        self._selected: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        self._pdbs: dict[str, DisruptionBudget] = {}
+        self._keys = SelectorIndex[str]()
+        self._selected: dict[str, Counter[str]] = {}  # by namespace: how many selectors name each label
 
     def copy_from(self, other: PdbIndex) -> None:
-        self._filed.update(copies(other._filed))
-        self._selected.update(copies(other._selected))
+        self._pdbs, self._selected = other._pdbs.copy(), copies(other._selected)
+        self._keys.copy_from(other._keys)
 
     def replace(self, old: DisruptionBudget | None, new: DisruptionBudget | None) -> None:
-        if old:
-            place, namespace = _place(old), old.metadata.namespace
-            del self._filed[place][old.key]
-            if not self._filed[place]:
-                del self._filed[place]
-            self._selected[namespace] -= _selected(old)
-            if not self._selected[namespace]:
-                del self._selected[namespace]
-        if new:
-            self._filed[_place(new)][new.key] = new
-            self._selected[new.metadata.namespace].update(_selected(new))
+        if old and old.spec.selector:
+            namespace = old.metadata.namespace
+            del self._pdbs[old.key]
+            self._keys.remove(namespace, old.key)
+            for each in old.spec.selector.requirements:
+                selected = self._selected[namespace]
+                selected[each.key] -= 1
+                if not selected[each.key]:
+                    del selected[each.key]
+                if not selected:
+                    del self._selected[namespace]
+        if new and new.spec.selector:
+            namespace = new.metadata.namespace
+            self._pdbs[new.key] = new
+            self._keys.add(namespace, new.key, new.spec.selector)
+            if keys := [each.key for each in new.spec.selector.requirements]:
+                self._selected.setdefault(namespace, Counter()).update(keys)
 
     def over(self, template: Template) -> list[DisruptionBudget]:
-        places = (self._filed.get((template.namespace, label)) for label in (None, *template.labels.items()))
-        candidates = (pdb for filed in places if filed for pdb in filed.values())
-        return sorted(
-            (pdb for pdb in candidates if pdb.covers(template.namespace, template.labels)),
-            key=lambda pdb: pdb.key,
-        )
+        """With too many PDBs to try, the pod counts as under several, so that no PDB is overlooked."""
+        namespace, labels = template.namespace, template.labels
+        keys = sorted(islice(self._keys.candidates(namespace, labels), limits.PDBS_TRIED + 1))
+        if len(keys) > limits.PDBS_TRIED:
+            return [self._pdbs[key] for key in keys[:2]]
+        return [pdb for key in keys if (pdb := self._pdbs[key]).covers(namespace, labels)]
 
     def keys_over(self, template: Template) -> tuple[str, ...]:
         return tuple(pdb.key for pdb in self.over(template))
 
-    def selected_labels(self, namespace: str) -> Iterable[str]:
+    def selected_labels(self, namespace: str) -> Collection[str]:
         return self._selected.get(namespace, ())
-
-
-def _place(pdb: DisruptionBudget) -> tuple[str, _Label]:
-    required = pdb.spec.selector.match_labels if pdb.spec.selector else {}
-    return pdb.metadata.namespace, max(required.items(), default=None)
-
-
-def _selected(pdb: DisruptionBudget) -> Counter[str]:
-    return Counter(each.key for each in (pdb.spec.selector.requirements if pdb.spec.selector else ()))

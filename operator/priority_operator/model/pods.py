@@ -1,8 +1,8 @@
 """Pods, kept small: all that replicas have in common sits in one shared `Template`."""
 
 import re
+from collections.abc import Iterator, Mapping
 from datetime import datetime
-from functools import lru_cache
 from hashlib import blake2b
 from sys import intern
 from typing import NamedTuple
@@ -10,13 +10,17 @@ from weakref import WeakValueDictionary
 
 import msgspec
 
+from priority_operator.model import limits
 from priority_operator.model.devices.table import CLASS_RESOURCE
 from priority_operator.model.features import needed_features
 from priority_operator.model.gates import ungated_by
+from priority_operator.model.hashed import HashedAmounts, HashedLabels
 from priority_operator.model.lifecycle import Lifecycle, Marks, marks_of, read_checkpoint, read_lifecycle
+from priority_operator.model.names import shortened
 from priority_operator.model.placement import Placement, read_placement
 from priority_operator.model.pod_wire import PodMeta, PodWire
 from priority_operator.model.requests import Amounts, pod_requests
+from priority_operator.model.sized_cache import SizedCache
 from priority_operator.model.unmodelled import unmodelled
 from priority_operator.model.wire import Labels, Named
 
@@ -26,10 +30,15 @@ BY_SCHEDULER, BY_EVICTION, BY_OVERRIDE = "PreemptionByScheduler", "EvictionByEvi
 DEVICE_IS_HELD = "a device is held for a pod of equal or higher priority"
 _UNSERVED = ("a DeviceClass as an extended resource, which this scheduler does not serve",)
 _SHORTAGE = re.compile(r"Insufficient \S|Too many pods")
+_MORE_THAN_ANY_NODE_HOLDS = 2**40  # pods
+_LABEL_CACHE_BYTES = 2 * 2**20  # of JSON: the labels of about 4,000 workloads
 
 
 class DeviceClaim(NamedTuple):
-    """A claim's name, or else its template's. Only a Pending pod's tells the claim that was made for it."""
+    """An entry of `spec.resourceClaims`, which names a claim or a template.
+
+    For a Pending pod, `claim` is also set once a claim has been made from the template.
+    """
 
     name: str  # within the pod
     claim: str
@@ -38,7 +47,8 @@ class DeviceClaim(NamedTuple):
 
 class Template(msgspec.Struct, frozen=True, eq=False, weakref=True):
     namespace: str
-    labels_json: bytes  # a third the size of a dict, which counts where each pod has labels of its own
+    # JSON takes a third the memory of a dict, which counts where each pod has labels of its own.
+    stored_labels: bytes | HashedLabels
     class_name: str
     class_was_defaulted: bool
     priority: int
@@ -53,16 +63,33 @@ class Template(msgspec.Struct, frozen=True, eq=False, weakref=True):
     device_claims: tuple[DeviceClaim, ...] = ()
 
     @property
-    def labels(self) -> Labels:
-        return _read_labels(self.labels_json)
+    def labels(self) -> Mapping[str, str]:
+        stored = self.stored_labels
+        return _read_labels(stored) if isinstance(stored, bytes) else stored
+
+    @property
+    def too_many_volumes(self) -> bool:
+        """If so, `claims` and `disks` list only some of them."""
+        return len(self.claims) + len(self.disks) > limits.VOLUMES
+
+    def limits_passed(self) -> Iterator[str]:
+        if self.placement.over_limit:
+            yield self.placement.over_limit
+        if isinstance(self.requests, HashedAmounts):
+            yield f"over {limits.RESOURCE_NAMES} resource names"
+        if self.too_many_volumes:
+            yield f"over {limits.VOLUMES} volume claims and disks"
+        if len(self.device_claims) > limits.DEVICE_CLAIMS:
+            yield f"over {limits.DEVICE_CLAIMS} device claims"
 
 
 _decode_labels = msgspec.json.Decoder(Labels | None).decode
+_known_labels = SizedCache[bytes, Labels](_LABEL_CACHE_BYTES)
 
 
-@lru_cache(maxsize=4096)
 def _read_labels(json: bytes) -> Labels:
-    return _decode_labels(json) or {}
+    known = _known_labels.get(json)
+    return _known_labels.keep(json, _decode_labels(json) or {}, len(json)) if known is None else known
 
 
 class Waiting(msgspec.Struct, frozen=True, gc=False):
@@ -72,8 +99,8 @@ class Waiting(msgspec.Struct, frozen=True, gc=False):
     scheduler: str = "default-scheduler"
     version: int = 0  # its resourceVersion
     since: float = 0.0  # when the scheduler first found no node; 0 until then
-    ungated_by: float = 0.0
-    shortage: bool = False
+    ungated_by: float = 0.0  # a moment by which its scheduling gates were gone, if it had any
+    shortage: bool = False  # the scheduler says that some node lacks a resource
     scheduler_preempts: bool = False  # its message has a `preemption:` clause
     nominated: str = ""
     nominated_by_us: bool = False
@@ -82,7 +109,7 @@ class Waiting(msgspec.Struct, frozen=True, gc=False):
 
 class Pod(msgspec.Struct, frozen=True, gc=False):
     uid: str
-    key: str  # "namespace/name": the very string that its store keeps
+    key: str  # "namespace/name"
     template: Template
     owner: str  # "Kind/name" of its controller
     node: str
@@ -149,7 +176,12 @@ def _pod(wire: PodWire, json: bytes | msgspec.Raw) -> Pod:
     owner_kind = owner = ""
     for reference in meta.owner_references:
         if reference.controller:
-            owner_kind, owner = reference.kind, intern(f"{reference.kind}/{reference.name}")
+            owner_kind = shortened(reference.kind)
+            owner = intern(f"{owner_kind}/{shortened(reference.name)}")
+    if meta.annotations.mirror is not None:
+        owner_kind = "Node"
+    elif owner_kind == "Node":  # anyone can name such an owner, and it must not pass for a static pod
+        owner_kind = ""
     ready, ready_at, disruption = False, None, ""
     started = status.start_time or meta.creation_timestamp
     for condition in status.conditions:
@@ -163,10 +195,11 @@ def _pod(wire: PodWire, json: bytes | msgspec.Raw) -> Pod:
     marks = marks_of(wire, owner, checkpoint)
     features = () if wire.spec.node_name else needed_features(json)
     key = f"{meta.namespace}/{meta.name}"
+    template = _template(wire, owner_kind, marks, features)
     return Pod(
         meta.uid or key,
         key,
-        _template(wire, "Node" if meta.annotations.mirror is not None else owner_kind, marks, features),
+        template,
         owner,
         intern(wire.spec.node_name),
         _seconds(started),
@@ -174,7 +207,7 @@ def _pod(wire: PodWire, json: bytes | msgspec.Raw) -> Pod:
         ready,
         _seconds(meta.deletion_timestamp),
         disruption,
-        None if wire.spec.node_name else _waiting(wire, json),
+        None if wire.spec.node_name else _waiting(wire, json, template),
         int((ready_at - started).total_seconds()) if ready_at and started else 0,
         checkpoint or 0.0,
     )
@@ -192,11 +225,13 @@ def _template(wire: PodWire, owner_kind: str, marks: Marks, features: tuple[str,
     disks: tuple[tuple[str, str], ...] = ()
     for volume in spec.volumes:
         if volume.persistent_volume_claim:
-            claims += (volume.persistent_volume_claim.claim_name,)
+            claims += (shortened(volume.persistent_volume_claim.claim_name),)
         elif volume.ephemeral:
             claims += (f"{meta.name}-{volume.name}",)
         elif not volume.projected and (disk := volume.disk):
-            disks += (disk,)
+            disks += ((disk[0], shortened(disk[1])),)
+        if len(claims) + len(disks) > limits.VOLUMES:
+            break  # one too many is enough to show it
     requests = pod_requests(spec, wire.status)
     device_claims = _device_claims(wire) if spec.resource_claims else ()
     traits = (
@@ -209,19 +244,24 @@ def _template(wire: PodWire, owner_kind: str, marks: Marks, features: tuple[str,
         or notes.do_not_disrupt not in ("", "false")
         or notes.do_not_evict == "true",
     )
-    parts = meta.namespace, meta.labels, rules, ports, features, claims, disks, device_claims, requests
+    amounts = requests.content_hash() if isinstance(requests, HashedAmounts) else requests
+    parts = meta.namespace, meta.labels, rules, ports, features, claims, disks, device_claims, amounts
     # A digest, since each pod of a StatefulSet or an indexed Job has a template, and so a key, of its own.
     key = blake2b(_encode((parts, marks, traits)), digest_size=16).digest()
     template = _templates.get(key)
     if template is None:
-        labels = bytes(meta.labels)
-        lifecycle = read_lifecycle(meta.namespace, _read_labels(labels), marks)
+        stored_labels: bytes | HashedLabels
+        if len(meta.labels) > limits.LABEL_BYTES:
+            stored_labels = HashedLabels(labels := _decode_labels(meta.labels) or {})
+        else:
+            labels = _read_labels(stored_labels := bytes(meta.labels))
+        lifecycle = read_lifecycle(meta.namespace, labels, marks)
         template = Template(
             intern(meta.namespace),
-            labels,
+            stored_labels,
             *traits,
             requests,
-            read_placement(*map(bytes, rules), ports, features),
+            read_placement(rules, ports, features),
             claims,
             disks,
             lifecycle,
@@ -239,12 +279,12 @@ def _device_claims(wire: PodWire) -> tuple[DeviceClaim, ...]:
             each.resource_claim_name or ("" if wire.spec.node_name else made.get(each.name, "")),
             each.resource_claim_template_name,
         )
-        for each in wire.spec.resource_claims
+        for each in wire.spec.resource_claims[: limits.DEVICE_CLAIMS + 1]
         if made.get(each.name) != ""  # the controller found that none is needed
     )
 
 
-def _waiting(wire: PodWire, json: bytes | msgspec.Raw) -> Waiting:
+def _waiting(wire: PodWire, json: bytes | msgspec.Raw, template: Template) -> Waiting:
     since, message = 0.0, ""
     for each in wire.status.conditions:
         # A pod that is refused a held device is never called Unschedulable, as that device looks free.
@@ -257,7 +297,7 @@ def _waiting(wire: PodWire, json: bytes | msgspec.Raw) -> Waiting:
     verdict, clause, _ = message.partition("preemption:")
     return Waiting(
         gated=bool(wire.spec.scheduling_gates),
-        scheduler=intern(wire.spec.scheduler_name),
+        scheduler=intern(shortened(wire.spec.scheduler_name)),
         version=int(wire.metadata.resource_version or 0),
         since=since,
         ungated_by=ungated_by(wire.metadata.managed_fields) if since else 0,
@@ -268,7 +308,9 @@ def _waiting(wire: PodWire, json: bytes | msgspec.Raw) -> Waiting:
             each.manager == FIELD_MANAGER and each.owns.status.nomination
             for each in wire.metadata.managed_fields
         ),
-        unmodelled=unmodelled(json) + _UNSERVED * (f"Insufficient {CLASS_RESOURCE}" in verdict),
+        unmodelled=unmodelled(json)
+        + _UNSERVED * (f"Insufficient {CLASS_RESOURCE}" in verdict)
+        + tuple(template.limits_passed()),
     )
 
 
@@ -278,8 +320,10 @@ def _unreadable(json: bytes | msgspec.Raw, error: ValueError) -> Pod:
     node = msgspec.json.decode(json).get("spec", {}).get("nodeName", "")
     empty = PodWire(PodMeta(namespace=meta.namespace))
     blank = _template(empty, "Node", marks_of(empty, "", 0))
-    template = msgspec.structs.replace(blank, requests={"pods": 2**40})
-    waiting = None if node else Waiting(unmodelled=(f"a field that cannot be read ({error})",))
+    template = msgspec.structs.replace(blank, requests={"pods": _MORE_THAN_ANY_NODE_HOLDS})
+    waiting = (
+        None if node else Waiting(unmodelled=(f"a field that cannot be read ({shortened(str(error))})",))
+    )
     return Pod(
         meta.uid or meta.key, f"{meta.namespace}/{meta.name}", template, "", node, 0.0, waiting=waiting
     )

@@ -3,13 +3,21 @@
 import math
 import re
 from collections.abc import Mapping
+from decimal import ROUND_UP, Context
 from fractions import Fraction
 from functools import lru_cache
+
+from priority_operator.model.names import shortened
 
 Quantity = str | int | float
 
 # 4Ei. Kubernetes counts in an int64, and this leaves room in one for the difference of two amounts.
 LARGEST = 2**62
+_MOST_MILLIS = 1000 * LARGEST
+USUAL_LENGTH = 32  # characters; a longer quantity is not cached
+_CACHED = 8192  # distinct quantities, which take about 1 MiB
+# The API server accepts a number of a million digits. Far fewer tell apart all amounts up to LARGEST.
+_PRECISION = Context(prec=64, rounding=ROUND_UP, Emin=-99, Emax=99, traps=[])
 
 _SPELLING = re.compile(r"([+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+))(?:[eE]([+-]?[0-9]+)|([KMGTPE]i|[numkMGTPE]))?")
 _SCALES: dict[str | None, Fraction] = {
@@ -20,19 +28,26 @@ _SCALES: dict[str | None, Fraction] = {
 }
 
 
-@lru_cache(maxsize=8192)
 def millis(quantity: Quantity) -> int:
     """Thousandths, rounded up, which is how the API server stores a resource."""
-    return math.ceil(exact(quantity) * 1000)
+    if isinstance(quantity, str) and len(quantity) > USUAL_LENGTH:
+        return _millis.__wrapped__(quantity)
+    return _millis(quantity)
+
+
+@lru_cache(maxsize=_CACHED)
+def _millis(quantity: Quantity) -> int:
+    return max(-_MOST_MILLIS, min(_MOST_MILLIS, math.ceil(exact(quantity) * 1000)))
 
 
 def exact(quantity: Quantity) -> Fraction:
     match = _SPELLING.fullmatch(str(quantity).strip())
     if not match:
-        raise ValueError(f"{quantity!r} is not a quantity")
+        raise ValueError(f"{shortened(str(quantity))!r} is not a quantity")
     number, exponent, suffix = match.groups()
-    scale = Fraction(10) ** max(-999, min(999, int(exponent))) if exponent else _SCALES[suffix]
-    return Fraction(number) * scale
+    rounded = _PRECISION.create_decimal(f"{number}e{exponent or 0}")
+    finite = rounded if rounded.is_finite() else _PRECISION.next_toward(rounded, 0)
+    return Fraction(finite) * _SCALES[suffix]
 
 
 def all_millis(quantities: Mapping[str, Quantity]) -> dict[str, int]:

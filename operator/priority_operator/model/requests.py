@@ -2,17 +2,21 @@
 
 import msgspec
 
+from priority_operator.model import limits
+from priority_operator.model.hashed import HashedAmounts
 from priority_operator.model.pod_wire import Container, ContainerStatus, Spec, Status
 from priority_operator.model.quantity import all_millis, scheduler_units
+from priority_operator.model.sized_cache import SizedCache
 
 Amounts = dict[str, int]
 
-_KNOWN_LIMIT = 8192
-_known: dict[bytes, Amounts] = {}
+_BUILT_IN = ("pods", "cpu", "memory", "ephemeral-storage")
+_CACHE_BYTES = 4 * 2**20  # of keys: the containers of several thousand workloads
+_known = SizedCache[bytes, Amounts](_CACHE_BYTES)
 
 
 def pod_requests(spec: Spec, status: Status) -> Amounts:
-    """Replicas share the answer, which takes a third of the time to read a pod."""
+    """Cached for replicas, since working it out takes a third of the time to read a pod."""
     resizes = [each for each in status.conditions if each.type == "PodResizePending"]
     asked = spec.containers, spec.init_containers, spec.overhead, spec.resources
     given = (
@@ -22,11 +26,12 @@ def pod_requests(spec: Spec, status: Status) -> Amounts:
         status.allocated_resources,
     )
     key = msgspec.json.encode((asked, given, resizes))
-    if key not in _known:
-        if len(_known) >= _KNOWN_LIMIT:
-            _known.clear()
-        _known[key] = _requests(spec, status)
-    return _known[key]
+    if known := _known.get(key):
+        return known
+    amounts = _requests(spec, status)
+    if len(amounts) > limits.RESOURCE_NAMES:
+        return HashedAmounts(amounts, listed=_BUILT_IN)
+    return _known.keep(key, amounts, len(key))
 
 
 def _requests(spec: Spec, status: Status) -> Amounts:
@@ -54,7 +59,9 @@ def _requests(spec: Spec, status: Status) -> Amounts:
         if container.restart_policy == "Always":
             _add(sidecars, held_by(container))
         else:
-            _raise_to(start_up_peak, _add(all_millis(container.resources.requests), sidecars))
+            # Of a resource that it does not name, the sidecars alone take no more than they will later.
+            own = all_millis(container.resources.requests)
+            _raise_to(start_up_peak, {name: amount + sidecars.get(name, 0) for name, amount in own.items()})
     _raise_to(_add(total, sidecars), start_up_peak)
 
     if spec.resources:

@@ -4,19 +4,22 @@ from collections import defaultdict
 
 import numpy as np
 
-from priority_operator.model.arrays import Floats, Ints, Mask, grown
+from priority_operator.model.arrays import Floats, Ints, Mask, grown, next_size, totals
 from priority_operator.model.indexes import copies
 from priority_operator.model.nodes import NodeTable
 from priority_operator.model.pods import BY_SCHEDULER, Pod
 from priority_operator.model.templates import TemplateTable
+from priority_operator.model.weak import weakly
 
-_LONGEST_START_UP = 3600  # Ready also shows the time of a later flap
+# Seconds. A pod's Ready condition dates from its latest change, which may be long after its start.
+_LONGEST_START_UP = 3600
 _COLUMNS = ("used", "node", "template", "started", "work_since", "work_limit", "ready", "starting")
 
 
 class RunningTable:
     def __init__(self, nodes: NodeTable) -> None:
         self._nodes = nodes
+        nodes.requested = weakly(self._requested)
         self.templates = TemplateTable()
         self.rows: dict[str, int] = {}
         self.at: list[Pod | None] = []
@@ -48,6 +51,10 @@ class RunningTable:
         pod = self.at[row]
         assert pod
         return pod
+
+    def _requested(self, resource: str) -> Ints:
+        amounts = self.templates.requests(resource)[self.template[self.used]]
+        return totals(self.node[self.used], amounts, len(self._nodes))
 
     def pods_on(self, node: str) -> list[Pod]:
         return [self.pod(row) for row in self.on_node.get(node, ())]
@@ -95,7 +102,7 @@ class RunningTable:
     def _new_row(self) -> int:
         if len(self.at) == len(self.used):
             for name in _COLUMNS:
-                setattr(self, name, grown(getattr(self, name), len(self.at) * 5 // 4 + 8))
+                setattr(self, name, grown(getattr(self, name), next_size(len(self.at))))
         self.at.append(None)
         return len(self.at) - 1
 

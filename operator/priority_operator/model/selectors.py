@@ -4,6 +4,7 @@ import operator
 import re
 from collections.abc import Mapping
 
+from priority_operator.model import limits
 from priority_operator.model.wire import Labels, Wire
 
 _INTEGER = re.compile(r"[+-]?[0-9]{1,19}")
@@ -48,15 +49,38 @@ class Selector(Wire, frozen=True):
         exact = (Requirement(key, "In", (value,)) for key, value in self.match_labels.items())
         return (*exact, *self.match_expressions)
 
+    @property
+    def too_large(self) -> bool:
+        count = len(self.match_labels) + len(self.match_expressions)
+        values = sum(len(each.values) for each in self.match_expressions)
+        return count > limits.SELECTOR_REQUIREMENTS or values > limits.SELECTOR_VALUES
+
+    def widened(self) -> Selector:
+        """The first of its requirements that fit in the limits. It matches all that this one does."""
+        kept: list[Requirement] = []
+        values = 0
+        for each in self.requirements:
+            if len(kept) == limits.SELECTOR_REQUIREMENTS:
+                break
+            if values + len(each.values) <= limits.SELECTOR_VALUES:
+                kept.append(each)
+                values += len(each.values)
+            elif each.operator == "In":
+                kept.append(Requirement(each.key, "Exists"))
+        return Selector(match_expressions=tuple(kept))
+
     def matches(self, labels: Mapping[str, str]) -> bool:
         return self.match_labels.items() <= labels.items() and all(
             requirement.accepts(labels.get(requirement.key)) for requirement in self.match_expressions
         )
 
-    def narrowed(self, keys: tuple[str, ...], labels: Labels, operator: str = "In") -> Selector:
+    def narrowed(self, keys: tuple[str, ...], labels: Mapping[str, str], operator: str = "In") -> Selector:
         """This selector with a pod's own values for `matchLabelKeys` added."""
         own = (Requirement(key, operator, (labels[key],)) for key in keys if key in labels)
         return Selector(self.match_labels, (*self.match_expressions, *own))
+
+
+NO_LABELS_MATCH = Selector(match_expressions=(Requirement("", "In", ()),))
 
 
 class NodeTerm(Wire, frozen=True):

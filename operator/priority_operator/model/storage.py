@@ -1,11 +1,13 @@
 """Claims, volumes and the CSI objects that limit where a volume can be used."""
 
 from msgspec import Raw, field, json
+from msgspec.structs import force_setattr
 
-from priority_operator.model.pod_wire import Disks, Resources
-from priority_operator.model.quantity import Quantity, millis
-from priority_operator.model.selectors import NodeSelector, Requirement, Selector
-from priority_operator.model.wire import Meta, Named, Wire, object_key
+from priority_operator.model.names import shortened
+from priority_operator.model.pod_wire import Disks
+from priority_operator.model.quantity import USUAL_LENGTH, Quantity, millis
+from priority_operator.model.selectors import NO_LABELS_MATCH, NodeSelector, Requirement, Selector
+from priority_operator.model.wire import Meta, Named, Wire, forget_labels, object_key
 
 # Claims on a built-in provisioner are served, and counted, by its CSI successor.
 _SUCCESSORS = {
@@ -23,6 +25,11 @@ class _Annotations(Wire, frozen=True):
     selected_node: str = field(name="volume.kubernetes.io/selected-node", default="")
     storage_class: str | None = field(name="volume.beta.kubernetes.io/storage-class", default=None)
 
+    def __post_init__(self) -> None:
+        for name in self.__struct_fields__:
+            if text := getattr(self, name):
+                force_setattr(self, name, shortened(text))
+
 
 class _StorageMeta(Meta, frozen=True):
     annotations: _Annotations = _Annotations()
@@ -32,20 +39,40 @@ class _Phase(Wire, frozen=True):
     phase: str = ""
 
 
+class _Requests(Wire, frozen=True):
+    storage: Quantity = 0
+
+    def __post_init__(self) -> None:
+        if len(str(self.storage)) > USUAL_LENGTH:
+            force_setattr(self, "storage", f"{millis(self.storage)}m")
+
+
+class _Resources(Wire, frozen=True):
+    requests: _Requests = _Requests()
+
+
 class _ClaimSpec(Wire, frozen=True):
-    access_modes: tuple[str, ...] = ()
+    access_modes: frozenset[str] = frozenset()
     storage_class_name: str = ""
     volume_name: str = ""
     volume_mode: str = "Filesystem"
     volume_attributes_class_name: str = ""
     selector: Selector = Selector()
-    resources: Resources = Resources()
+    resources: _Resources = _Resources()
+
+    def __post_init__(self) -> None:
+        force_setattr(self, "volume_name", shortened(self.volume_name))
+        if self.selector.too_large:  # so that no pod is evicted for a volume that might not do
+            force_setattr(self, "selector", NO_LABELS_MATCH)
 
 
 class Claim(Named, frozen=True):
     metadata: _StorageMeta = _StorageMeta()
     spec: _ClaimSpec = _ClaimSpec()
     status: _Phase = _Phase()
+
+    def __post_init__(self) -> None:
+        forget_labels(self.metadata)
 
     @property
     def bound(self) -> bool:
@@ -57,7 +84,7 @@ class Claim(Named, frozen=True):
 
     @property
     def size(self) -> int:
-        return millis(self.spec.resources.requests.get("storage", 0))
+        return millis(self.spec.resources.requests.storage)
 
 
 class _Csi(Wire, frozen=True):

@@ -1,7 +1,7 @@
 """A kind of API object, and the objects of that kind that the view holds."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 from urllib.parse import quote
 
@@ -22,6 +22,11 @@ class Kind:
     name: str
     plural: str
     optional: bool = False  # older clusters do not serve it
+    older: tuple[str, ...] = ()  # API versions to try in turn where `api_version` is not served
+
+    def versions(self) -> list[Kind]:
+        """The kind under each of its API versions, the newest first."""
+        return [self, *(replace(self, api_version=each, older=()) for each in self.older)]
 
     def path(self, namespace: str = "", name: str = "") -> str:
         root = "/api/v1" if self.api_version == "v1" else f"/apis/{self.api_version}"

@@ -37,6 +37,12 @@ class Named(Wire, frozen=True):
         return self.metadata.name
 
 
+def forget_labels(metadata: Meta) -> None:
+    """For a tenant's object that is being decoded, and whose labels nothing reads."""
+    if metadata.labels:
+        msgspec.structs.force_setattr(metadata, "labels", {})
+
+
 def derived_name(base: str, *parts: object) -> str:
     return f"{base[:40].rstrip('.-')}-{hashlib.sha256(repr(parts).encode()).hexdigest()[:10]}"
 

@@ -7,6 +7,7 @@ hardly anything selects by. Judging each in turn would hold up the event loop fo
 from collections.abc import Callable
 from functools import cache
 
+from priority_operator.model.hashed import HashedLabels
 from priority_operator.model.pods import Template
 from priority_operator.policy.cluster import NAME_LABEL, Cluster
 
@@ -21,14 +22,17 @@ def once_per_equivalence_class[T](
     known: dict[tuple[object, ...], T] = {}
 
     @cache
-    def telling_labels(namespace: str) -> set[str]:
+    def selected_labels(namespace: str) -> set[str]:
         policies = (policy.pods for policy in cluster.eviction_policies.values())
         selected = {each.key for selector in policies for each in selector.requirements}
         ours = [NAME_LABEL] if namespace == cluster.home else []
         return {*ours, *selected, *cluster.pdb_index.selected_labels(namespace)}
 
     def shared(template: Template) -> T:
-        telling = telling_labels(template.namespace)
+        selected = selected_labels(template.namespace)
+        labels = template.labels if selected else {}
+        if type(labels) is HashedLabels:  # too many to compare
+            return answer(template)
         traits = (
             template.namespace,
             template.class_name,
@@ -36,7 +40,7 @@ def once_per_equivalence_class[T](
             template.priority,
             template.owner_kind,
             template.lifecycle.pause_only,
-            *(map(template.labels.get, telling) if telling else ()),
+            *[label for label in labels.items() if label[0] in selected],
         )
         if traits not in known:
             known[traits] = answer(template)

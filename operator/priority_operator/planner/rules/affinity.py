@@ -60,7 +60,7 @@ def own_anti_affinity(draft: Draft, template: Template) -> Iterator[Check]:
 
 def others_anti_affinity(draft: Draft, template: Template) -> Iterator[Check]:
     repelling: defaultdict[str, Mask] = defaultdict(lambda: np.zeros(len(draft.templates), bool))
-    for key, slots in draft.memo(("repelling", template), lambda: _running_repellers(draft, template)):
+    for key, slots in running_repellers(draft, template):
         repelling[key][slots] = True
     holds: defaultdict[str, list[Hold]] = defaultdict(list)
     for (term, home), carriers in draft.repelling_holds.items():
@@ -72,12 +72,16 @@ def others_anti_affinity(draft: Draft, template: Template) -> Iterator[Check]:
         yield _apart(draft, key, repelling[key], holds[key], "another pod's")
 
 
-def _running_repellers(draft: Draft, template: Template) -> list[tuple[str, list[int]]]:
-    return [
-        (term.topology_key, list(slots))
-        for (term, home), slots in draft.templates.repellers.items()
-        if term_matches(draft, term, home, template)
-    ]
+def running_repellers(draft: Draft, template: Template) -> list[tuple[str, list[int]]]:
+    """For each term by which running pods keep this one away: its topology key, and their templates."""
+    return draft.memo(
+        ("repelling", template),
+        lambda: [
+            (term.topology_key, list(draft.templates.repellers[term, home]))
+            for term, home in draft.templates.may_repel(template)
+            if term_matches(draft, term, home, template)
+        ],
+    )
 
 
 def _apart(draft: Draft, key: str, templates: Mask, holds: Iterable[Hold], whose: str) -> Check:

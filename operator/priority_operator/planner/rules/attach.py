@@ -12,7 +12,8 @@ from priority_operator.planner.rules.check import Check
 from priority_operator.planner.rules.volumes import claims_of
 from priority_operator.policy.cluster import Cluster
 
-_NOT_EVICTABLE = -1
+_NOT_EVICTABLE = -1  # in place of a pod's row, for a volume that is attached with no pod to use it
+_MORE_THAN_ANY_LIMIT = 2**31  # volumes
 
 
 def attach_limits(draft: Draft, template: Template) -> Iterator[Check]:
@@ -63,9 +64,15 @@ def _limit(draft: Draft, template: Template, driver: str, wanted: set[str]) -> C
                 # A volume that several pods share is credited to none of them.
                 if len(rows) == 1 and rows[0] != _NOT_EVICTABLE and handle not in wanted | held[slot]:
                     relief[rows[0]] += 1
+    # A pod with too many volumes to list may use up the limit alone, so there is room only once it has gone.
+    unlisted = draft.templates.column("too many volumes", lambda each: each.too_many_volumes, intrinsic=True)
+    for row in draft.rows_of(unlisted).tolist():
+        if limits.get(slot := int(draft.running.node[row])) is not None:
+            excess[slot] = max(0, excess[slot]) + _MORE_THAN_ANY_LIMIT
+            relief[row] += _MORE_THAN_ANY_LIMIT
     known = cluster.csi_drivers.get(driver)
     if known and known.spec.prevent_pod_scheduling_if_missing:
-        excess[np.setdiff1d(np.arange(len(excess)), list(limits))] = len(relief) + 1
+        excess[np.setdiff1d(np.arange(len(excess)), list(limits))] = relief.sum() + 1
     return Check(Reason.AttachLimit, excess, relief.__getitem__, driver)
 
 

@@ -58,7 +58,7 @@ def only_room_matters(draft: Draft, template: Template) -> bool:
     """Whether only the amounts that others request on a node decide if it fits there."""
     if minds_other_pods(template) or template.disks or uses_devices(draft.cluster, template):
         return False
-    terms = (*draft.templates.repellers, *draft.repelling_holds)
+    terms = chain(draft.templates.may_repel(template), draft.repelling_holds)
     return not any(term_matches(draft, term, home, template) for term, home in terms)
 
 

@@ -38,7 +38,7 @@ def suitable(nodes: NodeTable, placement: Placement) -> Mask:
         in_service = _declaring(nodes, placement.features) & ~_cordoned(nodes, placement)
         return in_service & tolerated(nodes, placement) & selected(nodes, placement)
 
-    return nodes.memo(("suitable", placement), compute)
+    return nodes.allowed_by(placement, "all rules", compute)
 
 
 def _declaring(nodes: NodeTable, features: tuple[str, ...]) -> Mask:
@@ -60,7 +60,7 @@ def tolerated(nodes: NodeTable, placement: Placement) -> Mask:
             "taints", lambda node: node.taints, lambda each: tolerates_all(placement.tolerations, each or ())
         )
 
-    return nodes.memo(("tolerated", placement.tolerations), compute)
+    return nodes.allowed_by(placement, "taints", compute)
 
 
 def selected(nodes: NodeTable, placement: Placement) -> Mask:
@@ -68,4 +68,4 @@ def selected(nodes: NodeTable, placement: Placement) -> Mask:
         mask = nodes.matching(placement.node_selector.requirements)
         return mask & nodes.selected(placement.node_affinity) if placement.node_affinity else mask
 
-    return nodes.memo(("selected", placement), compute)
+    return nodes.allowed_by(placement, "affinity", compute)

@@ -13,6 +13,9 @@ from priority_operator.planner.rules.check import Check, by_template
 from priority_operator.planner.rules.node import selected, tolerated
 from priority_operator.planner.rules.topology import count_holds, in_domain, matched_by, term_matches
 
+# From this minor version an empty selector counts all the running pods of the namespace. Before it, none.
+_EMPTY_SELECTS_ALL_FROM = 38
+
 
 def topology_spread(draft: Draft, template: Template) -> Iterator[Check]:
     if constraints := template.placement.spread:
@@ -23,11 +26,16 @@ def topology_spread(draft: Draft, template: Template) -> Iterator[Check]:
 
 
 def peers_of(draft: Draft, template: Template, constraint: Spread) -> Mask:
-    """The scheduler counts no running pod for an empty selector."""
+    """The running pods that count towards the skew."""
     term = _term(template, constraint)
-    if term.label_selector is None or term.label_selector.empty:
+    if term.label_selector is None or _counts_only_nominations(draft, term):
         return np.zeros(len(draft.templates), bool)
     return matched_by(draft, term, template.namespace)
+
+
+def _counts_only_nominations(draft: Draft, term: PodTerm) -> bool:
+    empty = term.label_selector is not None and term.label_selector.empty
+    return empty and draft.nodes.newest_kubelet < _EMPTY_SELECTS_ALL_FROM
 
 
 def _term(template: Template, constraint: Spread) -> PodTerm:
@@ -52,7 +60,7 @@ def _skew(draft: Draft, template: Template, constraint: Spread, eligible: Mask) 
     counted[draft.terminating] = False
     running = draft.per_node(np.flatnonzero(counted))
     ours, others = count_holds(draft, draft.holds_against(template, is_peer))
-    if term.label_selector and term.label_selector.empty:
+    if _counts_only_nominations(draft, term):
         ours, others = draft.nodes.zeros(), ours + others
     counts = in_domain(domains, running + ours)
 

@@ -20,8 +20,9 @@ def term_matches(draft: Draft, term: PodTerm, home: str, other: Template) -> boo
 
 def matched_by(draft: Draft, term: PodTerm, home: str) -> Mask:
     scope = None if term.namespace_selector else term.namespaces or (home,)
+    # By its hash, or the cache of columns would keep large terms long after their pods have gone.
     return draft.templates.column(
-        ("term", term, home), lambda other: term_matches(draft, term, home, other), namespaces=scope
+        ("term", hash(term), home), lambda other: term_matches(draft, term, home, other), namespaces=scope
     )
 
 
