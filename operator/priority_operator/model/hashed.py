@@ -53,6 +53,9 @@ def _hashes(texts: Iterator[str]) -> NDArray[np.uint32]:
 class HashedLabels(Mapping[str, str]):
     """A pod's labels, at 8 bytes each. Selectors match them as they would match the labels themselves."""
 
+    # By identity, like the template that holds them.
+    __eq__, __hash__ = object.__eq__, object.__hash__
+
     def __init__(self, labels: Mapping[str, str]) -> None:
         self._table = _Table(labels, _hashes(iter(labels.values())))
 
