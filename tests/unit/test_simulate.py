@@ -11,7 +11,7 @@ import pytest
 import yaml
 from typer.testing import CliRunner
 
-from priority_operator.analysis.inputs.applying import LAST_APPLIED
+from priority_operator.analysis.inputs.kubectl_apply import LAST_APPLIED
 from priority_operator.cli.plugin import node_losses
 from priority_operator.cli.plugin.main import app
 from priority_operator.cli.plugin.options import Failure
@@ -369,21 +369,21 @@ def test_input_that_is_not_understood_is_an_error(snapshot, text, cause):
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_the_shortcut_for_many_nodes_gives_the_exact_answers(snapshot, monkeypatch, seed):
+def test_cached_plans_for_many_nodes_give_the_exact_answers(snapshot, monkeypatch, seed):
     """Pods are of one size, so that no tie can change how many go."""
     rng, names = random.Random(seed), [f"n{index}" for index in range(12)]
     places = rng.sample(names * 4, 46)
     apps = [app_on(f"app{n}", name, 1, places[n::5]) for n, name in enumerate(("p1", "p1", "p5", "m7", "n8"))]
     rules = [pdb("a", {"app": "app0"}, 1), eviction_policy("cap", clusterBudget={"maxEvictions": 2})][:seed]
     source = snapshot(*map(node, names), *(each for pods in apps for each in pods), *rules)
-    monkeypatch.setattr(node_losses, "WORK", 1)
+    monkeypatch.setattr(node_losses, "WORK_BUDGET", 1)
 
     def answers():
         found = json.loads(told("--each-node", source, "-o", "json", exits=1))["nodes"]
         return [(each["answer"], each["evicted"], len(each["unplaced"])) for each in found]
 
     exact = answers()
-    monkeypatch.setattr(node_losses, "_SHORTCUTS_FROM", 0)
+    monkeypatch.setattr(node_losses, "_CACHE_PLANS_FROM", 0)
     assert answers() == exact
     assert any(evicted for _, evicted, _ in exact)
 

@@ -7,9 +7,11 @@ from typing import Any
 from priority_operator.client.api import Api, ApiError
 from priority_operator.model.view import CLASSES
 
-Manifest = dict[str, Any]
+type Manifest = dict[str, Any]
 
+# The pause between tries doubles, so together they take 2.5 s: as long as the class may be missing.
 _TRIES = 8
+_FIRST_PAUSE = 0.02  # seconds
 
 
 async def replace_class(api: Api, stored: Manifest, old: Manifest, new: Manifest) -> None:
@@ -71,7 +73,7 @@ async def _create(api: Api, path: str, manifest: Manifest) -> None:
                 and (await api.get(path))["preemptionPolicy"] == manifest["preemptionPolicy"]
             ):
                 return
-            passing = error.status == 0 or error.status >= 500 or "is already" in str(error)
-            if not passing or attempt + 1 == _TRIES:
+            temporary = error.status == 0 or error.status >= 500 or "is already" in str(error)
+            if not temporary or attempt + 1 == _TRIES:
                 raise
-        await asyncio.sleep(0.02 * 2**attempt)
+        await asyncio.sleep(_FIRST_PAUSE * 2**attempt)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import yaml
 
-Entry = dict[str, Any]
+type Entry = dict[str, Any]
 
 _PATHS = ("certificate-authority", "client-certificate", "client-key", "tokenFile")
 

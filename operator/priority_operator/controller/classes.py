@@ -10,9 +10,12 @@ from priority_operator.controller.context import Context
 from priority_operator.controller.waking import observing, woken
 from priority_operator.model.objects import PriorityClass
 from priority_operator.model.view import CLASSES
-from priority_operator.policy.classes import defaults, flaws
+from priority_operator.policy.classes import class_errors, defaults
 
 log = logging.getLogger(__name__)
+
+_RETRY_AFTER = 10  # seconds after a failed demotion; Kubernetes meanwhile uses the same default that we keep
+_PAUSE = 0.1  # seconds between passes, so that a burst of changes makes one
 
 
 async def keep_classes(context: Context) -> None:
@@ -21,7 +24,7 @@ async def keep_classes(context: Context) -> None:
         while True:
             await context.cache.fresh.wait()
             for each in cluster.classes.values():
-                if found := flaws(each.name, each.value):
+                if found := class_errors(each.name, each.value):
                     message = f"{'; '.join(found.values())}. Nothing is evicted for pods of this class."
                     news = time.time() // REMIND_AFTER
                     context.write_queue.event(
@@ -32,10 +35,10 @@ async def keep_classes(context: Context) -> None:
                     await _demote_extra_defaults(context)
             except ApiError as error:
                 log.warning("Cannot demote a second global default", extra={"cause": str(error)})
-                await asyncio.sleep(10)
+                await asyncio.sleep(_RETRY_AFTER)
                 changed.set()
             await woken(changed, REMIND_AFTER)
-            await asyncio.sleep(0.1)
+            await asyncio.sleep(_PAUSE)
 
 
 async def _demote_extra_defaults(context: Context) -> None:

@@ -18,9 +18,10 @@ from priority_operator.policy.enforcement import NOT_WRITTEN, Gap, enforcement_g
 from priority_operator.policy.fields import Condition
 from priority_operator.policy.health import Health, eviction_health, priority_health
 
-_RECHECK_EVERY = 10.0  # for pod counts
-_PAUSE = 0.2
-# How long a state must last to be reported: the API server reloads its rules each second,
+_RECHECK_EVERY = 10.0  # seconds, for the counts of pods, whose changes do not wake this loop
+_RETRY_AFTER = 2.0  # seconds after a failed write
+_PAUSE = 0.2  # seconds between passes, so that a burst of changes makes one write
+# How many seconds a state must last to be reported: the API server reloads its rules each second,
 # and `configure-admission` is given time to write them.
 _SETTLES_IN = {"": 1.1, NOT_WRITTEN: 10.0}
 
@@ -42,7 +43,7 @@ class PolicyReporter:
                         again_at = await self._reconcile()
                         error_log.clear()
                     except ApiError as error:
-                        again_at = time.monotonic() + 2
+                        again_at = time.monotonic() + _RETRY_AFTER
                         error_log.report(error)
                     await asyncio.sleep(_PAUSE)
                     await woken(self._changed, again_at - time.monotonic())

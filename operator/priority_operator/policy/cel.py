@@ -16,6 +16,7 @@ from priority_operator.policy.admission import (
     Validation,
     Webhook,
 )
+from priority_operator.policy.classes import LOWEST_VALUE
 from priority_operator.policy.cluster import Cluster
 from priority_operator.policy.policies import PriorityPolicy
 from priority_operator.policy.priority import allowance, allows, exempt_namespaces, policies_over
@@ -114,7 +115,9 @@ def _workload_rule(cluster: Cluster, policy: PriorityPolicy) -> Validation:
         return _rule(cluster, policy, f"!(variables.className in {literal(refused)})")
     values = {name: each.value for name, each in cluster.classes.items()}
     allowed = [
-        name for name in policy.spec.allowed_classes if allows(policy.spec, name, values.get(name, -(2**31)))
+        name
+        for name in policy.spec.allowed_classes
+        if allows(policy.spec, name, values.get(name, LOWEST_VALUE))
     ]
     return _rule(cluster, policy, f"variables.className in {literal(allowed)}")
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from priority_operator.model.pods import Template
-from priority_operator.policy.classes import flaws
+from priority_operator.policy.classes import class_errors
 from priority_operator.policy.cluster import Cluster
 from priority_operator.policy.enforcement import Gap
 from priority_operator.policy.equivalence import once_per_equivalence_class
@@ -97,7 +97,7 @@ def _remarks(
         yield False, gap.reason, f"The policy is not in force as written: {gap.cause}. To fix it, {gap.fix}."
     if name := spec.default_class:
         named = cluster.classes.get(name)
-        if not named or flaws(named.name, named.value):
+        if not named or class_errors(named.name, named.value):
             yield (
                 False,
                 "DefaultClassMissing",

@@ -5,7 +5,7 @@ from functools import cache
 
 from priority_operator.model.objects import PriorityClass
 from priority_operator.model.pods import Template
-from priority_operator.policy.classes import flaws
+from priority_operator.policy.classes import class_errors
 from priority_operator.policy.cluster import Cluster
 from priority_operator.policy.policies import PriorityPolicy
 from priority_operator.policy.resources import PrioritySpec
@@ -64,7 +64,7 @@ def namespace_default(cluster: Cluster, namespace: str) -> PriorityClass | None:
 def _usable_defaults(cluster: Cluster, namespace: str) -> Iterator[PriorityClass]:
     for policy in policies_over(cluster, namespace):
         named = cluster.classes.get(policy.spec.default_class or "")
-        if not named or flaws(named.name, named.value):
+        if not named or class_errors(named.name, named.value):
             continue
         if not enforced(breaches(cluster, namespace, named.name, named.value)):
             yield named

@@ -18,8 +18,10 @@ from priority_operator.sandbox.install import Replica, install
 from priority_operator.sandbox.objects import Object
 from priority_operator.sandbox.programs import SandboxError
 
-RACERS = 8
-_RACE_ROUNDS = 5
+RACERS = 8  # creates at once: enough for several to pass the API server's own check
+_RACE_ROUNDS = 5  # one race could be luck
+_TIMEOUT = 60  # seconds for a step that takes a few
+_POLL = 0.1  # seconds
 
 
 def run_demo(sandbox: Sandbox, console: Console) -> None:
@@ -176,9 +178,9 @@ def _list(sandbox: Sandbox, kind: str) -> list[Object]:
 
 
 def _until(condition: Callable[[], Any]) -> Any:
-    deadline = time.monotonic() + 60
+    deadline = time.monotonic() + _TIMEOUT
     while not (result := condition()):
         if time.monotonic() > deadline:
-            raise SandboxError("the cluster did not reach the expected state within a minute")
-        time.sleep(0.1)
+            raise SandboxError(f"the cluster did not reach the expected state within {_TIMEOUT} seconds")
+        time.sleep(_POLL)
     return result

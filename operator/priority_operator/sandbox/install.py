@@ -11,6 +11,8 @@ from priority_operator.sandbox.processes import free_port
 DEPLOY = (Path(priority_operator.__file__).parent / "deploy").resolve()
 CONFIGURER = "admission"
 _COMMAND = (sys.executable, "-m", "priority_operator")
+_READY_TIMEOUT = 600  # seconds; the benchmarks start it on clusters of 150,000 pods
+_GRACE_PERIOD = 30  # seconds to stop, as a kubelet would give it
 
 
 def keep_pods_out(sandbox: Sandbox, namespace: str = NAME) -> None:
@@ -71,14 +73,14 @@ class Replica:
             *arguments,
         )
         if wait:
-            self._processes.wait_until(self.name, lambda: self.fetch("/readyz"), timeout=600)
+            self._processes.wait_until(self.name, lambda: self.fetch("/readyz"), timeout=_READY_TIMEOUT)
 
     def wait_until_leading(self) -> None:
         self._processes.wait_until(self.name, lambda: "operator_leader 1.0" in (self.fetch("/metrics") or ""))
 
     def stop(self) -> int:
         self.process.terminate()
-        return self.process.wait(30)
+        return self.process.wait(_GRACE_PERIOD)
 
     def fetch(self, path: str) -> str | None:
         return fetch(f"http://{self.address}:{self._http_port}{path}")

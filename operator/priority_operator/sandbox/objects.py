@@ -5,7 +5,7 @@ from typing import Any
 from priority_operator.model.objects import MANAGED_ANNOTATION
 from priority_operator.policy.fields import API_VERSION
 
-Object = dict[str, Any]
+type Object = dict[str, Any]
 
 # Annotations that script a pod's simulated kubelet.
 AGE = "sandbox.priorityoperator.dev/age-seconds"

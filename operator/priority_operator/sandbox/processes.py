@@ -15,7 +15,11 @@ from priority_operator.sandbox.programs import SandboxError
 
 # It leads a process group, and waits on a pipe that closes when we exit or are killed.
 _KEEPER = 'trap "" TERM INT HUP; read _; rm -rf "$0"; kill -KILL 0'
-# In turn, so that no port is handed out twice before its server has taken it.
+_START_TIMEOUT = 120  # seconds; a server takes a few, but far longer on a busy machine
+_POLL = 0.05  # seconds
+_LOG_LINES = 15  # shown when a server does not start
+# Below the kernel's range for outgoing connections.
+# They go round in turn, so that no port is handed out twice before its server has taken it.
 _ports = itertools.cycle(random.SystemRandom().sample(range(10_000, 30_000), 2000))
 
 
@@ -42,13 +46,13 @@ class Processes:
             process.kill()
             process.wait()
 
-    def wait_until[T](self, name: str, ready: Callable[[], T | None], timeout: float = 120) -> T:
+    def wait_until[T](self, name: str, ready: Callable[[], T | None], timeout: float = _START_TIMEOUT) -> T:
         deadline = time.monotonic() + timeout
         while not (result := ready()):
             if self.running[name].poll() is not None or time.monotonic() > deadline:
-                tail = "\n".join(self.log(name).read_text(errors="replace").splitlines()[-15:])
+                tail = "\n".join(self.log(name).read_text(errors="replace").splitlines()[-_LOG_LINES:])
                 raise SandboxError(f"{name} did not become ready. Its log ends:\n{tail}")
-            time.sleep(0.05)
+            time.sleep(_POLL)
         return result
 
     def close(self) -> None:

@@ -14,69 +14,72 @@ from priority_operator.model.objects import PriorityClass
 from priority_operator.model.pods import Template, read_pod
 from priority_operator.planner.draft import Draft
 from priority_operator.planner.reasons import abridged, counted
-from priority_operator.policy.classes import flaws
+from priority_operator.policy.classes import class_errors
 from priority_operator.policy.cluster import Cluster
 from priority_operator.policy.fields import seconds
 from priority_operator.policy.priority import class_on_admission
 from priority_operator.policy.terms import terms_of
 
 _NOBODY = "nobody would preempt for"
+_PDBS_NAMED = 20  # a few lines of a terminal
 
 
-class Objection(NamedTuple):
-    problem: str
+class Problem(NamedTuple):
+    """A reason not to hand the class over."""
+
+    text: str
     fix: str
     workloads: tuple[str, ...] = ()
-    passing: bool = False  # it is about the state of the roll-out, and no manifest needs to change
+    temporary: bool = False  # it is about the state of the roll-out, and no manifest needs to change
 
 
-def objections(inventory: Inventory, old: PriorityClass, new: PriorityClass) -> list[Objection]:
-    found: defaultdict[Objection, list[str]] = defaultdict(list)
+def problems(inventory: Inventory, old: PriorityClass, new: PriorityClass) -> list[Problem]:
+    found: defaultdict[Problem, list[str]] = defaultdict(list)
     cluster, draft = inventory.cluster, Draft(inventory.cluster, 0)
     for id, request, template in inventory.pod_sources():
         if checked_against(cluster, request) == old:
             for each in set(mismatches(request, new)) - set(mismatches(request, old)):
-                problem = f"pods could no longer be created: they set {each.field}: {old.preemption_policy}"
-                found[Objection(problem, each.fix)].append(str(id))
+                text = f"pods could no longer be created: they set {each.field}: {old.preemption_policy}"
+                found[Problem(text, each.fix)].append(str(id))
         if new.annotated and class_on_admission(cluster, id.namespace, request.class_name) == old:
-            for objection in _unserved(inventory, draft, id, request, template):
-                found[objection].append(str(id))
-    for objection in _unserved_class(inventory, old) if new.annotated else ():
-        found.setdefault(objection, [])
+            for problem in _unserved(inventory, draft, id, request, template):
+                found[problem].append(str(id))
+    for problem in _unserved_class(inventory, old) if new.annotated else ():
+        found.setdefault(problem, [])
     return [each._replace(workloads=tuple(sorted(names))) for each, names in found.items()]
 
 
-def _unserved_class(inventory: Inventory, adopted: PriorityClass) -> Iterator[Objection]:
+def _unserved_class(inventory: Inventory, adopted: PriorityClass) -> Iterator[Problem]:
     if inventory.operator_runs is False:
-        yield Objection(f"no operator is running, so {_NOBODY} this class", "install it first", passing=True)
-    for flaw in flaws(adopted.name, adopted.value).values():
-        yield Objection(f"{flaw}, so {_NOBODY} this class", "use another class")
+        yield Problem(f"no operator is running, so {_NOBODY} this class", "install it first", temporary=True)
+    for error in class_errors(adopted.name, adopted.value).values():
+        yield Problem(f"{error}, so {_NOBODY} this class", "use another class")
     for each in inventory.cluster.eviction_policies.values():
         if each.spec.mode == "Observe" and each.namespaces.empty and each.pods.empty:
             yield _observed(each.name)
 
 
-def _observed(policy: str) -> Objection:
-    problem = f"EvictionPolicy {policy} only observes pods of this class, so {_NOBODY} them"
-    return Objection(problem, "delete it, or set its mode to Enforce", passing=True)
+def _observed(policy: str) -> Problem:
+    text = f"EvictionPolicy {policy} only observes pods of this class, so {_NOBODY} them"
+    return Problem(text, "delete it, or set its mode to Enforce", temporary=True)
 
 
 def _unserved(
     inventory: Inventory, draft: Draft, id: WorkloadId, request: Request, template: Manifest
-) -> Iterator[Objection]:
+) -> Iterator[Problem]:
     if (scheduler := request.scheduler_name) not in inventory.cluster.scheduler_names:
-        yield Objection(f"{_NOBODY} pods of the scheduler {scheduler}", scheduler_fix(scheduler))
+        yield Problem(f"{_NOBODY} pods of the scheduler {scheduler}", scheduler_fix(scheduler))
     metadata = {"namespace": id.namespace, "labels": template.get("metadata", {}).get("labels") or {}}
     pod = read_pod(
         msgspec.json.encode({"metadata": metadata, "spec": template.get("spec", {}) | {"nodeName": ""}})
     )
     features = (*(pod.waiting.unmodelled if pod.waiting else ()), unmodelled_devices(draft, pod.template))
     for feature in filter(None, features):
-        yield Objection(f"{_NOBODY} pods that use {feature}", "move them to a class that is not managed")
+        yield Problem(f"{_NOBODY} pods that use {feature}", "move them to a class that is not managed")
     terms = terms_of(inventory.cluster, pod.template)
     yield from map(_observed, terms.observed)
     for policy in terms.unreadable:
-        yield Objection(f"policy {policy} cannot be read, so {_NOBODY} the pods it covers", "correct it")
+        yield Problem(f"policy {policy} cannot be read, so {_NOBODY} the pods it covers", "correct it")
 
 
 def waits(cluster: Cluster, adopted: PriorityClass) -> Iterator[str]:
@@ -85,7 +88,7 @@ def waits(cluster: Cluster, adopted: PriorityClass) -> Iterator[str]:
     lower = [each for each in templates if each.priority < adopted.value]
     pdbs = {pdb.key for each in lower for pdb in cluster.pdb_index.over(each) if not pdb.allowed}
     if pdbs:
-        yield f"PodDisruptionBudgets that allow nothing now: {abridged(tuple(sorted(pdbs)), 20)}"
+        yield f"PodDisruptionBudgets that allow nothing now: {abridged(tuple(sorted(pdbs)), _PDBS_NAMED)}"
     own = [each for each in templates if each.class_name == adopted.name]
     over_victims, over_own = _policies_over(cluster, lower), _policies_over(cluster, own)
     for name, policy in sorted(cluster.eviction_policies.items()):

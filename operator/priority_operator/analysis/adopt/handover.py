@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator
 
-from priority_operator.analysis.inputs.applying import LAST_APPLIED, last_applied
+from priority_operator.analysis.inputs.kubectl_apply import LAST_APPLIED, last_applied
 from priority_operator.analysis.inputs.manifests import Manifest
 from priority_operator.model.objects import MANAGED_ANNOTATION
 from priority_operator.policy.fields import GROUP

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from priority_operator.model.objects import MANAGED_ANNOTATION, PriorityClass
-from priority_operator.policy.classes import HIGHEST_USER_VALUE, flaws
+from priority_operator.policy.classes import HIGHEST_USER_VALUE, class_errors
 
 _FIXES = {
     "reserved-name": ("name", "choose a name that does not start with system-"),
@@ -21,7 +21,7 @@ class Breach(NamedTuple):
 
 def class_breaches(checked: PriorityClass, default: PriorityClass | None) -> Iterator[Breach]:
     """`default` is the class that rightly is the global default."""
-    for rule, message in flaws(checked.name, checked.value).items():
+    for rule, message in class_errors(checked.name, checked.value).items():
         field, fix = _FIXES[rule]
         yield Breach(rule, field, message, fix)
     if checked.global_default and default and default.name != checked.name:

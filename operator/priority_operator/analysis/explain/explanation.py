@@ -15,6 +15,7 @@ from priority_operator.policy.cluster import Cluster
 from priority_operator.policy.record import Preemption
 from priority_operator.policy.terms import terms_of
 
+# Pods ahead in the queue take room first, so they are planned first. This many take a few seconds.
 _PLANNED_AHEAD = 500
 
 

@@ -11,8 +11,9 @@ from typing import Any
 
 import yaml
 
-NESTING_LIMIT = 100
-ALIASED_VALUES_LIMIT = 200_000
+NESTING_LIMIT = 100  # levels; the largest CRDs have about 40, and our readers recurse
+ALIASED_VALUES_LIMIT = 200_000  # values that aliases expand to; nested ones could ask for billions
+QUOTED_LENGTH = 63  # characters of a user's text that a message repeats: the longest namespace name
 
 _WORDS: dict[str, bool | None] = {
     spelling: meaning
@@ -51,7 +52,7 @@ class RepeatedKey(Unreadable):
     """kubectl lets the last one win, and so silently drops an object whose `---` is missing."""
 
     def __init__(self, key: str, line: int, first_line: int) -> None:
-        super().__init__(f"{key[:60]} is set twice, first at line {first_line}", line)
+        super().__init__(f"{key[:QUOTED_LENGTH]} is set twice, first at line {first_line}", line)
         self.joins_documents = key in ("apiVersion", "kind")
         self.fix = "put a line with --- between the two objects" if self.joins_documents else "keep one"
 

@@ -9,7 +9,7 @@ from priority_operator.analysis.inputs.inventory import Inventory
 from priority_operator.model.wire import Meta, Named, Wire
 from priority_operator.policy.cluster import NAME, SCHEDULER_NAMES_ANNOTATION
 
-_STALE_AFTER = 60  # a failover, and clocks that differ
+_STALE_AFTER = 60  # seconds without a renewal; it allows for a failover, and for clocks that differ
 
 
 class _Annotations(Wire, frozen=True):

@@ -6,7 +6,7 @@ from typing import Any
 from priority_operator.model.store import Kind
 from priority_operator.model.view import JOBS, PODS
 
-Manifest = dict[str, Any]
+type Manifest = dict[str, Any]
 
 WORKLOAD_KINDS = [
     Kind("apps/v1", "Deployment", "deployments"),

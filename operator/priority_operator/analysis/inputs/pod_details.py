@@ -17,7 +17,7 @@ from priority_operator.model.wire import Wire
 
 UNREACHABLE = Taint("node.kubernetes.io/unreachable", "NoExecute")
 NOT_TO_BE_SCHEDULED = Taint(UNREACHABLE.key, "NoSchedule")
-DEFAULT_TOLERATION = 300
+DEFAULT_TOLERATION = 300  # seconds on an unreachable node, which admission gives a pod that sets none
 
 
 class _Resources(Wire, frozen=True):

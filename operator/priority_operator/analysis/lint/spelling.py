@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from priority_operator.analysis.inputs.documents import Map, RepeatedKey, Unreadable
+from priority_operator.analysis.inputs.documents import QUOTED_LENGTH, Map, RepeatedKey, Unreadable
 from priority_operator.analysis.inputs.manifests import version_and_kind, without_nulls
 from priority_operator.model.store import Kind
 from priority_operator.model.unmodelled import KNOWN_SPEC_FIELDS
@@ -25,7 +25,8 @@ _POD_FIELDS = ("priorityClassName", "preemptionPolicy", "priority")
 _PREEMPTION_POLICIES = ("Never", "PreemptLowerPriority")
 _INDENTED_FIELD = re.compile(r"^\s*(globalDefault|preemptionPolicy|value)\s*:\s*\S+\s*$", re.M)
 _PATH_STEP = re.compile(r"\.(\w+)|\[(\d+)\]")
-_MOST_POLICY_ERRORS = 50
+_MOST_POLICY_ERRORS = 50  # reported for one policy; finding each takes a new pass over it
+_SIMILARITY = 0.8  # from which a word is taken for a misspelling: about one wrong letter in five
 _UNINDENT = "move it to the top level, in line with `kind`"
 
 
@@ -57,9 +58,9 @@ def kind_mistakes(manifest: Map, known: Sequence[Kind]) -> Iterator[Mistake]:
     if meant and ("." not in group or meant.api_version.startswith(f"{group}/") or is_ours):
         fix = f"write apiVersion: {meant.api_version} and kind: {meant.name}"
         written = (
-            f"{name[:60]} in {version[:60]}"
+            f"{name[:QUOTED_LENGTH]} in {version[:QUOTED_LENGTH]}"
             if "apiVersion" in manifest
-            else f"{name[:60]} without an apiVersion"
+            else f"{name[:QUOTED_LENGTH]} without an apiVersion"
         )
         yield Mistake("invalid-value", manifest.line, f"there is no kind {written}", fix)
     elif missing := [key for key in ("apiVersion", "kind") if not manifest.get(key)]:
@@ -199,7 +200,7 @@ def _take_out(written: Any, remaining: Any, steps: list[Any]) -> int:
 
 
 def invalid(parent: Map, key: str, wanted: str, fix: str) -> Mistake:
-    shown = msgspec.json.encode(parent.get(key)).decode()[:60]
+    shown = msgspec.json.encode(parent.get(key)).decode()[:QUOTED_LENGTH]
     return Mistake("invalid-value", parent.line_of(key), f"{key} is {shown}, which is not {wanted}", fix)
 
 
@@ -208,7 +209,7 @@ def unknown(parent: Map, key: str, known: tuple[str, ...], otherwise: str = "rem
     return Mistake(
         "unknown-field",
         parent.line_of(key),
-        f"there is no field {key[:60]}",
+        f"there is no field {key[:QUOTED_LENGTH]}",
         f"write {meant}" if meant else otherwise,
     )
 
@@ -217,5 +218,9 @@ def unknown(parent: Map, key: str, known: tuple[str, ...], otherwise: str = "rem
 def _closest(word: str, known: tuple[str, ...]) -> str:
     by_lower_case = {each.lower(): each for each in known}
     return next(
-        (by_lower_case[each] for each in get_close_matches(word[:60].lower(), by_lower_case, 1, 0.8)), ""
+        (
+            by_lower_case[each]
+            for each in get_close_matches(word[:QUOTED_LENGTH].lower(), by_lower_case, 1, _SIMILARITY)
+        ),
+        "",
     )

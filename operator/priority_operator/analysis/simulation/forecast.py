@@ -7,23 +7,25 @@ from typing import Literal, NamedTuple
 import msgspec
 
 from priority_operator.analysis.inputs.inventory import WorkloadId
-from priority_operator.analysis.simulation.chance import Chance
+from priority_operator.analysis.simulation.baseline import Baseline
+from priority_operator.analysis.simulation.caching_placer import CachingPlacer, NeedsExactPlacer
 from priority_operator.analysis.simulation.placer import ExactPlacer
 from priority_operator.analysis.simulation.replica import UNPLACED, Fate, Replica
 from priority_operator.analysis.simulation.run import SimulationRun
 from priority_operator.analysis.simulation.scenario import Scenario
-from priority_operator.analysis.simulation.shortcut import ShortcutPlacer, TooIntricate
-from priority_operator.analysis.simulation.stage import Stage
+from priority_operator.analysis.simulation.variation import Variation
+from priority_operator.policy.classes import LOWEST_VALUE
 
-Verdict = Literal["fails", "delayed", "unsure", "survives"]
-Answer = Literal["no", "unsure", "yes"]
+type Verdict = Literal["fails", "delayed", "unsure", "survives"]
+type Answer = Literal["no", "unsure", "yes"]
 VERDICTS: tuple[Verdict, ...] = ("fails", "delayed", "unsure", "survives")
 
-WORK = 12_000  # a few seconds' worth
-MOST_RUNS = 120
-_QUIET_RUNS = 24  # with no new ending, after which there is taken to be none
-_NAMED = 3
-_FEWEST_RUNS = 4  # before anything is said to survive
+# How often a scenario is run. Work is counted and not timed, so that an answer is the same on any machine.
+WORK_BUDGET = 12_000  # for one command, in placements of a pod that fits: a few seconds' worth
+_FEWEST_RUNS = 4  # before anything is said to survive, whatever that costs
+_QUIET_RUNS = 24  # after this many in a row with no new ending, we assume that there is no other
+_MOST_RUNS = 5 * _QUIET_RUNS
+_WORKLOADS_NAMED = 3  # for each of many scenarios: the highest of those at risk
 
 
 class Span(NamedTuple):
@@ -60,7 +62,7 @@ class Forecast(NamedTuple):
 class _Result(NamedTuple):
     """Of one workload in one run. The counts of pods are changes."""
 
-    priority: int = -(2**31)
+    priority: int = LOWEST_VALUE
     short: int = 0
     gained: int = 0
     pending: int = 0
@@ -73,22 +75,26 @@ class _Result(NamedTuple):
 
 
 class Forecaster:
-    """With `shortcuts`, for many small scenarios, it tells only of the highest workloads at risk."""
+    """With `cache_plans`, for many small scenarios, it tells only of the highest workloads at risk."""
 
     def __init__(
-        self, stage: Stage, min_priority: int | None = None, namespace: str = "", shortcuts: bool = False
+        self,
+        baseline: Baseline,
+        min_priority: int | None = None,
+        namespace: str = "",
+        cache_plans: bool = False,
     ) -> None:
-        self._stage, self._prefix = stage, namespace and f"{namespace}/"
-        self._floor = -(2**31) if min_priority is None else min_priority
+        self._baseline, self._prefix = baseline, namespace and f"{namespace}/"
+        self._floor = LOWEST_VALUE if min_priority is None else min_priority
         self._running: dict[WorkloadId, int] = {}
-        self._exact = ExactPlacer(stage)
-        self._shortcut = ShortcutPlacer(ExactPlacer(stage), self._floor) if shortcuts else None
+        self._exact = ExactPlacer(baseline)
+        self._caching = CachingPlacer(ExactPlacer(baseline), self._floor) if cache_plans else None
 
     def matters(self, priority: int, key: object) -> bool:
         return priority >= self._floor and (not self._prefix or str(key).startswith(self._prefix))
 
     def forecast(
-        self, scenario: Scenario, work: float = WORK, show: Callable[[str], None] = lambda text: None
+        self, scenario: Scenario, work: float = WORK_BUDGET, show: Callable[[str], None] = lambda text: None
     ) -> Forecast:
         first, results, thorough = self._sample(scenario, work, show)
         harmed = [
@@ -99,12 +105,14 @@ class Forecaster:
             ]
             for run in results
         ]
-        ids = list({id: None for run in (harmed if self._shortcut else results) for id in run})
-        if self._shortcut:
-            ids = sorted(ids, key=lambda id: -next(run[id].priority for run in results if id in run))[:_NAMED]
+        ids = list({id: None for run in (harmed if self._caching else results) for id in run})
+        if self._caching:
+            ids = sorted(ids, key=lambda id: -next(run[id].priority for run in results if id in run))[
+                :_WORKLOADS_NAMED
+            ]
         outcomes = [self._outcome_of(id, results) for id in ids]
         outcomes.sort(key=lambda each: (VERDICTS.index(each.verdict), -each.priority, each.workload))
-        # Each workload may go either way, and yet in every run one of them loses.
+        # The answer is no if every run harms some workload, even a different one each time.
         always = all(any(not run[id].doubt for id in ids) for run, ids in zip(results, harmed, strict=True))
         fates = [each.fate for each in first.replicas.values() if _is_affected(each)]
         return Forecast(
@@ -122,10 +130,10 @@ class Forecaster:
         """The likeliest run, the results of all, and whether these were enough to trust."""
         first, cost = self._play(scenario, 0)
         results = [_results(first)]
-        if first.is_beyond_chance(self._floor) if self._shortcut else first.is_beyond_chance():
+        if first.always_ends_alike(self._floor) if self._caching else first.always_ends_alike():
             return first, results, True
         fails = any(each.short and self.matters(each.priority, id) for id, each in results[0].items())
-        runs = max(1 if fails else _FEWEST_RUNS, min(MOST_RUNS, int(work / max(1, cost))))
+        runs = max(1 if fails else _FEWEST_RUNS, min(_MOST_RUNS, int(work / max(1, cost))))
         endings, newest = set(), 0
         for number in range(1, runs):
             show(f"run {number + 1} of at most {runs}")
@@ -140,31 +148,31 @@ class Forecaster:
                 break
         return first, results, len(results) >= _QUIET_RUNS
 
-    def after(self, scenario: Scenario) -> Stage:
+    def after(self, scenario: Scenario) -> Baseline:
         """The cluster once the scenario has gone its likeliest way."""
-        placer = ExactPlacer(self._stage)
-        scenario.play(run := SimulationRun(self._stage, placer, Chance(0)))
-        return Stage(
-            self._stage.inventory,
+        placer = ExactPlacer(self._baseline)
+        scenario.play(run := SimulationRun(self._baseline, placer, Variation(0)))
+        return Baseline(
+            self._baseline.inventory,
             placer.draft.cluster,
             placer.now,
             {key: each.origin for key, each in run.replicas.items()},
         )
 
     def _play(self, scenario: Scenario, number: int) -> tuple[SimulationRun, float]:
-        if shortcut := self._shortcut:
-            shortcut.reset()
+        if caching := self._caching:
+            caching.reset()
             try:
-                scenario.play(run := SimulationRun(self._stage, shortcut, Chance(number)))
-                return run, shortcut.work
-            except TooIntricate:
+                scenario.play(run := SimulationRun(self._baseline, caching, Variation(number)))
+                return run, caching.work
+            except NeedsExactPlacer:
                 pass
         with self._exact.trial():
-            scenario.play(run := SimulationRun(self._stage, self._exact, Chance(number)))
+            scenario.play(run := SimulationRun(self._baseline, self._exact, Variation(number)))
         return run, self._exact.work
 
     def _outcome_of(self, id: WorkloadId, runs: list[dict[WorkloadId, _Result]]) -> WorkloadOutcome:
-        pods = self._stage.pods_of[id]
+        pods = self._baseline.pods_of[id]
         if (running := self._running.get(id)) is None:
             running = self._running[id] = sum(1 for each in pods if each.node)
         results = [run.get(id) or _Result(pending=len(pods) - running) for run in runs]
@@ -210,9 +218,9 @@ def _results(run: SimulationRun) -> dict[WorkloadId, _Result]:
     for id, replicas in by_workload.items():
         if result := _result(replicas, run.gained.get(id, 0), run.resized.get(id, 0)):
             results[id] = result
-    for id, (priority, why) in run.barred.items():
+    for id, (priority, why) in run.refused.items():
         result = results.get(id) or _Result(
-            priority, pending=sum(not each.node for each in run.stage.pods_of[id])
+            priority, pending=sum(not each.node for each in run.baseline.pods_of[id])
         )
         results[id] = result._replace(short=max(1, result.short), why=why)
     return results
@@ -222,7 +230,7 @@ def _result(replicas: list[Replica], gained: int, resized: int) -> _Result | Non
     affected = [each for each in replicas if _is_affected(each)]
     if not affected and (not resized or replicas[0].model.template.owner_kind in ("DaemonSet", "Node")):
         return None
-    # Which of its like pods waits makes no difference to a workload, so those that waited anyway are set off.
+    # A workload is short only of pods beyond the number that were Pending before the scenario.
     priority, short, pending, evicted, delay = replicas[0].fate.priority, 0, 0, 0, 0
     eviction = unplaced = late = doubt = ""
     for each in replicas:

@@ -11,7 +11,7 @@ from priority_operator.analysis.inputs.admission import Request
 from priority_operator.analysis.inputs.inventory import Inventory, WorkloadId
 from priority_operator.analysis.inputs.manifests import Manifest, dig
 from priority_operator.analysis.inputs.pod_details import PodDetails
-from priority_operator.analysis.simulation.stage import Origin, Stage
+from priority_operator.analysis.simulation.baseline import Baseline, Origin
 from priority_operator.model.placement import PodTerm
 from priority_operator.model.pods import Pod, read_pod
 from priority_operator.model.selectors import only_node
@@ -28,7 +28,9 @@ _DAEMON_TOLERATIONS = [
 ]
 
 
-def new_pod(stage: Stage, workload: WorkloadId, template: Manifest, name: str = "") -> tuple[Pod, Origin]:
+def new_pod(
+    baseline: Baseline, workload: WorkloadId, template: Manifest, name: str = ""
+) -> tuple[Pod, Origin]:
     kind, _, owner = workload.name.partition("/")
     spec, metadata = deepcopy(template["spec"]), template.get("metadata", {})
     if not spec["containers"]:
@@ -46,17 +48,20 @@ def new_pod(stage: Stage, workload: WorkloadId, template: Manifest, name: str = 
         spec["tolerations"] = spec.get("tolerations", []) + _DAEMON_TOLERATIONS
     if kind != "Pod":
         metadata["ownerReferences"] = [{"kind": kind.removeprefix("Cron"), "name": owner, "controller": True}]
-    _default(stage.inventory, workload.namespace, spec)
+    _default(baseline.inventory, workload.namespace, spec)
     json = msgspec.json.encode({"metadata": metadata, "spec": spec})
     pod, details = read_pod(json), PodDetails(json)
     if pod.template.owner_kind == "Node" and pod.waiting:
         raise ValueError(pod.waiting.unmodelled[0])
-    pod, doubt = _with_label_keys(pod, spec.get("affinity", {})), stage.doubt(request, details, pod.template)
+    pod, doubt = (
+        _with_label_keys(pod, spec.get("affinity", {})),
+        baseline.doubt(request, details, pod.template),
+    )
     if pinned_to:
         pod = pinned(pod, pinned_to)
     if spec.get("schedulingGates"):
         doubt = "It waits until its scheduling gates are removed."
-    if any(f"{workload.namespace}/{claim}" not in stage.cluster.claims for claim in pod.template.claims):
+    if any(f"{workload.namespace}/{claim}" not in baseline.cluster.claims for claim in pod.template.claims):
         pod = replace(pod, template=replace(pod.template, claims=()))
         doubt = "It needs a volume claim that does not exist yet."
     return pod, Origin(workload, request, details, doubt)

@@ -10,12 +10,12 @@ from priority_operator.analysis.simulation.replica import Replica
 from priority_operator.analysis.simulation.run import SimulationRun
 from priority_operator.model.pods import Pod
 
-_QUOTA_RESYNC = 300  # a pod past its grace period stops counting only when the quota is next added up
+_QUOTA_RESYNC = 300  # seconds between recounts of a quota; only those drop a pod that never stops
 _UNTIL_DELETED = "until the node is deleted or tainted out-of-service"
 
 
 def lose_nodes(run: SimulationRun, names: Iterable[str], deleted: bool) -> None:
-    cluster = run.stage.cluster
+    cluster = run.baseline.cluster
     run.lost_nodes |= (lost := set(names))
     for name in sorted(lost):
         node = cluster.nodes[name]
@@ -33,7 +33,7 @@ def lose_nodes(run: SimulationRun, names: Iterable[str], deleted: bool) -> None:
 
 def _lose(run: SimulationRun, replica: Replica, pod: Pod, deleted: bool) -> None:
     kind, fate = pod.template.owner_kind, replica.fate
-    fate.lost_work += run.stage.lost_work(pod)
+    fate.lost_work += run.baseline.lost_work(pod)
     if kind in ("DaemonSet", "Node"):
         run.retire(replica)
         run.resized[replica.origin.workload] -= 1
@@ -42,14 +42,14 @@ def _lose(run: SimulationRun, replica: Replica, pod: Pod, deleted: bool) -> None
     stays = 0 if deleted else replica.origin.details.stays_when_unreachable
     if not deleted:
         run.hold_quota(pod, replica.origin, pod.template.lifecycle.grace + _QUOTA_RESYNC)
-    if not deleted and (stays == math.inf or _sways_others(run, pod)):
+    if not deleted and (stays == math.inf or _still_affects_others(run, pod)):
         remnant = replace(
             pod.named(f"{pod.name} (lost)"), ready=False, deadline=0 if stays == math.inf else 1
         )
         run.placer.put("Pod", remnant.key, remnant)
     if stays == math.inf:
         fate.why = f"It tolerates an unreachable node, and stays there {_UNTIL_DELETED}."
-    elif not deleted and run.stage.waits_for_the_old_pod(pod):
+    elif not deleted and run.baseline.waits_for_the_old_pod(pod):
         fate.why = f"Its {kind} does not replace it {_UNTIL_DELETED}."
     else:
         if stays > DEFAULT_TOLERATION:
@@ -57,9 +57,9 @@ def _lose(run: SimulationRun, replica: Replica, pod: Pod, deleted: bool) -> None
         run.recreate(replica)
 
 
-def _sways_others(run: SimulationRun, pod: Pod) -> bool:
+def _still_affects_others(run: SimulationRun, pod: Pod) -> bool:
     """It stays Terminating for ever, and so still counts for affinity and volumes."""
-    watched = (run.watched, run.stage.watched_namespaces)
+    watched = (run.watched, run.baseline.watched_namespaces)
     return bool(pod.template.claims) or any(
         each in names for each in ("", pod.namespace) for names in watched
     )

@@ -9,10 +9,10 @@ import numpy as np
 from msgspec.structs import replace
 
 from priority_operator.analysis.inputs.pod_details import UNREACHABLE
-from priority_operator.analysis.simulation.allocation import allocated_for
-from priority_operator.analysis.simulation.chance import Chance
-from priority_operator.analysis.simulation.stage import Stage
-from priority_operator.analysis.simulation.stock import stock_victims
+from priority_operator.analysis.simulation.baseline import Baseline
+from priority_operator.analysis.simulation.device_allocation import allocated_for
+from priority_operator.analysis.simulation.stock_preemption import stock_victims
+from priority_operator.analysis.simulation.variation import TIED_PLAN_WINS, Variation
 from priority_operator.execution.records import closed, with_evictions, with_records
 from priority_operator.model.arrays import Floats, Mask
 from priority_operator.model.disruptions import PdbCount
@@ -29,9 +29,9 @@ from priority_operator.planner.rules.fit import Fit, only_room_matters
 SCHEDULER, OPERATOR = "Scheduler", "Operator"
 SCORED = ("cpu", "memory")
 _CAUSES = {Reason.DevicesInUse: "too few devices are free"}
-_PREEMPTION_WORK = 8  # against 1 for a pod that fits
-_MUCH_THE_SAME = 0.01  # node-hours
-_PODS_PER_WORK = 10_000
+_PREEMPTION_WORK = 8  # planning a preemption takes about as long as placing this many pods that fit
+_PODS_PER_WORK = 10_000  # this many running pods double the time that either takes
+_TIED_WITHIN = 0.01  # node-hours of lost work: the seconds until a real run can change that much
 
 
 class Placed(NamedTuple):
@@ -44,7 +44,7 @@ class Stuck(NamedTuple):
     why: str
     until: float = 0  # when time alone may help
     by_design: bool = False  # the wait is for an autoscaler, or for the rest of a group
-    only_room: bool = False  # nothing helps but that a pod goes
+    only_room: bool = False  # it is worth trying again only after a pod has gone
 
 
 class Placer(Protocol):
@@ -53,17 +53,24 @@ class Placer(Protocol):
 
     def put(self, kind: str, key: str, value: Any) -> None: ...
 
-    def place(self, pod: Pod, chance: Chance, may_preempt: bool) -> Placed | Stuck: ...
+    def place(self, pod: Pod, variation: Variation, may_preempt: bool) -> Placed | Stuck: ...
 
 
 class ExactPlacer:
     """Asks the operator's own rules and planner each time."""
 
-    def __init__(self, stage: Stage) -> None:
+    def __init__(self, baseline: Baseline) -> None:
         self.draft = Draft(
-            stage.cluster, stage.now, unseen=Unseen(pdb_blocked_since=_waiting_since), terminating_stay=True
+            baseline.cluster,
+            baseline.now,
+            unseen=Unseen(pdb_blocked_since=_waiting_since),
+            terminating_stay=True,
         )
-        self.now, self.work, self._operator_runs = stage.now, 0.0, stage.inventory.operator_runs is not False
+        self.now, self.work, self._operator_runs = (
+            baseline.now,
+            0.0,
+            baseline.inventory.operator_runs is not False,
+        )
         self._stuck: dict[tuple[Template, bool], Stuck] = {}
 
     @contextmanager
@@ -81,7 +88,7 @@ class ExactPlacer:
         self.draft.put(kind, key, value)
         self._stuck.clear()
 
-    def place(self, pod: Pod, chance: Chance, may_preempt: bool) -> Placed | Stuck:
+    def place(self, pod: Pod, variation: Variation, may_preempt: bool) -> Placed | Stuck:
         """A pod that does not fit at once joins the Pending pods of the view."""
         if self.draft.now != self.now:
             self.draft.now = self.now
@@ -92,10 +99,10 @@ class ExactPlacer:
         fit = Fit(self.draft, pod.template)
         self._count_work(1)
         if fit.as_is.any():
-            return self._as_is(pod, fit.as_is, chance)
+            return self._as_is(pod, fit.as_is, variation)
         why = no_room(self.draft, fit)
         self._show(pod)
-        answer = self._preempt(pod, chance, why) if may_preempt else Stuck(why)
+        answer = self._preempt(pod, variation, why) if may_preempt else Stuck(why)
         if isinstance(answer, Stuck):
             self._stuck[pod.template, may_preempt] = answer
         return answer
@@ -107,38 +114,38 @@ class ExactPlacer:
         if self.draft.cluster.pods.get(pod.key) is not pod:
             self.draft.put("Pod", pod.key, pod)
 
-    def _as_is(self, pod: Pod, nodes: Mask, chance: Chance) -> Placed:
+    def _as_is(self, pod: Pod, nodes: Mask, variation: Variation) -> Placed:
         table, slots = self.draft.nodes, np.flatnonzero(nodes)
-        slot = chance.node(slots, room(table)[slots], table.name_order)
+        slot = variation.node(slots, room(table)[slots], table.name_order)
         choices = len(slots) if only_room_matters(self.draft, pod.template) else 0
         return Placed((Assignment(pod, table.name(slot)),), choices=choices)
 
-    def _preempt(self, pod: Pod, chance: Chance, why: str) -> Placed | Stuck:
+    def _preempt(self, pod: Pod, variation: Variation, why: str) -> Placed | Stuck:
         draft = self.draft
         self._count_work(_PREEMPTION_WORK)
         if not pod.template.never_preempts:
-            assignment = by_the_scheduler(draft, pod, Fit(draft, pod.template), chance)
+            assignment = by_the_scheduler(draft, pod, Fit(draft, pod.template), variation)
             return self._recorded(Plan((assignment,)), SCHEDULER) if assignment else Stuck(why)
         if idle := self.why_nobody_acts(pod):
             return Stuck(f"{why} {idle}")
         with draft.trial():
             decision = decide_for(draft, pod)
         if isinstance(decision, Plan):
-            return self._recorded(self._or_its_equal(decision, pod, chance), OPERATOR)
+            return self._recorded(self._this_or_a_tied_plan(decision, pod, variation), OPERATOR)
         by_design = decision.names(Reason.WaitFor, Reason.GroupIncomplete)
         return Stuck(f"{why} {held_back(decision)}".strip(), decision.until, by_design)
 
-    def _or_its_equal(self, plan: Plan, pod: Pod, chance: Chance) -> Plan:
+    def _this_or_a_tied_plan(self, plan: Plan, pod: Pod, variation: Variation) -> Plan:
         """Between plans of much the same cost, seconds of age or the other plans in flight decide."""
-        if not plan.victims or not chance.happens(0.4):
+        if not plan.victims or not variation.happens(TIED_PLAN_WINS):
             return plan
         self._count_work(_PREEMPTION_WORK)
-        spared = {each.pod.uid: math.inf for each in chance.shuffled(plan.victims)[:1]}
+        spared = {each.pod.uid: math.inf for each in variation.shuffled(plan.victims)[:1]}
         unseen = self.draft.unseen._replace(denied=spared)
         other = decide_for(Draft(self.draft.cluster, self.now, unseen=unseen, terminating_stay=True), pod)
-        if isinstance(other, Refusal) or other.lost_work > plan.lost_work + _MUCH_THE_SAME:
+        if isinstance(other, Refusal) or other.lost_work > plan.lost_work + _TIED_WITHIN:
             return plan
-        return other if _toll(other) == _toll(plan) else plan
+        return other if _kinds_of_victims(other) == _kinds_of_victims(plan) else plan
 
     def why_nobody_acts(self, pod: Pod) -> str:
         if not is_managed(self.draft.cluster, pod.template):
@@ -160,8 +167,8 @@ def room(table: NodeTable) -> Floats:
     return sum(shares, np.zeros(len(table)))
 
 
-def by_the_scheduler(draft: Draft, pod: Pod, fit: Fit, chance: Chance) -> Assignment | None:
-    if not (rows := stock_victims(draft, pod, fit, chance)):
+def by_the_scheduler(draft: Draft, pod: Pod, fit: Fit, variation: Variation) -> Assignment | None:
+    if not (rows := stock_victims(draft, pod, fit, variation)):
         return None
     pdbs, keys_over = PdbCount(draft.cluster.pdbs), draft.cluster.pdb_index.keys_over
     victims = tuple(
@@ -191,7 +198,7 @@ def held_back(refusal: Refusal) -> str:
     return f"The operator makes no room: {'; '.join(told)}." if causes else ""
 
 
-def _toll(plan: Plan) -> list[tuple[int, bool, bool, bool]]:
+def _kinds_of_victims(plan: Plan) -> list[tuple[int, bool, bool, bool]]:
     pods = ((each, each.pod.template) for each in plan.victims)
     return sorted((pod.priority, each.fails_job, pod.do_not_evict, not pod.owner_kind) for each, pod in pods)
 

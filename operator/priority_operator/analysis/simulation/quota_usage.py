@@ -4,13 +4,13 @@ from collections import Counter
 
 from priority_operator.analysis.inputs.pod_details import PodDetails
 from priority_operator.analysis.inputs.quotas import Quota
-from priority_operator.analysis.simulation.stage import Stage
+from priority_operator.analysis.simulation.baseline import Baseline
 from priority_operator.model.pods import Template
 
 
 class QuotaUsage:
-    def __init__(self, stage: Stage) -> None:
-        self._stage = stage
+    def __init__(self, baseline: Baseline) -> None:
+        self._baseline = baseline
         self._used: dict[str, dict[str, Counter[str]]] = {}  # by namespace and quota
 
     def refusal(self, template: Template, details: PodDetails) -> str:
@@ -29,12 +29,14 @@ class QuotaUsage:
 
     def _over(self, template: Template, details: PodDetails) -> list[tuple[Quota, Counter[str]]]:
         namespace = template.namespace
-        if not self._stage.inventory.quotas or not (quotas := self._stage.inventory.quotas_in(namespace)):
+        if not self._baseline.inventory.quotas or not (
+            quotas := self._baseline.inventory.quotas_in(namespace)
+        ):
             return []
         if namespace not in self._used:
             self._used[namespace] = {each.name: Counter() for each in quotas}
-            for pod in self._stage.pods_in[namespace]:
-                self.charge(pod.template, self._stage.origin(pod).details)
+            for pod in self._baseline.pods_in[namespace]:
+                self.charge(pod.template, self._baseline.origin(pod).details)
         scopes = _scopes(template, details)
         return [
             (each, self._used[namespace][each.name])

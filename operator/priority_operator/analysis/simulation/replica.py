@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import msgspec
 
+from priority_operator.analysis.simulation.baseline import Origin
 from priority_operator.analysis.simulation.placer import Stuck
-from priority_operator.analysis.simulation.stage import Origin
 from priority_operator.model.pods import Pod
 
 UNPLACED = ("Pending", "Lost")

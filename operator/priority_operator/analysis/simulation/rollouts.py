@@ -6,12 +6,12 @@ from itertools import count
 from typing import NamedTuple
 
 from priority_operator.analysis.inputs.inventory import WorkloadId
+from priority_operator.analysis.simulation.baseline import Origin
 from priority_operator.analysis.simulation.replica import Replica
 from priority_operator.analysis.simulation.run import SimulationRun
-from priority_operator.analysis.simulation.stage import Origin
 from priority_operator.model.pods import Pod
 
-Model = tuple[Pod, Origin]
+type Model = tuple[Pod, Origin]
 
 
 class Scaling(NamedTuple):
@@ -63,7 +63,7 @@ class Scaling(NamedTuple):
         return step
 
 
-class Succession(NamedTuple):
+class PodByPod(NamedTuple):
     """Pods that each have a place of their own, as of a StatefulSet or a DaemonSet, and change in turn."""
 
     workload: WorkloadId
@@ -109,7 +109,7 @@ class Succession(NamedTuple):
         run.controllers.append(step)
 
 
-class Barred(NamedTuple):
+class PodsRefused(NamedTuple):
     """A workload that the change leaves unable to make pods. It fails even while its old ones run."""
 
     workload: WorkloadId
@@ -117,16 +117,16 @@ class Barred(NamedTuple):
     why: str
 
     def start(self, run: SimulationRun) -> None:
-        run.barred[self.workload] = self.priority, self.why
+        run.refused[self.workload] = self.priority, self.why
 
 
-Rollout = Scaling | Succession | Barred
+type Rollout = Scaling | PodByPod | PodsRefused
 
 
 def _free_names(run: SimulationRun, model: Pod) -> Iterator[str]:
     for index in count():
         key = f"{model.key}-{index}"
-        if key not in run.replicas and key not in run.stage.cluster.pods:
+        if key not in run.replicas and key not in run.baseline.cluster.pods:
             yield f"{model.name}-{index}"
 
 
@@ -137,6 +137,6 @@ def _first_to_go(run: SimulationRun, replicas: list[Replica]) -> list[Replica]:
     def order(replica: Replica) -> tuple[float, ...]:
         if not (replica.pod and replica.runs):
             return (0,)
-        return (1, -crowds[replica.pod.node], -replica.pod.started) if run.chance.likeliest else (1,)
+        return (1, -crowds[replica.pod.node], -replica.pod.started) if run.variation.likeliest else (1,)
 
-    return sorted(run.chance.shuffled(replicas), key=order)
+    return sorted(run.variation.shuffled(replicas), key=order)

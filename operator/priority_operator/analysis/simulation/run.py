@@ -10,67 +10,74 @@ from itertools import count
 from msgspec.structs import replace
 
 from priority_operator.analysis.inputs.inventory import WorkloadId
-from priority_operator.analysis.simulation.chance import Chance
+from priority_operator.analysis.simulation.baseline import Baseline, Origin, watched_by
 from priority_operator.analysis.simulation.pdb_status import shifted
 from priority_operator.analysis.simulation.placer import Placed, Placer, Stuck
 from priority_operator.analysis.simulation.quota_usage import QuotaUsage
 from priority_operator.analysis.simulation.replica import Fate, Replica
-from priority_operator.analysis.simulation.stage import Origin, Stage, watched_by
+from priority_operator.analysis.simulation.variation import (
+    CONTROLLER_ACTS_EARLY,
+    JOB_FAILS_AT_ONCE,
+    OLD_POD_STOPS_LATE,
+    SCHEDULER_ACTS_EARLY,
+    Variation,
+)
 from priority_operator.model.jobs import UNLIMITED, Job
 from priority_operator.model.objects import DisruptionBudget
 from priority_operator.model.pods import Pod, Template, Waiting
 from priority_operator.planner.draft import stuck
 from priority_operator.planner.plan import SOON, Victim
 
-_NOTICEABLE = 5.0  # seconds of waiting
-_RETRIED_EARLY = 50
+_NOTICEABLE = 5.0  # seconds; a shorter wait is not reported as a delay
+_RETRIED_EARLY = 50  # with more Pending pods than this, retrying them between placements takes too long
+_INSTANT = 0.001  # seconds, by which the clock passes a deadline
 _uids = count()
 
 
 class SimulationRun:
-    def __init__(self, stage: Stage, placer: Placer, chance: Chance) -> None:
-        self.stage, self.chance, self.placer = stage, chance, placer
+    def __init__(self, baseline: Baseline, placer: Placer, variation: Variation) -> None:
+        self.baseline, self.variation, self.placer = baseline, variation, placer
         self.replicas: dict[str, Replica] = {}
         self.controllers: list[Callable[[], bool]] = []  # each takes a step, and says whether it did
-        self.barred: dict[WorkloadId, tuple[int, str]] = {}  # with the priority, and why
+        self.refused: dict[WorkloadId, tuple[int, str]] = {}  # with the priority, and why
         self.gained: Counter[WorkloadId] = Counter()  # running pods
         self.resized: Counter[WorkloadId] = Counter()  # wanted pods
         self._queue: list[tuple[tuple[float, ...], int, Replica]] = []
         self._stranded: list[Replica] = []
         self._arrivals = count()
-        self._quotas = QuotaUsage(stage)
+        self._quotas = QuotaUsage(baseline)
         self._pdbs: dict[str, DisruptionBudget] = {}
         self._jobs: dict[str, Job] = {}
         self.lost_nodes: set[str] = set()
-        self.watched: set[str] = set()  # as `Stage.watched_namespaces`, for new pods
+        self.watched: set[str] = set()  # as `Baseline.watched_namespaces`, for new pods
         self._slow_events: list[Callable[[], None]] = []  # they come once all queued pods have been tried
         self._timers: list[tuple[float, int, Callable[[], None]]] = []
-        for pod in stage.cluster.running.terminating.values():
+        for pod in baseline.cluster.running.terminating.values():
             if not stuck(pod, placer.now):
                 self._at(pod.deadline, partial(placer.put, "Pod", pod.key, None))
         self._choices: list[tuple[int, int]] = []  # for each placement, with its priority
         self._worth_retrying = self._waits_for_more_than_room = False
         self._run_timers(placer.now + SOON)
 
-    def is_beyond_chance(self, floor: float = -math.inf) -> bool:
-        """Whether each pod from this priority up had more choices of node than the others could spoil."""
+    def always_ends_alike(self, floor: float = -math.inf) -> bool:
+        """Whether each pod from this priority up had more nodes to choose from than other pods could fill."""
         placed = (choices >= len(self._choices) for priority, choices in self._choices if priority >= floor)
         return all(placed) and all(each.fate.priority < floor for each in self._stranded)
 
     def replica_of(self, pod: Pod) -> Replica:
         if not (replica := self.replicas.get(pod.key)):
-            replica = self._new_replica(pod, self.stage.origin(pod))
+            replica = self._new_replica(pod, self.baseline.origin(pod))
             replica.pod, replica.fate.origin = pod, pod.node
             replica.fate.outcome, replica.pending_anyway = "" if pod.node else "Pending", not pod.node
         return replica
 
     def replicas_of(self, workload: WorkloadId) -> list[Replica]:
-        for pod in self.stage.pods_of[workload]:
+        for pod in self.baseline.pods_of[workload]:
             self.replica_of(pod)
         return [each for each in self.replicas.values() if each.wanted and each.origin.workload == workload]
 
     def adopt_pending(self) -> None:
-        for pods in self.stage.cluster.pending.values():
+        for pods in self.baseline.cluster.pending.values():
             for pod in pods.values():
                 assert pod.waiting
                 waiting = replace(pod.waiting, since=pod.waiting.since or self.placer.now, nominated="")
@@ -94,7 +101,7 @@ class SimulationRun:
         return replica
 
     def submit(self, replica: Replica) -> None:
-        template = self.stage.admitted(replica.model.template, replica.origin.request)
+        template = self.baseline.admitted(replica.model.template, replica.origin.request)
         if isinstance(template, str):
             replica.fate.why = template
             return
@@ -104,10 +111,16 @@ class SimulationRun:
         self._enqueue(replica)
 
     def retire(self, replica: Replica, awaited: bool = True) -> None:
-        """Unless its end is awaited, its successor may come first. The scheduler then preempts for that."""
+        """Unless the controller waits for it to stop, its successor may find its room taken, and preempt."""
         pod = replica.pod
         self.remove(replica)
-        if not awaited and pod and pod.node and not pod.template.never_preempts and self.chance.happens(0.4):
+        if (
+            not awaited
+            and pod
+            and pod.node
+            and not pod.template.never_preempts
+            and self.variation.happens(OLD_POD_STOPS_LATE)
+        ):
             remnant = replace(pod.named(f"{pod.name} (stopping)"), deadline=self.placer.now)
             self.placer.put("Pod", remnant.key, remnant)
             self._slow_events.append(partial(self._clear_away, remnant))
@@ -131,7 +144,7 @@ class SimulationRun:
                 self._retry()
             while self._queue:
                 self._try(heapq.heappop(self._queue)[2])
-                if self.chance.happens(0.2):
+                if self.variation.happens(CONTROLLER_ACTS_EARLY):
                     self._reconcile()
                     if self._worth_retrying and len(self._stranded) < _RETRIED_EARLY:
                         self._retry()
@@ -141,7 +154,7 @@ class SimulationRun:
         for step in self.controllers:
             while step():
                 acted = True
-                if self.chance.happens(0.2):  # the scheduler is quicker than the controller
+                if self.variation.happens(SCHEDULER_ACTS_EARLY):
                     break
         return acted
 
@@ -151,7 +164,9 @@ class SimulationRun:
             self._enqueue(replica)
 
     def _enqueue(self, replica: Replica) -> None:
-        heapq.heappush(self._queue, (self.chance.turn(replica.model.template), next(self._arrivals), replica))
+        heapq.heappush(
+            self._queue, (self.variation.turn(replica.model.template), next(self._arrivals), replica)
+        )
 
     def _wait(self) -> bool:
         """Moves the clock to when something may change, if anything will."""
@@ -160,7 +175,7 @@ class SimulationRun:
         moments += [timer[0] for timer in self._timers[:1] if waiting]
         if not moments:
             return False
-        self.placer.now = min(moments) + 0.001
+        self.placer.now = min(moments) + _INSTANT
         for each in waiting:
             each.fate.delay += round(min(moments) - now)
             if each.stuck and not each.stuck.by_design and min(moments) - now > _NOTICEABLE:
@@ -177,7 +192,7 @@ class SimulationRun:
 
     def hold_quota(self, pod: Pod, origin: Origin, seconds: float) -> None:
         """For a pod that is removed, but goes on counting."""
-        if self.stage.inventory.quotas:
+        if self.baseline.inventory.quotas:
             self._quotas.charge(pod.template, origin.details)
             self._at(
                 self.placer.now + seconds, partial(self._quotas.charge, pod.template, origin.details, -1)
@@ -213,7 +228,7 @@ class SimulationRun:
             )
         # The scheduler binds those of a gang that fit before the operator plans for the rest.
         first_of_gang = bool(model.template.lifecycle.gang) and not replica.stuck
-        answer = self.placer.place(replica.pod, self.chance, may_preempt=not first_of_gang)
+        answer = self.placer.place(replica.pod, self.variation, may_preempt=not first_of_gang)
         if isinstance(answer, Placed):
             self._carry_out(answer)
         else:
@@ -242,7 +257,7 @@ class SimulationRun:
                 f"It tolerates the taints of {node}, and is bound there.",
             )
             return
-        started = self.placer.now - self.chance.jitter()
+        started = self.placer.now - self.variation.jitter()
         replica.pod = replace(pod, node=node, waiting=None, phase="Running", ready=True, started=started)
         self.placer.put("Pod", pod.key, replica.pod)
         self._shift_pdbs(pod.template, 1, 0)
@@ -272,14 +287,14 @@ class SimulationRun:
 
     def recreate(self, replica: Replica) -> None:
         template = replica.model.template
-        job = self._jobs.get(key := template.lifecycle.job) or self.stage.job(key)
+        job = self._jobs.get(key := template.lifecycle.job) or self.baseline.job(key)
         if template.owner_kind in ("", "Node"):
             replica.fate.why = "It has no controller to replace it."
         elif job and template.lifecycle.index_failures >= job.failures_per_index:
             replica.fate.why = "Its index has no retry left, so its Job fails."
         elif job and job.spare_failures <= 0:
             fail = partial(self._fail_job, replica.origin.workload)
-            if self.chance.happens(0.4):
+            if self.variation.happens(JOB_FAILS_AT_ONCE):
                 fail()
             else:  # its other pods hold their room for a while yet
                 self._slow_events.append(fail)
@@ -295,6 +310,6 @@ class SimulationRun:
             each.fate.why, each.failed = "Its Job has no retry left, and fails.", True
 
     def _shift_pdbs(self, template: Template, healthy: int, expected: int) -> None:
-        for pdb in self.stage.cluster.pdb_index.over(template) if self.stage.cluster.pdbs else ():
+        for pdb in self.baseline.cluster.pdb_index.over(template) if self.baseline.cluster.pdbs else ():
             self._pdbs[pdb.key] = shifted(self._pdbs.get(pdb.key, pdb), healthy, expected)
             self.placer.put("PodDisruptionBudget", pdb.key, self._pdbs[pdb.key])

@@ -7,16 +7,16 @@ from typing import NamedTuple
 import msgspec
 
 from priority_operator.analysis.checks.class_rules import class_breaches
-from priority_operator.analysis.inputs.applying import applied, last_applied
 from priority_operator.analysis.inputs.documents import Map
 from priority_operator.analysis.inputs.inventory import Inventory, WorkloadId
+from priority_operator.analysis.inputs.kubectl_apply import applied, last_applied
 from priority_operator.analysis.inputs.manifests import Manifest, dig, template_path
+from priority_operator.analysis.simulation.baseline import Baseline, refusal
+from priority_operator.analysis.simulation.built_in_controllers import BuiltInController
 from priority_operator.analysis.simulation.node_loss import lose_nodes
 from priority_operator.analysis.simulation.pdb_status import counted_anew
-from priority_operator.analysis.simulation.rollouts import Barred, Rollout, Scaling
+from priority_operator.analysis.simulation.rollouts import PodsRefused, Rollout, Scaling
 from priority_operator.analysis.simulation.run import SimulationRun
-from priority_operator.analysis.simulation.stage import Stage, refusal
-from priority_operator.analysis.simulation.workloads import Change
 from priority_operator.model.wire import object_key
 from priority_operator.policy.priority import class_on_admission
 
@@ -54,7 +54,7 @@ class Scenario(NamedTuple):
 
 
 class Applied(NamedTuple):
-    stage: Stage
+    baseline: Baseline
     rollouts: tuple[Rollout, ...]
     notes: list[str]
 
@@ -65,7 +65,7 @@ def apply_manifests(
     """Takes each with its file. Classes, policies and the like are laid over the inventory at once."""
     cluster, notes = inventory.cluster, list[str]()
     nodes, workloads, floors = len(cluster.nodes), [], dict[WorkloadId, int]()
-    barred = _barred(inventory) if manifests else {}
+    refused = _refused(inventory) if manifests else {}
     for file, manifest in manifests:
         with _blaming(file, manifest):
             if template_path(manifest) is not None:
@@ -89,12 +89,14 @@ def apply_manifests(
             for breach in class_breaches(written, next(others, None)) if written else ():
                 raise ValueError(breach.message)
 
-    stage, rollouts = Stage(inventory, cluster, now), dict[WorkloadId, Rollout]()
-    rollouts |= {id: each for id, each in _barred(inventory).items() if id not in barred} if manifests else {}
+    baseline, rollouts = Baseline(inventory, cluster, now), dict[WorkloadId, Rollout]()
+    rollouts |= (
+        {id: each for id, each in _refused(inventory).items() if id not in refused} if manifests else {}
+    )
     for key in inventory.workloads["DaemonSet"] if len(cluster.nodes) > nodes else ():
         id = WorkloadId(*key.replace("/", "/DaemonSet/").split("/", 1))
         if stored := inventory.workload(id):
-            rollouts[id] = Change(stage, id, stored, stored).rollout()
+            rollouts[id] = BuiltInController(baseline, id, stored, stored).rollout()
     for file, manifest in workloads:
         with _blaming(file, manifest):
             metadata = manifest["metadata"]
@@ -106,22 +108,22 @@ def apply_manifests(
                 notes.append(f"{id} was last applied with replicas, so without them kubectl apply sets 1")
             if id in floors:
                 result["spec"]["replicas"] = max(
-                    floors[id], result["spec"].get("replicas", len(stage.pods_of[id]))
+                    floors[id], result["spec"].get("replicas", len(baseline.pods_of[id]))
                 )
             if manifest["kind"] == "Job":
                 result["metadata"] |= {"name": name, "namespace": id.namespace}
                 cluster.jobs.put(cluster.jobs.read(msgspec.json.encode(result)))
-            rollouts[id] = Change(stage, id, result, stored).rollout()
-    return Applied(stage, tuple(rollouts.values()), notes)
+            rollouts[id] = BuiltInController(baseline, id, result, stored).rollout()
+    return Applied(baseline, tuple(rollouts.values()), notes)
 
 
-def _barred(inventory: Inventory) -> dict[WorkloadId, Barred]:
-    cluster, barred = inventory.cluster, {}
+def _refused(inventory: Inventory) -> dict[WorkloadId, PodsRefused]:
+    cluster, refused = inventory.cluster, {}
     for id, request, _ in inventory.pod_sources():
         if not id.name.startswith("Pod/") and (why := refusal(cluster, id.namespace, request)):
             given = class_on_admission(cluster, id.namespace, request.class_name)
-            barred[id] = Barred(id, given.value if given else 0, why)
-    return barred
+            refused[id] = PodsRefused(id, given.value if given else 0, why)
+    return refused
 
 
 @contextmanager
@@ -162,16 +164,15 @@ def _lay_over(inventory: Inventory, manifest: Manifest, namespace: str) -> None:
     ):
         raise ValueError("evictions by a NoExecute taint are not simulated; use --lose-node")
     elif store is cluster.classes and value.annotated and not (before and before.annotated):
-        inventory.operator_runs = (
-            inventory.operator_runs or None
-        )  # whoever plans to adopt plans to install it
+        # Whoever adopts a class will install the operator, so its absence today says nothing.
+        inventory.operator_runs = inventory.operator_runs or None
 
 
-def cascade(stage: Stage) -> Scaling | None:
+def one_more_classless_pod(baseline: Baseline) -> Scaling | None:
     """A new default moves no pod until one more classless pod arrives."""
     classless = [
         pod
-        for pod in stage.cluster.pods.values()
+        for pod in baseline.cluster.pods.values()
         if pod.runs
         and not pod.template.class_name
         and pod.template.owner_kind not in ("", "DaemonSet", "Node")
@@ -179,5 +180,5 @@ def cascade(stage: Stage) -> Scaling | None:
     if not classless:
         return None
     largest = max(classless, key=lambda pod: (pod.template.requests.get("cpu", 0), pod.key))
-    origin = stage.origin(largest)
-    return Scaling(origin.workload, (largest, origin), len(stage.pods_of[origin.workload]) + 1)
+    origin = baseline.origin(largest)
+    return Scaling(origin.workload, (largest, origin), len(baseline.pods_of[origin.workload]) + 1)

@@ -13,8 +13,9 @@ from priority_operator.planner.reasons import abridged, counted
 # From the highest priority to the lowest. The glyphs tell bands apart where there is no colour.
 COLOURS = ("#7b2d8e", "#c0392b", "#e67e22", "#d4b106", "#3a9d5d", "#2b8fb5", "#5560c4", "#8a8f98")
 _GLYPHS = "█▓▒░#=+:"
-_BAR = 50
-_BESIDE_THE_BAR = 10
+_LONGEST_BAR = 50  # characters, so that each stands for 2%
+_SHORTEST_BAR = 10
+_BESIDE_THE_BAR = 10  # characters, for the margins and the percentage
 
 
 class Legend:
@@ -38,7 +39,7 @@ def draw(shares: list[Capacity]) -> None:
         return
     console, legend = Console(width=width()), Legend(shares)
     names = max(len(each.resource) for each in shares)
-    length = max(10, min(_BAR, width() - names - _BESIDE_THE_BAR))
+    length = max(_SHORTEST_BAR, min(_LONGEST_BAR, width() - names - _BESIDE_THE_BAR))
     for (pool, nodes), rows in groupby(shares, lambda each: (each.pool, each.nodes)):
         title = "Requested capacity by priority" if pool == ALL_NODES else f"Pool {inert(pool)}"
         console.print(Text(f"{title}, on {counted(nodes, 'node')}", "bold"))

@@ -8,7 +8,8 @@ from pathlib import Path
 from priority_operator.analysis.inputs.documents import Map, RepeatedKey, Unreadable, decoded, read_objects
 from priority_operator.cli.plugin.options import Failure
 
-MANIFEST_LIMIT = 64 * 2**20
+MANIFEST_LIMIT = 64 * 2**20  # bytes in one file; the largest rendered charts have a few million
+_CHUNK = 4 * 2**20  # bytes read at once, so that an endless pipe is cut off near the limit
 STDIN = "-"
 _SUFFIXES = (".yaml", ".yml", ".json")
 
@@ -31,7 +32,7 @@ def read_bytes(path: str, limit: int = MANIFEST_LIMIT) -> bytes:
     chunks, size = [], 0
     try:
         with sys.stdin.buffer if path == STDIN else Path(path).open("rb") as file:
-            while chunk := file.read(2**22):
+            while chunk := file.read(_CHUNK):
                 chunks.append(chunk)
                 if (size := size + len(chunk)) > limit:
                     raise Failure(f"{path} is larger than the limit of {limit // 2**20:,} MiB")

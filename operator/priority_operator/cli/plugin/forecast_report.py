@@ -13,7 +13,10 @@ from priority_operator.cli.plugin.node_losses import LossOutcome
 from priority_operator.cli.plugin.terminal import paragraph, say, table
 from priority_operator.planner.reasons import counted
 
-_WORST_NODES = 30
+_WORST_NODES = 30  # rows of --each-node: about two screens
+_WORKLOADS_NAMED = 3  # below each row
+_SHOWN_DELAY = 10  # seconds; a shorter delay of a workload that survives is not worth a word
+_IN_MINUTES_FROM = 120  # seconds
 _PHRASES = {
     "fails": "would be left short of pods",
     "delayed": "would have to wait",
@@ -38,7 +41,7 @@ def print_forecast(forecast: Forecast, min_priority: int | None, with_pods: bool
     if forecast.evicted.most:
         lost = sum(each.lost_work for each in forecast.pods if each.evicted_by)
         paragraph(
-            f"{evictions(forecast.evicted)}{f', losing about {lost:.2f} node-hours' * (lost >= 0.005)}."
+            f"{evictions(forecast.evicted)}{f', losing about {lost:.2f} node-hours' * (round(lost, 2) > 0)}."
         )
     if not forecast.thorough:
         paragraph(f"At this size it made only {counted(forecast.runs, 'run')}; ties may hit other workloads.")
@@ -78,8 +81,8 @@ def _opening(forecast: Forecast, verdicts: Counter[str], which: str) -> str:
 
 
 def _in_words(outcome: WorkloadOutcome) -> str:
-    minutes = f"{outcome.delay / 60:.0f}m" if outcome.delay >= 120 else f"{outcome.delay}s"
-    if outcome.verdict == "delayed" or (outcome.verdict == "survives" and outcome.delay >= 10):
+    minutes = f"{outcome.delay / 60:.0f}m" if outcome.delay >= _IN_MINUTES_FROM else f"{outcome.delay}s"
+    if outcome.verdict == "delayed" or (outcome.verdict == "survives" and outcome.delay >= _SHOWN_DELAY):
         return f"{outcome.verdict} {'by' if outcome.verdict == 'delayed' else 'after'} {minutes}"
     return outcome.verdict
 
@@ -115,7 +118,7 @@ def print_each_node(results: dict[str, LossOutcome], min_priority: int | None) -
         ),
         (
             "Highest at risk: "
-            + ", ".join(x.workload for x in sorted(each.harmed, key=lambda x: -x.priority)[:3])
+            + ", ".join(x.workload for x in sorted(each.harmed, key=lambda x: -x.priority)[:_WORKLOADS_NAMED])
             for _, each in worst
         ),
     )

@@ -21,7 +21,8 @@ DryRun = Annotated[bool, typer.Option("--dry-run", help="Change nothing. With -o
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")]
 Force = Annotated[bool, typer.Option("--force", help="Go ahead even if workloads would be harmed.")]
 
-_NAMED = 50
+_NAMED = 50  # workloads listed for each problem: about a screen
+_NAME_IN_FILE = 200  # characters of a class's name, since a file's may have only 255
 
 
 def _command(adopting: bool, summary: str) -> Any:
@@ -91,7 +92,7 @@ def _confirmed() -> bool:
 
 def _checked(source: Source, name: str, manifest: dict[str, Any], dry_run: bool, force: bool) -> list[str]:
     """Ends the command if the change would do harm. Returns what the class will wait for."""
-    from priority_operator.analysis.adopt.consequences import objections, waits
+    from priority_operator.analysis.adopt.consequences import problems, waits
     from priority_operator.planner.reasons import abridged, counted
 
     inventory, cluster = source.inventory, source.cluster
@@ -105,12 +106,12 @@ def _checked(source: Source, name: str, manifest: dict[str, Any], dry_run: bool,
     stores += [cluster.priority_policies, cluster.eviction_policies, cluster.nodes, *cluster.device_stores]
     source.load(cluster.classes, *() if force else stores, optional=stores if force else ())
     old, new = cluster.classes[name], cluster.classes.read(msgspec.json.encode(manifest))
-    # A class that always waited loses nothing if nobody preempts for it.
+    # A class that is already Never loses nothing if the operator cannot preempt for it.
     lenient, refused = force or old.preemption_policy == new.preemption_policy, False
-    for each in objections(inventory, old, new):
-        refuses = not (lenient or (dry_run and each.passing))
+    for each in problems(inventory, old, new):
+        refuses = not (lenient or (dry_run and each.temporary))
         refused |= refuses
-        note(each.problem, "refused" if refuses else "warning")
+        note(each.text, "refused" if refuses else "warning")
         lines = [*each.workloads[:_NAMED], *filter(None, [abridged(each.workloads[_NAMED:], 0).strip()])]
         for line in (*lines, f"fix: {each.fix}"):
             print(f"  {inert(line)}", file=sys.stderr)
@@ -131,7 +132,7 @@ def _checked(source: Source, name: str, manifest: dict[str, Any], dry_run: bool,
 
 def _save(manifest: dict[str, Any]) -> Path:
     folder = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state") / "priority-operator"
-    path = folder / f"{manifest['metadata']['name'][:200]}-{time.time_ns()}.yaml"
+    path = folder / f"{manifest['metadata']['name'][:_NAME_IN_FILE]}-{time.time_ns()}.yaml"
     try:
         folder.mkdir(parents=True, exist_ok=True)
         path.write_bytes(msgspec.yaml.encode(manifest))

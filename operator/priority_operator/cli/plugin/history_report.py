@@ -19,7 +19,7 @@ from priority_operator.cli.plugin.terminal import paragraph, say, short_time, ta
 from priority_operator.planner.reasons import abridged, counted
 from priority_operator.policy.record import Preemption
 
-_COSTLIEST = 10
+_COSTLIEST = 10  # entries in each list, so that the summary fits a screen
 
 
 def headline(losses: list[Loss]) -> str:

@@ -40,7 +40,7 @@ def lint(
 ) -> None:
     """Check manifests for mistakes in classes, policies and their use."""
     from priority_operator.analysis.inputs.inventory import Inventory
-    from priority_operator.analysis.lint.mistakes import Linter
+    from priority_operator.analysis.lint.linter import Linter
 
     names = list(expand([*(paths or ()), *(files or ())]))
     if not names:

@@ -9,10 +9,16 @@ from concurrent.futures.process import BrokenProcessPool
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from priority_operator.analysis.simulation.forecast import WORK, Answer, Forecaster, Span, WorkloadOutcome
+from priority_operator.analysis.simulation.baseline import Baseline
+from priority_operator.analysis.simulation.forecast import (
+    WORK_BUDGET,
+    Answer,
+    Forecaster,
+    Span,
+    WorkloadOutcome,
+)
 from priority_operator.analysis.simulation.replica import UNPLACED, Fate
 from priority_operator.analysis.simulation.scenario import Scenario
-from priority_operator.analysis.simulation.stage import Stage
 from priority_operator.cli.plugin.options import Failure
 from priority_operator.cli.plugin.terminal import progress_bar
 
@@ -20,7 +26,7 @@ ZONE = "topology.kubernetes.io/zone"
 _MOST_WORKERS = 8  # each one's memory grows towards a full copy of the view
 _NODES_PER_WORKER = 20  # on a smaller cluster, starting a worker takes longer than it saves
 _BATCHES = 50  # in which the losses go to the workers: enough for an even load and a moving progress bar
-_SHORTCUTS_FROM = 50  # losses; for fewer, cached plans save less than they cost to make
+_CACHE_PLANS_FROM = 50  # losses; for fewer, cached plans save less than they cost to make
 
 type _Task = tuple[Scenario, float]  # with the work that may be spent on it
 _forecaster: Forecaster  # a worker's
@@ -35,32 +41,33 @@ class LossOutcome(NamedTuple):
     thorough: bool
 
 
-def zones_of(stage: Stage) -> dict[str, tuple[str, ...]]:
+def zones_of(baseline: Baseline) -> dict[str, tuple[str, ...]]:
     zones: dict[str, tuple[str, ...]] = {}
-    for name, node in stage.cluster.nodes.items():
+    for name, node in baseline.cluster.nodes.items():
         if zone := node.labels.get(ZONE):
             zones[zone] = (*zones.get(zone, ()), name)
     return dict(sorted(zones.items()))
 
 
 def lose_in_turn(
-    stage: Stage,
+    baseline: Baseline,
     losses: Mapping[str, tuple[str, ...]],
     min_priority: int | None = None,
     deleted: bool = False,
     namespace: str = "",
 ) -> dict[str, LossOutcome]:
     """Takes the nodes of each loss by its name."""
-    forecaster = Forecaster(stage, min_priority, namespace, shortcuts=len(losses) >= _SHORTCUTS_FROM)
-    stage.prepare()
+    forecaster = Forecaster(baseline, min_priority, namespace, cache_plans=len(losses) >= _CACHE_PLANS_FROM)
+    baseline.prepare()
     workers = min(
         os.process_cpu_count() or 1,
         _MOST_WORKERS,
         len(losses),
-        1 + len(stage.cluster.nodes) // _NODES_PER_WORKER,
+        1 + len(baseline.cluster.nodes) // _NODES_PER_WORKER,
     )
     tasks = [
-        (Scenario((), nodes, deleted, with_pending=False), WORK / len(losses)) for nodes in losses.values()
+        (Scenario((), nodes, deleted, with_pending=False), WORK_BUDGET / len(losses))
+        for nodes in losses.values()
     ]
     with _outcomes(forecaster, tasks, workers) as outcomes:
         return dict(zip(losses, progress_bar(outcomes, len(tasks), "Simulating"), strict=True))

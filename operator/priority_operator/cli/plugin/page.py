@@ -10,7 +10,7 @@ from priority_operator.analysis.audit.capacity import Capacity
 from priority_operator.analysis.checks.findings import Finding, by_fix
 from priority_operator.analysis.history.totals import Loss, Query, actor, grouped, real, total
 from priority_operator.analysis.inputs.inventory import Inventory
-from priority_operator.analysis.simulation.stage import Stage
+from priority_operator.analysis.simulation.baseline import Baseline
 from priority_operator.cli.plugin.bars import COLOURS, Legend
 from priority_operator.cli.plugin.forecast_report import evictions
 from priority_operator.cli.plugin.history_report import headline, remarks
@@ -19,18 +19,18 @@ from priority_operator.cli.plugin.terminal import inert, short_time
 from priority_operator.planner.reasons import abridged, counted, timestamp
 from priority_operator.policy.record import Preemption
 
-_RECENT = 50
-_OPEN_ROWS = 5
-_MOST_ROWS = 200
+_RECENT = 50  # preemptions shown; `history` has the rest
+_OPEN_ROWS = 5  # a longer table starts folded
+_MOST_ROWS = 200  # in one table, so that the page stays small enough to mail
 _BADGES = {"yes": "Survives", "unsure": "Unsure", "no": "Does not survive"}
 
 
 def page(
     inventory: Inventory, shares: list[Capacity], findings: list[Finding], namespace: str, now: float
 ) -> str:
-    stage, query, legend = Stage(inventory, inventory.cluster, now), Query(namespace), Legend(shares)
-    zones = zones_of(stage)
-    outcomes = lose_in_turn(stage, zones, namespace=namespace)
+    baseline, query, legend = Baseline(inventory, inventory.cluster, now), Query(namespace), Legend(shares)
+    zones = zones_of(baseline)
+    outcomes = lose_in_turn(baseline, zones, namespace=namespace)
     records = query.select(inventory.cluster.preemptions.values())
     losses = query.losses(records)
     return Template(files(__package__).joinpath("audit.html").read_text("utf-8")).substitute(

@@ -10,8 +10,8 @@ from priority_operator.cli.plugin.terminal import dump, note, progress
 
 if TYPE_CHECKING:
     from priority_operator.analysis.inputs.documents import Map
+    from priority_operator.analysis.simulation.baseline import Baseline
     from priority_operator.analysis.simulation.rollouts import Rollout
-    from priority_operator.analysis.simulation.stage import Stage
     from priority_operator.cli.plugin.source import Source
 
 
@@ -51,10 +51,10 @@ def simulate(
     source = Source(kubeconfig, context, snapshot)
     manifests = read_scenario(files or [], source.inventory, ignore_kind or [])
     source.load(*source.inventory.stores.values(), optional=[source.leases])
-    cascades = not (lose_node or lose_zone)
-    stage, rollouts = _applied(source, manifests, namespace or source.namespace, cascades)
-    scenario = Scenario(rollouts, _nodes(stage, lose_node or [], lose_zone or []), delete_nodes)
-    forecaster = Forecaster(stage, min_priority)
+    try_new_default = not (lose_node or lose_zone)
+    baseline, rollouts = _applied(source, manifests, namespace or source.namespace, try_new_default)
+    scenario = Scenario(rollouts, _nodes(baseline, lose_node or [], lose_zone or []), delete_nodes)
+    forecaster = Forecaster(baseline, min_priority)
     with progress("Simulating") as show:
         forecast = (
             forecaster.forecast(scenario, show=show)
@@ -65,11 +65,11 @@ def simulate(
     results = {}
     # What fails before a node is lost is the whole answer.
     if each_node and (output is not Format.text or not forecast or forecast.answer == "yes"):
-        nodes = {name: (name,) for name in sorted(stage.cluster.nodes.keys() - set(scenario.lost_nodes))}
+        nodes = {name: (name,) for name in sorted(baseline.cluster.nodes.keys() - set(scenario.lost_nodes))}
         if not nodes:
             raise Failure("there is no node to lose")
         results = lose_in_turn(
-            forecaster.after(scenario) if forecast else stage, nodes, min_priority, delete_nodes
+            forecaster.after(scenario) if forecast else baseline, nodes, min_priority, delete_nodes
         )
         answers += [each.answer for each in results.values()]
     answer = min(answers, key=("no", "unsure", "yes").index)
@@ -88,30 +88,38 @@ def simulate(
 
 
 def _applied(
-    source: Source, manifests: list[tuple[str, Map]], namespace: str, cascades: bool
-) -> tuple[Stage, tuple[Rollout, ...]]:
-    from priority_operator.analysis.simulation.scenario import BadManifest, apply_manifests, cascade
+    source: Source, manifests: list[tuple[str, Map]], namespace: str, try_new_default: bool
+) -> tuple[Baseline, tuple[Rollout, ...]]:
+    from priority_operator.analysis.simulation.scenario import (
+        BadManifest,
+        apply_manifests,
+        one_more_classless_pod,
+    )
 
     default = source.cluster.global_default
     try:
-        stage, rollouts, notes = apply_manifests(source.inventory, manifests, namespace, source.now)
+        baseline, rollouts, notes = apply_manifests(source.inventory, manifests, namespace, source.now)
     except BadManifest as error:
         raise Failure(str(error)) from None
-    if cascades and source.cluster.global_default not in (None, default) and (more := cascade(stage)):
+    if (
+        try_new_default
+        and source.cluster.global_default not in (None, default)
+        and (more := one_more_classless_pod(baseline))
+    ):
         notes.append(f"to show what the new default would start, {more.workload} gets one more pod")
         rollouts += (more,)
     for each in notes:
         note(each)
-    return stage, rollouts
+    return baseline, rollouts
 
 
-def _nodes(stage: Stage, names: list[str], zones: list[str]) -> tuple[str, ...]:
+def _nodes(baseline: Baseline, names: list[str], zones: list[str]) -> tuple[str, ...]:
     from priority_operator.cli.plugin.node_losses import zones_of
 
     for name in names:
-        if name not in stage.cluster.nodes:
+        if name not in baseline.cluster.nodes:
             raise Failure(f"there is no node {name}")
-    known = zones_of(stage)
+    known = zones_of(baseline)
     for zone in zones:
         if zone not in known:
             raise Failure(f"no node is in zone {zone}; the zones are: {', '.join(known) or 'none'}")

@@ -14,7 +14,7 @@ from priority_operator.model.store import Json, Store
 from priority_operator.model.wire import Wire
 from priority_operator.policy.cluster import Cluster
 
-SNAPSHOT_LIMIT = 4 * 2**30
+SNAPSHOT_LIMIT = 4 * 2**30  # bytes; enough for 150,000 pods, at up to 25 KB each
 
 
 class _Typed(Wire, frozen=True):

@@ -22,8 +22,9 @@ SECRETS = Kind("v1", "Secret", "secrets")
 SECRET_NAME = f"{NAME}-tls"
 CURRENT, PREVIOUS = "current.pem", "previous.pem"
 LIFETIME = timedelta(days=365)
-_CLOCK_SKEW = timedelta(minutes=5)
-_CHECK_EVERY = 10.0
+_CLOCK_SKEW = timedelta(minutes=5)  # a certificate is backdated, for an API server whose clock is behind
+_CHECK_EVERY = 10.0  # seconds; the Secret is polled, and a renewal leaves months to notice it
+_CHECK_UNTIL_LOADED_EVERY = 0.5  # seconds; a new replica is not ready without a certificate
 
 
 def issue(host: str, lifetime: timedelta = LIFETIME) -> bytes:
@@ -85,7 +86,9 @@ class ServingCertificate:
                 error_log.clear()
             except (ApiError, LookupError) as error:
                 error_log.report(error)
-            await asyncio.sleep(_CHECK_EVERY if self.ready.is_set() and not error_log else 0.5)
+            await asyncio.sleep(
+                _CHECK_EVERY if self.ready.is_set() and not error_log else _CHECK_UNTIL_LOADED_EVERY
+            )
 
     async def _load(self, data: dict[str, bytes]) -> None:
         from_cert_manager = b"\n".join(data.get(key, b"") for key in ("tls.crt", "tls.key"))

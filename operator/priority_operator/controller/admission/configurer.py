@@ -34,11 +34,11 @@ from priority_operator.policy.cluster import NAME, Cluster
 log = logging.getLogger(__name__)
 
 _SECRET_PATH = "/global-default/"
-_RENEW_WITH_LEFT = certificates.LIFETIME / 3
-_TRUST_SPREADS_IN = 5.0  # to every API server
-_RECHECK_EVERY = 10.0  # for the Secret, which is not watched
-_RETRY_AFTER = 1.0
-_PAUSE = 0.1
+_RENEW_WITH_LEFT = certificates.LIFETIME / 3  # as cert-manager does
+_TRUST_SPREADS_IN = 5.0  # seconds for a new CA bundle to reach every API server
+_RECHECK_EVERY = 10.0  # seconds, for the Secret, which is not watched
+_RETRY_AFTER = 1.0  # seconds after a failed write
+_PAUSE = 0.1  # seconds between passes, so that a burst of changes makes one write
 
 
 async def configure(credentials: Credentials, namespace: str) -> None:

@@ -18,9 +18,10 @@ from priority_operator.model.view import CLASSES, LEASES, reader
 from priority_operator.policy.classes import defaults
 from priority_operator.policy.cluster import NAME
 
-CLAIM_LASTS = 5
+CLAIM_LASTS = 5  # seconds; an admitted class is stored long before that, or never
 _LONGEST_WAIT = CLAIM_LASTS + 1  # outlasts any one claim, within the webhook's timeout
-_POLL = 0.02
+_POLL = 0.02  # seconds; most claims end that soon. Each further try waits this much longer
+_SLOWEST_POLL = 0.25  # seconds
 
 
 class DefaultTaken(Exception):
@@ -51,7 +52,7 @@ class DefaultClaim:
             if time.monotonic() - started > _LONGEST_WAIT:
                 return  # should this make a second default after all, the leader demotes one
             attempt += 1
-            await asyncio.sleep(min(0.25, _POLL * attempt))
+            await asyncio.sleep(min(_SLOWEST_POLL, _POLL * attempt))
 
     async def settle(self, uid: str, version: str) -> None:
         """Gives up the claim once its write has been seen."""

@@ -22,7 +22,8 @@ from priority_operator.policy.admission import CLASS_WEBHOOK
 
 CLASS_HOOK = "global-default"
 _LARGEST_REVIEW = 16 * 2**20  # an object and its old version, each at most 3 MiB, with room to spare
-_QUIET_SECONDS = 1
+_QUIET_SECONDS = 1  # without a call, after which the API server is taken to have dropped this replica
+_PATH_WAITS = (0, 0.1, 1)  # seconds; the API server may hear of a new path before we do
 _PODS, _CLAIMS = "/default-class", "/device-holds"
 
 
@@ -84,7 +85,7 @@ class WebhookServer:
 
         Managed clusters give that no client certificate. It alone is told the path, in the configuration.
         """
-        for wait in (0, 0.1, 1):  # the API server may have heard of a new path before we have
+        for wait in _PATH_WAITS:
             await asyncio.sleep(wait)
             webhook = self._context.admission.webhook(CLASS_WEBHOOK)
             if webhook and secrets.compare_digest(ascii(path), ascii(webhook.client_config.service.path)):

@@ -8,25 +8,25 @@ from msgspec.structs import replace
 
 from priority_operator.analysis.inputs.inventory import WorkloadId, has_ended
 from priority_operator.analysis.inputs.manifests import Manifest, dig, pod_template
+from priority_operator.analysis.simulation.baseline import Baseline
 from priority_operator.analysis.simulation.new_pods import new_pod, pinned
 from priority_operator.analysis.simulation.pdb_status import scaled
-from priority_operator.analysis.simulation.rollouts import Model, Rollout, Scaling, Succession
-from priority_operator.analysis.simulation.stage import Stage
+from priority_operator.analysis.simulation.rollouts import Model, PodByPod, Rollout, Scaling
 from priority_operator.model.pods import Pod
 from priority_operator.model.quantity import all_millis
 from priority_operator.planner.rules.node import suitable
 
-REPLICA_LIMIT = 150_000
+REPLICA_LIMIT = 150_000  # the most pods that Kubernetes supports in one cluster
 
 
-class Change:
+class BuiltInController:
     """`manifest` is the workload once it is applied, and `stored` as it was, if it is known."""
 
     def __init__(
-        self, stage: Stage, workload: WorkloadId, manifest: Manifest, stored: Manifest | None
+        self, baseline: Baseline, workload: WorkloadId, manifest: Manifest, stored: Manifest | None
     ) -> None:
-        self._stage, self._id, self._manifest, self._stored = stage, workload, manifest, stored
-        self._spec, self._pods = manifest["spec"], stage.pods_of[workload]
+        self._baseline, self._id, self._manifest, self._stored = baseline, workload, manifest, stored
+        self._spec, self._pods = manifest["spec"], baseline.pods_of[workload]
         self._template = pod_template(manifest)
         if "spec" not in self._template:
             raise ValueError("it has no pod template")
@@ -59,9 +59,9 @@ class Change:
 
     def _model(self, template: Manifest | None = None, name: str = "") -> Model:
         """If its pods ask for more than their template, as with an injected sidecar, so will new ones."""
-        pod, origin = new_pod(self._stage, self._id, template or self._template, name)
+        pod, origin = new_pod(self._baseline, self._id, template or self._template, name)
         if self._stored and self._pods:
-            written = new_pod(self._stage, self._id, pod_template(self._stored))[0].template.requests
+            written = new_pod(self._baseline, self._id, pod_template(self._stored))[0].template.requests
             latest = max(self._pods, key=lambda each: each.started)
             if injected := Counter(latest.template.requests) - Counter(written):
                 pod = replace(
@@ -70,7 +70,7 @@ class Change:
                 )
         return pod, origin
 
-    def _stateful_set(self) -> Succession:
+    def _stateful_set(self) -> PodByPod:
         spec, name = self._spec, self._id.name.partition("/")[2]
         strategy, first = dig(spec, "updateStrategy"), dig(spec, "ordinals").get("start", 0)
         names = [f"{name}-{first + index}" for index in range(self._replicas())]
@@ -95,10 +95,10 @@ class Change:
         ]
         changes += [(None, model(each)) for each in names if each not in existing]
         changes += [(existing[each], model(each)) for each in reversed(renewed) if each in existing]
-        return Succession(self._id, changes, 1, creates_in_turn=spec.get("podManagementPolicy") != "Parallel")
+        return PodByPod(self._id, changes, 1, creates_in_turn=spec.get("podManagementPolicy") != "Parallel")
 
-    def _daemon_set(self) -> Succession:
-        (pod, origin), table = self._model(), self._stage.cluster.node_table
+    def _daemon_set(self) -> PodByPod:
+        (pod, origin), table = self._model(), self._baseline.cluster.node_table
         nodes = sorted(map(table.name, np.flatnonzero(suitable(table, pod.template.placement)).tolist()))
         existing = {_daemons_node(each): each for each in self._pods}
         strategy = dig(self._spec, "updateStrategy")
@@ -111,7 +111,7 @@ class Change:
         changes += [(existing[node], None) for node in sorted(existing.keys() - {*nodes}) if self._renews]
         surge = scaled(dig(strategy, "rollingUpdate").get("maxSurge", 0), len(nodes))
         unavailable = scaled(dig(strategy, "rollingUpdate").get("maxUnavailable", 1), len(nodes))
-        return Succession(self._id, changes, surge or unavailable or 1, surges=bool(surge))
+        return PodByPod(self._id, changes, surge or unavailable or 1, surges=bool(surge))
 
 
 def _daemons_node(pod: Pod) -> str:

@@ -12,7 +12,6 @@ from typing import Any
 from msgspec.structs import replace
 
 from priority_operator.analysis.inputs.pod_details import NOT_TO_BE_SCHEDULED
-from priority_operator.analysis.simulation.chance import Chance
 from priority_operator.analysis.simulation.placer import (
     OPERATOR,
     SCHEDULER,
@@ -23,6 +22,7 @@ from priority_operator.analysis.simulation.placer import (
     by_the_scheduler,
     room,
 )
+from priority_operator.analysis.simulation.variation import Variation
 from priority_operator.model.arrays import Ints, Mask
 from priority_operator.model.disruptions import PdbCount
 from priority_operator.model.pods import Pod, Template
@@ -36,24 +36,26 @@ from priority_operator.planner.shields.allowance import budget_left, budgets
 from priority_operator.planner.shields.victim_info import victim_infos
 from priority_operator.policy.terms import terms_of
 
-_WORK = 0.2  # of a decision here, against 1 for the exact placer's cheapest
+_WORK = 0.2  # a decision here takes about a fifth as long as the exact placer's quickest
 
 
-class TooIntricate(Exception):
-    pass
+class NeedsExactPlacer(Exception):
+    """The cached plans cannot answer for this scenario."""
 
 
 @dataclass
 class _Shape:
+    """What is known for all pods with the same requests, placement rules and class."""
+
     suitable: Mask
     needs: list[tuple[str, int]]
     unasked: Mask  # the nodes on which no plan is known yet
-    freeable: int  # the nodes that pods which do not matter, and which nothing shields, could free
+    freeable: int  # nodes that have room once unshielded pods below the floor are evicted
     plans: list[Assignment] = field(default_factory=list)
     no_room: str = ""
 
 
-class ShortcutPlacer:
+class CachingPlacer:
     def __init__(self, exact: ExactPlacer, floor: int) -> None:
         """Pods below the priority `floor` do not matter."""
         self._exact, self.now, self._floor = exact, exact.now, floor
@@ -97,7 +99,7 @@ class ShortcutPlacer:
             else:
                 self._lowest_bound = min(self._lowest_bound, pod.priority)
 
-    def place(self, pod: Pod, chance: Chance, may_preempt: bool) -> Placed | Stuck:
+    def place(self, pod: Pod, variation: Variation, may_preempt: bool) -> Placed | Stuck:
         self.work += _WORK
         shape, table = self._shape(pod), self._draft.nodes
         if id(shape) not in self._full:
@@ -105,7 +107,7 @@ class ShortcutPlacer:
             for resource, amount in shape.needs:
                 fits = fits & (self._free[resource] >= amount)
             if len(slots := fits.nonzero()[0]):
-                slot = chance.node(slots, self._room[slots], table.name_order)
+                slot = variation.node(slots, self._room[slots], table.name_order)
                 return Placed(
                     (Assignment(pod, table.name(slot)),),
                     choices=max(len(slots), shape.freeable - len(self._touched)),
@@ -133,7 +135,7 @@ class ShortcutPlacer:
         if pod.template not in self._shape_of:
             self._shape_of[pod.template] = self._find_shape(pod) if self._is_plain(pod) else None
         if not (shape := self._shape_of[pod.template]):
-            raise TooIntricate
+            raise NeedsExactPlacer
         return shape
 
     def _is_plain(self, pod: Pod) -> bool:
@@ -178,11 +180,11 @@ class ShortcutPlacer:
             shape.plans.append(plan)
             yield plan
         shape.unasked[:] = False
-        raise TooIntricate
+        raise NeedsExactPlacer
 
     def _next_plan(self, pod: Pod, within: Mask) -> Assignment | None:
         if not pod.template.never_preempts:
-            return by_the_scheduler(self._draft, pod, Fit(self._draft, pod.template, within), Chance(0))
+            return by_the_scheduler(self._draft, pod, Fit(self._draft, pod.template, within), Variation(0))
         choice = choose(self._draft, pod, Scope(within=within))
         return None if isinstance(choice, Refusal) else choice.assignment
 
@@ -199,5 +201,5 @@ class ShortcutPlacer:
             self._evictions += len(plan.victims)
             hard = (each for each in budgets(draft).limits if each.hard)
             if any(budget_left(draft, each, plan.pod.priority) < self._evictions for each in hard):
-                raise TooIntricate
+                raise NeedsExactPlacer
         return True

@@ -2,7 +2,11 @@
 
 import numpy as np
 
-from priority_operator.analysis.simulation.chance import Chance
+from priority_operator.analysis.simulation.variation import (
+    PDB_STATUS_LAGS,
+    SAMPLE_MISSES_BEST_NODE,
+    Variation,
+)
 from priority_operator.model.arrays import Ints, Mask
 from priority_operator.model.disruptions import PdbCount
 from priority_operator.model.pods import Pod
@@ -12,12 +16,12 @@ from priority_operator.planner.rules.fit import Fit
 from priority_operator.planner.shields.shield import lower_priority
 from priority_operator.planner.shields.victim_info import victim_infos
 
-_ALWAYS_EXAMINED = 100  # of more nodes, the scheduler looks at a sample
-_COMPARED = 8
+_ALWAYS_EXAMINED = 100  # nodes; where there are more candidates, the scheduler looks at a sample
+_COMPARED = 8  # nodes whose victims are worked out: those that lack the least room
 
 
-def stock_victims(draft: Draft, pod: Pod, fit: Fit, chance: Chance) -> list[int]:
-    """Their rows. It knows none of our shields; it spares a PDB if it can, and breaks it if it cannot."""
+def stock_victims(draft: Draft, pod: Pod, fit: Fit, variation: Variation) -> list[int]:
+    """The victims' rows. The scheduler ignores our policies, and breaks a PDB if it cannot spare it."""
     running = draft.running
     lower = np.flatnonzero(lower_priority(draft, pod.template))
     nodes = fit.fits_without(lower)
@@ -28,17 +32,17 @@ def stock_victims(draft: Draft, pod: Pod, fit: Fit, chance: Chance) -> list[int]
         nodes &= draft.per_node(lower, needed.templates[running.template[lower]]) <= needed.spare
     if not nodes.any():
         return []
-    sees_pdbs = not chance.happens(0.25)  # their status lags
-    if nodes.sum() <= _ALWAYS_EXAMINED or not chance.happens(0.5):
+    sees_pdbs = not variation.happens(PDB_STATUS_LAGS)
+    if nodes.sum() <= _ALWAYS_EXAMINED or not variation.happens(SAMPLE_MISSES_BEST_NODE):
         nodes = _of_lowest_victims(draft, fit, nodes, lower, sees_pdbs)
     slots = np.flatnonzero(nodes)
     lacking = sum(
         (np.maximum(0, each.excess[slots]) / each.excess.max() for each in fit.relievable), 0 * slots
     )
-    closest = chance.shuffled(slots[np.lexsort((draft.nodes.name_order[slots], lacking))].tolist())
+    closest = variation.shuffled(slots[np.lexsort((draft.nodes.name_order[slots], lacking))].tolist())
     options = [
-        _on_node(draft, fit, slot, lower[running.node[lower] == slot].tolist(), chance, sees_pdbs)
-        for slot in closest[: 1 if chance.happens(0.5) else _COMPARED]
+        _on_node(draft, fit, slot, lower[running.node[lower] == slot].tolist(), variation, sees_pdbs)
+        for slot in closest[: 1 if variation.happens(SAMPLE_MISSES_BEST_NODE) else _COMPARED]
     ]
     return min(options)[1]
 
@@ -57,11 +61,13 @@ def _of_lowest_victims(draft: Draft, fit: Fit, nodes: Mask, lower: Ints, sees_pd
 
 
 def _on_node(
-    draft: Draft, fit: Fit, slot: int, rows: list[int], chance: Chance, sees_pdbs: bool
+    draft: Draft, fit: Fit, slot: int, rows: list[int], variation: Variation, sees_pdbs: bool
 ) -> tuple[tuple[float, ...], list[int]]:
     """All candidates are taken off the node, and put back, most important first, while the pod still fits."""
     pods, pdbs = {row: draft.running.pod(row) for row in rows}, PdbCount(draft.cluster.pdbs)
-    rows.sort(key=lambda row: (-pods[row].priority, pods[row].started + 2 * chance.jitter(), pods[row].key))
+    rows.sort(
+        key=lambda row: (-pods[row].priority, pods[row].started + 2 * variation.jitter(), pods[row].key)
+    )
     breaking = {row for row in rows if sees_pdbs and pdbs.take(pods[row], victim_infos(draft).at(row).pdbs)}
     rows.sort(key=lambda row: row not in breaking)
     failing = [each for each in fit.relievable if each.excess[slot] > 0]

@@ -33,7 +33,7 @@ class Origin(NamedTuple):
     doubt: str = ""  # why the simulation cannot be sure of such pods
 
 
-class Stage:
+class Baseline:
     def __init__(
         self, inventory: Inventory, cluster: Cluster, now: float, origins: dict[str, Origin] | None = None
     ) -> None:
@@ -60,13 +60,13 @@ class Stage:
 
     @cached_property
     def watched_namespaces(self) -> set[str]:
-        """Those whose pods can sway the placing of others from afar. "" stands for all."""
+        """Those whose pods matter to the affinity of pods on other nodes. "" stands for all."""
         return {
             name for each in {pod.template for pod in self.cluster.pods.values()} for name in watched_by(each)
         }
 
     def prepare(self) -> None:
-        """Works out now what forked workers would each have to."""
+        """Fills the caches, so that forked workers inherit them."""
         _ = self.pods_of, self.watched_namespaces, self._work
 
     def origin(self, pod: Pod) -> Origin:

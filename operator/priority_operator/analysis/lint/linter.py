@@ -8,9 +8,9 @@ import msgspec
 from priority_operator.analysis.checks.class_rules import class_breaches
 from priority_operator.analysis.checks.findings import Finding
 from priority_operator.analysis.inputs.admission import Request, checked_against, mismatches
-from priority_operator.analysis.inputs.applying import applied
-from priority_operator.analysis.inputs.documents import Map, Unreadable, decoded, read_objects
+from priority_operator.analysis.inputs.documents import QUOTED_LENGTH, Map, Unreadable, decoded, read_objects
 from priority_operator.analysis.inputs.inventory import Inventory, WorkloadId
+from priority_operator.analysis.inputs.kubectl_apply import applied
 from priority_operator.analysis.inputs.manifests import (
     POD_KINDS,
     embedded_pod_specs,
@@ -23,7 +23,7 @@ from priority_operator.analysis.lint.spelling import Mistake
 from priority_operator.model.objects import MANAGED_ANNOTATION, PriorityClass
 from priority_operator.model.view import CLASSES, NAMESPACES
 from priority_operator.policy import cel
-from priority_operator.policy.classes import SYSTEM_CLASSES
+from priority_operator.policy.classes import LOWEST_VALUE, SYSTEM_CLASSES
 from priority_operator.policy.gitops import for_git
 from priority_operator.policy.policies import PriorityPolicy
 from priority_operator.policy.priority import allowance, breaches
@@ -223,14 +223,20 @@ class Linter:
                     "" if self._live else ", or add --live"
                 )
                 self._report(
-                    file, [Mistake("unknown-class", line, f"no PriorityClass {name[:80]} is defined", fix)]
+                    file,
+                    [
+                        Mistake(
+                            "unknown-class", line, f"no PriorityClass {name[:QUOTED_LENGTH]} is defined", fix
+                        )
+                    ],
                 )
             if namespace and (namespace, name) not in verdicts:
-                broken = breaches(self._cluster, namespace, name, values.get(name, -(2**31)))
+                broken = breaches(self._cluster, namespace, name, values.get(name, LOWEST_VALUE))
                 verdicts[namespace, name] = [each for each in broken if self._surely_covers(each, namespace)]
             for policy in verdicts.get((namespace, name), ()):
                 outcome = "refused" if policy.spec.mode == "Enforce" else "warned about"
-                message = f"pods of class {name[:80]} would be {outcome} in namespace {namespace[:80]}"
+                where = f"in namespace {namespace[:QUOTED_LENGTH]}"
+                message = f"pods of class {name[:QUOTED_LENGTH]} would be {outcome} {where}"
                 self._report(file, [Mistake("policy-breach", line, message, allowance(policy))])
 
     def _check_spelled_out(self) -> None:
