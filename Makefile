@@ -54,6 +54,9 @@ test-chaos: $(READY) ## Run 30 minutes of chaos, and a five-minute outage
 test-versions: $(READY) ## Run the integration tests on Kubernetes 1.30 to 1.34
 	for version in $(VERSIONS); do PRIORITY_SANDBOX_VERSION=$$version $(MAKE) test ARGS=tests/integration || exit 1; done
 
+test-kueue: $(READY) ## Run Kueue's cases beside a real one: KUEUE=folder with the program `kueue` and its manifests.yaml
+	PRIORITY_TEST_KUEUE=$(KUEUE) $(BIN)/pytest tests/kueue
+
 test-package: $(READY) ## Install a wheel and a git URL outside the checkout, and run their commands
 	$(BIN)/pytest tests/packaging/test_package.py
 

@@ -1,5 +1,6 @@
 """Reads stored policies. One that cannot be read still covers every pod that it might have meant."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import msgspec
@@ -24,7 +25,7 @@ class Policy[Spec: (PrioritySpec, EvictionSpec)](msgspec.Struct, frozen=True):
     def key(self) -> str:
         return self.name
 
-    def covers(self, namespace_labels: Labels, pod_labels: Labels) -> bool:
+    def covers(self, namespace_labels: Labels, pod_labels: Mapping[str, str]) -> bool:
         return self.namespaces.matches(namespace_labels) and self.pods.matches(pod_labels)
 
 

@@ -31,7 +31,7 @@ from priority_operator.planner.plan import Assignment, Refusal
 from priority_operator.planner.rules.fit import Fit, only_room_matters
 from priority_operator.planner.rules.node import suitable
 from priority_operator.planner.search.choice import choose
-from priority_operator.planner.search.scope import Scope, exposure
+from priority_operator.planner.search.scope import Scope, candidates
 from priority_operator.planner.shields.allowance import budget_left, budgets
 from priority_operator.planner.shields.victim_info import victim_infos
 from priority_operator.policy.terms import terms_of
@@ -165,7 +165,7 @@ class CachingPlacer:
                 suitable(draft.nodes, template.placement),
                 victim_infos(draft),
             )
-            rows = exposure(draft, template, fit, Scope())[2]
+            rows = candidates(draft, template, fit, Scope()).rows
             expendable = ((info.rank < self._floor) & (info.pdb == 0))[draft.running.template[rows]]
             capped = any(each.hard for each in budgets(draft).limits)
             freeable = 0 if capped else int(fit.fits_without(rows[expendable]).sum())

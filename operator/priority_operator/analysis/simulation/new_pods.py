@@ -1,6 +1,6 @@
 """The pod that the API server would make of a template."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from copy import deepcopy
 from typing import Any
 
@@ -15,7 +15,6 @@ from priority_operator.analysis.simulation.baseline import Baseline, Origin
 from priority_operator.model.placement import PodTerm
 from priority_operator.model.pods import Pod, read_pod
 from priority_operator.model.selectors import only_node
-from priority_operator.model.wire import Labels
 
 _REVISION = "simulated"
 _DAEMON_TOLERATIONS = [
@@ -103,8 +102,10 @@ def pinned(pod: Pod, node: str) -> Pod:
 
 def _with_label_keys(pod: Pod, affinity: dict[str, Any]) -> Pod:
     """Admission folds `matchLabelKeys` and `mismatchLabelKeys` into the selectors."""
+    if pod.template.placement.over_limit:  # its terms were not read one by one
+        return pod
 
-    def folded(terms: tuple[PodTerm, ...], kind: str, labels: Labels) -> Iterator[PodTerm]:
+    def folded(terms: tuple[PodTerm, ...], kind: str, labels: Mapping[str, str]) -> Iterator[PodTerm]:
         written = affinity.get(kind, {}).get("requiredDuringSchedulingIgnoredDuringExecution", ())
         for term, keys in zip(terms, written, strict=True):
             if selector := term.label_selector:
