@@ -40,13 +40,12 @@ type AnyOf = tuple[Mark, ...]
 
 @dataclass(frozen=True)
 class Framework:
-    """One row. It applies to a pod that has a `name`, all of `needs` and none of `unless`."""
+    """One row. A pod is in its group if it has a `name`, all of `needs` and none of `unless`."""
 
     kind: str  # how users see a group: "Kind/name"
-    name: AnyOf  # the pods of one group share its value
+    name: AnyOf = ()  # the pods of one group share its value
     needs: tuple[Mark, ...] = ()
     unless: AnyOf = ()
-    lone: bool = False  # its pods form no group
 
     leader: AnyOf = ()  # with this, the others are followers and not a gang
     inside: str = ""  # the kind of a later row, whose leader this gang follows
@@ -71,8 +70,8 @@ _KUEUE_SERVING = Annotation("kueue.x-k8s.io/pod-group-serving", "true")
 _JOBSET_TOPOLOGY = Annotation("alpha.jobset.sigs.k8s.io/exclusive-topology")
 _SPARK_DRIVER = Label("spark-role", "driver")
 
-# Frameworks come stacked, so several rows may apply to a pod. The first that forms groups names the pod's
-# group and gives its size. Each of them may say that the pod is essential, goes first or fails its owner.
+# Frameworks come stacked, so several rows may apply to a pod. The first names the pod's group and gives its
+# size. Each of them may add a minimum or a topology, or say that the pod is essential or goes first.
 FRAMEWORKS = (
     Framework("Group", (Label(GROUP_LABEL),)),
     Framework(
@@ -88,6 +87,7 @@ FRAMEWORKS = (
         essential=(
             Label("training.kubeflow.org/job-role", "master"),
             Label("training.kubeflow.org/job-role", "launcher"),
+            Label("training.kubeflow.org/replica-index", "0"),  # where elastic workers meet
         ),
         minimum=(Variable("PET_NNODES", ":", owner="PyTorchJob"),),
     ),
@@ -125,9 +125,18 @@ FRAMEWORKS = (
         # KubeRay gives this variable to the head alone, and no label tells a RayJob's pods from others.
         fails_owner=(Variable("RAY_USAGE_STATS_EXTRA_TAGS", "kuberay_crd=RayJob", owner="RayCluster"),),
     ),
+    Framework(
+        "Flink",
+        (Label("app"),),
+        needs=(Label("type", "flink-native-kubernetes"),),
+        goes_first=(Label("component", "jobmanager"),),
+    ),
+    Framework("PodGang", (Label("grove.io/podgang"),)),
     Framework("PodGroup", (Label("scheduling.x-k8s.io/pod-group"),)),
     Framework("PodGroup", (Annotation("scheduling.k8s.io/group-name"),)),
-    Framework("Workflow", (Owner("Workflow"),), lone=True, fails_owner=(Owner("Workflow"),)),
+    Framework("Argo", fails_owner=(Owner("Workflow"),)),
+    Framework("Tekton", fails_owner=(Owner("TaskRun"),)),
+    Framework("Airflow", fails_owner=(Label("kubernetes_executor"), Label("kubernetes_pod_operator"))),
 )
 _MARKS = dict.fromkeys(mark for row in FRAMEWORKS for mark in row.marks())
 # What must be decoded of a pod, beside its labels.

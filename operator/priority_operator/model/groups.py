@@ -41,6 +41,7 @@ SIZE_LIMIT = 2500  # pods in a gang that we plan for: one on every second node o
 # Volcano makes a PodGroup of this name for any pod that has none, a Deployment's for instance.
 _AUTOMATIC = re.compile(r"podgroup-[0-9a-f-]{36}")
 _COUNT = re.compile(r"\s*([0-9]{1,9})(:[0-9]+)?\s*")  # of a range such as "2:5", the lower end
+_FAILS_OWNER = tuple(mark for row in FRAMEWORKS for mark in row.fails_owner)
 _NAME_KEYS = [(row, [mark.key for mark in row.name]) for row in FRAMEWORKS]
 
 
@@ -111,10 +112,10 @@ class MarkedPod:
         self._rows = [row for row, names in _NAME_KEYS if not keys.isdisjoint(names) and self._applies(row)]
 
     def fails_owner(self) -> bool:
-        return any(self._read(row.fails_owner) for row in self._rows)
+        return bool(self._read(_FAILS_OWNER))
 
     def group(self) -> Group | None:
-        rows = [row for row in self._rows if not row.lone]
+        rows = self._rows
         if not rows or self._opted_out:
             return None
         first = rows[0]
