@@ -19,6 +19,7 @@ from priority_operator.model.jobs import read_job
 from priority_operator.model.nodes import NodeTable, read_node
 from priority_operator.model.objects import DisruptionBudget, PriorityClass
 from priority_operator.model.pdb_index import PdbIndex
+from priority_operator.model.pod_groups import POD_GROUPS, PodGroup, joined, read_pod_group
 from priority_operator.model.pods import Pod, Template, read_pod
 from priority_operator.model.running import RunningTable
 from priority_operator.model.store import Json, Keyed, Kind, Store
@@ -48,12 +49,21 @@ def reader[T: Keyed](type: type[T]) -> Callable[[Json], T]:
     return msgspec.json.Decoder(type).decode
 
 
+def _in_pod_group(pod_groups: Store[PodGroup], pod: Pod) -> Pod:
+    key = pod.template.lifecycle.pod_group
+    return joined(pod, pod_groups.get(key)) if key else pod
+
+
 class _PodStore(Store[Pod]):
+    def __init__(self, pod_groups: Store[PodGroup]) -> None:
+        super().__init__(PODS, lambda json: _in_pod_group(pod_groups, read_pod(json)))
+        self._pod_groups = pod_groups
+
     def replace(self, key: str, new: Pod | None) -> None:
         """Dicts keep a key's first string, so a changed pod takes those over and they are not kept twice."""
         if new and (old := self.get(key)) and old.uid == new.uid:
             new = msgspec.structs.replace(new, key=old.key, uid=old.uid)
-        super().replace(key, new)
+        super().replace(key, new and _in_pod_group(self._pod_groups, new))
 
 
 class View:
@@ -63,7 +73,8 @@ class View:
         self.namespaces = self._store(NAMESPACES, reader(Named))
         self.classes = self._store(CLASSES, reader(PriorityClass))
         self.nodes = self._store(NODES, read_node)
-        self.pods: Store[Pod] = self.stores.setdefault(PODS.name, _PodStore(PODS, read_pod))
+        self.pod_groups = self._store(POD_GROUPS, read_pod_group)
+        self.pods: Store[Pod] = self.stores.setdefault(PODS.name, _PodStore(self.pod_groups))
         self.pdbs = self._store(PDBS, reader(DisruptionBudget))
         self.jobs = self._store(JOBS, read_job)
         self.claims = self._store(
@@ -93,12 +104,14 @@ class View:
         self.pending: dict[Template, dict[str, Pod]] = {}
         self.pending_gangs: dict[str, dict[str, Pod]] = {}
         self.nominated: dict[str, Pod] = {}
+        self._pods_by_pod_group: dict[str, dict[str, Pod]] = {}
         self.most_running = 0
         self.pdb_index = PdbIndex()
         self.exhausted_pdbs: set[str] = set()
 
         self.nodes.indexers.append(self.node_table.replace)
         self.pods.indexers.append(weakly(self._index_pod))
+        self.pod_groups.indexers.append(weakly(self._pod_group_changed))
         self.pdbs.indexers += [self.pdb_index.replace, weakly(self._index_pdb)]
         self.jobs.indexers.append(self.running.templates.units.job_changed)
         self.namespaces.indexers.append(weakly(self._namespace_changed))
@@ -121,6 +134,7 @@ class View:
         self.pdb_index.copy_from(other.pdb_index)
         self.pending, self.pending_gangs = copies(other.pending), copies(other.pending_gangs)
         self.nominated, self.exhausted_pdbs = other.nominated.copy(), other.exhausted_pdbs.copy()
+        self._pods_by_pod_group = copies(other._pods_by_pod_group)
         self.most_running = other.most_running
 
     @property
@@ -137,6 +151,10 @@ class View:
         return namespace.metadata.labels if namespace else {"kubernetes.io/metadata.name": name}
 
     def _index_pod(self, old: Pod | None, new: Pod | None) -> None:
+        if old and (pod_group := old.template.lifecycle.pod_group):
+            _unfile(self._pods_by_pod_group, pod_group, old)
+        if new and (pod_group := new.template.lifecycle.pod_group):
+            self._pods_by_pod_group.setdefault(pod_group, {})[new.uid] = new
         runs = new is not None and bool(new.node) and not new.finished
         if old and old.waiting:
             self.nominated.pop(old.uid, None)
@@ -154,6 +172,12 @@ class View:
                 self.pending_gangs.setdefault(gang.key, {})[new.uid] = new
             if new.waiting.nominated:
                 self.nominated[new.uid] = new
+
+    def _pod_group_changed(self, old: PodGroup | None, new: PodGroup | None) -> None:
+        pod_group = new or old
+        assert pod_group
+        for pod in list(self._pods_by_pod_group.get(pod_group.key, {}).values()):
+            self.pods.put(pod)  # which joins it again
 
     def _index_pdb(self, old: DisruptionBudget | None, new: DisruptionBudget | None) -> None:
         pdb = new or old
