@@ -12,13 +12,14 @@ import msgspec
 from msgspec.structs import replace
 
 from priority_operator.execution import actions as act
-from priority_operator.execution.actions import Failure, Result, Verdict
+from priority_operator.execution.actions import Failure, Result
 from priority_operator.execution.planning import Planning
 from priority_operator.execution.records import current_records
 from priority_operator.execution.recovery import resumed_runs
-from priority_operator.execution.run import Phase, new_run
-from priority_operator.execution.step import World, step
+from priority_operator.execution.run import new_run
+from priority_operator.execution.step import step
 from priority_operator.execution.together import contested, plans_of, unseen_of
+from priority_operator.execution.world import World
 from priority_operator.model.groups import GROUP_LABEL, GROUP_SIZE
 from priority_operator.model.pods import BY_EVICTION
 from priority_operator.planner import review
@@ -222,10 +223,10 @@ class Game:
         its_turn = all(task.contested.isdisjoint(each.contested) for each in earlier if each.run.evicting)
         self.server.now += 0.001
         before, now = task.run, self.server.now
-        task.run, task.todo = step(before, task.results, World(self.cluster, now, its_turn=its_turn))
-        task.results = []
+        task.run, upcoming = step(before, task.results, World(self.cluster, now, its_turn=its_turn))
+        task.todo, task.results = [] if isinstance(upcoming, act.Wait) else upcoming, []
         for action in task.todo:
-            if isinstance(action, act.Evict) and not action.dry_run:
+            if isinstance(action, act.Evict):
                 self._judge(
                     task.run,
                     action.victim.pod,
@@ -236,7 +237,7 @@ class Game:
         )
         for record in records:
             self.cluster.ledger.note(record)
-        if task.run.phase is Phase.Ended:
+        if task.run.ended:
             self.tasks.remove(task)
             self.unsaved += records
             self.denied |= task.run.denied
@@ -256,34 +257,36 @@ class Game:
         if isinstance(action, act.Review):
             runs = [each.run for each in self.tasks]
             draft = Draft(self.cluster, now, plans_of(runs, action.plan.priority), unseen=unseen_of(runs))
-            return Result(
-                action,
-                now,
-                Verdict(review.why_withdraw(draft, action.plan, action.remaining, action.closely), now),
-            )
+            reason = review.why_withdraw(draft, action.plan, action.remaining, action.closely)
+            return Result(act.Reviewed(reason, now), now)
         fault = "" if self.calm else self.rng.choices(("", "request", "reply", "throttled"), (85, 5, 7, 3))[0]
-        value = None if fault in ("request", "throttled") else self._request(action)
+        outcome = None if fault in ("request", "throttled") else self._request(action)
         if fault:
-            value = Failure.Throttled if fault == "throttled" else Failure.NoAnswer
-        return Result(action, now, None, value) if isinstance(value, Failure) else Result(action, now, value)
+            outcome = Failure.Throttled if fault == "throttled" else Failure.NoAnswer
+        return Result(act.Failed(action, outcome) if isinstance(outcome, Failure) else outcome, now)
 
     def _request(self, action):
         server = self.server
         match action:
             case act.Nominate(pod, node):
-                return server.nominate(pod, node)
+                version = server.nominate(pod, node)
+                return version if isinstance(version, Failure) else act.Nominated(pod, version)
             case act.Verify(_, with_pods):
                 kinds = ("EvictionPolicy", "Node", *(("Pod",) * with_pods))
-                return all(self.cluster.stores[kind] == server.objects[kind] for kind in kinds)
+                return act.Verified(
+                    all(self.cluster.stores[kind] == server.objects[kind] for kind in kinds), with_pods
+                )
             case act.ReadPdbs():
-                return server.objects["PodDisruptionBudget"]
+                return act.PdbsRead(server.objects["PodDisruptionBudget"])
             case act.WriteRecord(record) if record.name not in server.records:
                 server.put("Preemption", record.name, record)
-            case act.Evict(victim, dry_run):
-                return server.evict(victim.pod, dry_run)
+            case act.DryRun(pod):
+                return server.evict(pod, dry_run=True) or act.Done()
+            case act.Evict(victim):
+                return server.evict(victim.pod, dry_run=False) or act.Evicted(victim)
             case act.Confirm(victim):
-                return victim.pod.uid in server.evictions
-        return None
+                return act.Confirmed(victim, victim.pod.uid in server.evictions)
+        return act.Done()
 
     # The promises
 

@@ -4,7 +4,7 @@ from collections import Counter
 
 import pytest
 
-from priority_operator.execution import recovery, results, step
+from priority_operator.execution import evictions, proofs, recovery, results, step
 from priority_operator.execution.actions import Failure
 from priority_operator.execution.run import VictimState
 from priority_operator.planner import review
@@ -15,7 +15,7 @@ SEEDS = 1500
 
 
 def test_the_promises_hold_however_events_interleave():
-    endings, evictions, for_gangs = Counter(), 0, 0
+    endings, evicted, for_gangs = Counter(), 0, 0
     for seed in range(SEEDS):
         try:
             game = Game(seed).play()
@@ -23,12 +23,19 @@ def test_the_promises_hold_however_events_interleave():
             error.add_note(f"seed {seed}")
             raise
         endings += game.endings
-        evictions += len(game.server.evictions)
+        evicted += len(game.server.evictions)
         for_gangs += sum(len(each.status.evicted) for each in game.server.records.values() if each.spec.plan)
-    assert evictions > SEEDS and for_gangs > SEEDS / 4
+    assert evicted > SEEDS and for_gangs > SEEDS / 4
     seen = {reason.name for reason in endings}
     assert seen >= {"Bound", "PodGone", "NodeGone", "RoomTaken", "Rival", "Budget", "Protected", "PDB"}
-    assert seen >= {"EvictionDenied", "StaleView", "ApiFailure", "Superseded", "VictimNotNeeded"}
+    assert seen >= {
+        "EvictionDenied",
+        "StaleView",
+        "ApiFailure",
+        "NotRecorded",
+        "Superseded",
+        "VictimNotNeeded",
+    }
     assert Reason.InternalError not in endings
 
 
@@ -41,8 +48,11 @@ def test_the_promises_hold_with_a_restart_at_every_step():
     assert restarts > 500
 
 
-def _lost_reply_counts(run, victim, result, now, real=results._answered):
-    real(run, victim, result._replace(failure=None) if result.failure is Failure.NoAnswer else result, now)
+def _lost_reply_counts(run, victim, failed, now, real=results._eviction_failed):
+    if failed.failure is Failure.NoAnswer:
+        results._evicted(run, victim, now)
+    else:
+        real(run, victim, failed, now)
 
 
 def _gone_counts(cluster, parts):
@@ -60,12 +70,12 @@ def _first_member_only(self, real=review._Review.of_the_whole):
 
 PLANTED = {
     "no review": (review, "why_withdraw", lambda *_: None, "would not fit|spared|forbids|not held"),
-    "proofs never age": (step, "PROOF_AGE_LIMIT", 1e18, "would not fit|spared|forbids|not held"),
-    "no nomination": (step._Step, "_hold_room", lambda self: [], "not held"),
-    "no record": (step, "WriteRecord", lambda record: step.ReadPdbs(()), "no record"),
+    "proofs never age": (proofs.Proof, "holds", lambda *_: True, "would not fit|spared|forbids|not held"),
+    "no nomination": (step, "hold_room", lambda *_: [], "not held"),
+    "no record": (evictions, "WriteRecord", lambda record: evictions.ReadPdbs(()), "no record"),
     "PDBs are not read": (results, "_pdbs_allow", lambda *_: True, "PDB"),
     "budgets are not reviewed": (review._Review, "_overdrawn", lambda self: None, "forbids"),
-    "a lost request counts": (results, "_answered", _lost_reply_counts, "differ"),
+    "a lost request counts": (results, "_eviction_failed", _lost_reply_counts, "differ"),
     "a new leader counts what is gone": (recovery, "_victim_states", _gone_counts, "differ"),
     "one member speaks for a gang": (
         review._Review,

@@ -2,10 +2,10 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Hashable
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Hashable, Iterable
+from contextlib import AbstractAsyncContextManager, suppress
 from math import inf
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -15,8 +15,16 @@ from priority_operator.client.reflector import Reflector
 from priority_operator.model.store import Store
 from priority_operator.model.view import View
 
-PROOF_LASTS = 1.0
-_BROKEN_AFTER = 10.0
+# Seconds.
+_SHARED_FOR = 1.0  # after a check was sent, the other plans of a burst take its answer for their own
+_BROKEN_AFTER = 10.0  # without a fresh view, after which another replica would do better
+
+
+class Check(NamedTuple):
+    """Reads something from the API server, and says whether the view has the same."""
+
+    compare: Callable[[], Awaitable[bool]]
+    shared_as: Hashable | None = None
 
 
 class Cache:
@@ -31,7 +39,7 @@ class Cache:
         self.fresh = asyncio.Event()
         self.listed = asyncio.Event()  # fresh at least once
         self._fresh_until = -inf
-        self._proofs: dict[Hashable, asyncio.Future[bool]] = {}
+        self._shared_checks: dict[Hashable, asyncio.Future[bool]] = {}
 
     async def run(self) -> None:
         await asyncio.gather(*(reflector.run() for reflector in self.reflectors.values()))
@@ -86,10 +94,24 @@ class Cache:
             pod.uid: (pod.template, pod.deadline) for pod in self._view.running.pods_on(node)
         }
 
-    def recently(self, key: Hashable, proof: Callable[[], Awaitable[bool]]) -> Awaitable[bool]:
-        """Shares one proof among the plans of a burst."""
-        known = self._proofs.get(key)
-        if known is None or (known.done() and (known.exception() or not known.result())):
-            known = self._proofs[key] = asyncio.ensure_future(proof())
-            asyncio.get_running_loop().call_later(PROOF_LASTS, self._proofs.pop, key, None)
-        return asyncio.shield(known)
+    async def passes(
+        self, checks: Iterable[Check], slot: Callable[[], AbstractAsyncContextManager[None]]
+    ) -> bool:
+        """Makes the checks at the same time, each inside a slot, so that they take about one round trip."""
+
+        async def make(check: Check) -> bool:
+            async with slot():
+                return await (check.compare() if check.shared_as is None else self._shared(check))
+
+        return all(await asyncio.gather(*(make(each) for each in checks if not self._just_passed(each))))
+
+    def _just_passed(self, check: Check) -> bool:
+        known = self._shared_checks.get(check.shared_as)
+        return known is not None and known.done() and not known.exception() and known.result()
+
+    def _shared(self, check: Check) -> Awaitable[bool]:
+        key, checks = check.shared_as, self._shared_checks
+        if key not in checks or (checks[key].done() and not self._just_passed(check)):
+            checks[key] = asyncio.ensure_future(check.compare())
+            asyncio.get_running_loop().call_later(_SHARED_FOR, checks.pop, key, None)
+        return asyncio.shield(checks[key])

@@ -30,15 +30,23 @@ async def nominate(api: Api, pod: Pod, node: str) -> int:
     return int(version_of(await api.patch(_path(pod) + "/status", patch)))
 
 
-async def evict(api: Api, pod: Pod, dry_run: bool = False) -> None:
+async def evict(api: Api, pod: Pod) -> None:
     """Sent once: before another try, the plan must be checked again."""
+    await _post_eviction(api, pod, _SERVER_TIMEOUT)
+
+
+async def dry_run_eviction(api: Api, pod: Pod) -> None:
+    """Fails as `evict` would, and changes nothing."""
+    await _post_eviction(api, pod, _SERVER_TIMEOUT | {"dryRun": "All"})
+
+
+async def _post_eviction(api: Api, pod: Pod, params: dict[str, str]) -> None:
     eviction = {
         "apiVersion": "policy/v1",
         "kind": "Eviction",
         "metadata": {"name": pod.name, "namespace": pod.namespace},
         "deleteOptions": {"preconditions": {"uid": pod.uid}},
     }
-    params = _SERVER_TIMEOUT | ({"dryRun": "All"} if dry_run else {})
     await api.send_once("POST", _path(pod) + "/eviction", eviction, params=params, timeout=_CLIENT_TIMEOUT)
 
 

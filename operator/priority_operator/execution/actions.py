@@ -1,73 +1,108 @@
-"""What a step asks the driver to do, and the results with which the next step begins."""
+"""What a step asks the driver to do, and the results with which the next step begins.
 
+Each action stands beside its outcome. One that the API server refuses or does not answer gives `Failed`.
+"""
+
+from collections.abc import Mapping
 from enum import Enum, auto
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import msgspec
 
+from priority_operator.model.objects import DisruptionBudget
 from priority_operator.model.pods import Pod
 from priority_operator.planner.plan import Assignment, Plan, Victim
 from priority_operator.planner.reasons import Reason
 from priority_operator.policy.record import Preemption
 
 
-class Action(msgspec.Struct, frozen=True):
-    pass
-
-
-class Nominate(Action, frozen=True):
-    """Gives the pod's new resourceVersion. It is a conflict if the pod is not as we last saw it."""
+class Nominate(msgspec.Struct, frozen=True):
+    """Fails with a conflict if the pod is not as we last saw it."""
 
     pod: Pod
     node: str
 
 
-class Verify(Action, frozen=True):
-    """Reads from the server the rules, the nodes and perhaps the pods. Gives whether the view agrees."""
+class Nominated(msgspec.Struct, frozen=True):
+    pod: Pod
+    version: int  # the pod's new resourceVersion
+
+
+class Verify(msgspec.Struct, frozen=True):
+    """Reads the rules, the nodes and perhaps the pods from the server, and compares them with the view."""
 
     assignments: tuple[Assignment, ...]
     with_pods: bool = False
 
 
-class ReadPdbs(Action, frozen=True):
-    """Gives them by key, as the server has them."""
+class Verified(msgspec.Struct, frozen=True):
+    view_agrees: bool
+    with_pods: bool
 
+
+class ReadPdbs(msgspec.Struct, frozen=True):
     keys: tuple[str, ...]
 
 
-class WriteRecord(Action, frozen=True):
-    record: Preemption
+class PdbsRead(msgspec.Struct, frozen=True):
+    pdbs: Mapping[str, DisruptionBudget]  # by key, as the server has them
 
 
-class Review(Action, frozen=True):
-    """Gives a `Verdict`, by `planner.review.why_withdraw` with the other plans in flight."""
+class Review(msgspec.Struct, frozen=True):
+    """Asks `planner.review.why_withdraw`, with the other plans in flight."""
 
     plan: Plan
     remaining: frozenset[str]
     closely: tuple[Assignment, ...]
 
 
-class Verdict(NamedTuple):
+class Reviewed(msgspec.Struct, frozen=True):
     why_withdraw: Reason | None
     at: float
 
 
-class Evict(Action, frozen=True):
+class Evict(msgspec.Struct, frozen=True):
     """A victim that goes past its PDB is deleted instead."""
 
     victim: Victim
-    dry_run: bool = False
 
 
-class Confirm(Action, frozen=True):
-    """Gives whether the victim was evicted since its record was written; None if that cannot be learnt."""
+class Evicted(msgspec.Struct, frozen=True):
+    victim: Victim
+
+
+class Confirm(msgspec.Struct, frozen=True):
+    """Asks whether the victim was evicted since this record was written."""
 
     victim: Victim
     record: str
 
 
-class WakeScheduler(Action, frozen=True):
+class Confirmed(msgspec.Struct, frozen=True):
+    victim: Victim
+    evicted: bool | None  # None if the server no longer remembers
+
+
+class DryRun(msgspec.Struct, frozen=True):
+    """Asks whether the Eviction API would accept this pod. It changes nothing."""
+
+    pod: Pod
+
+
+class WriteRecord(msgspec.Struct, frozen=True):
+    record: Preemption
+
+
+class WakeScheduler(msgspec.Struct, frozen=True):
     """Has it try the pods that wait for devices again."""
+
+
+class Done(msgspec.Struct, frozen=True):
+    """The outcome of the three actions above, which have nothing more to tell."""
+
+
+type Request = Nominate | Verify | ReadPdbs | Evict | Confirm | DryRun | WriteRecord
+type Action = Request | Review | WakeScheduler
 
 
 class Failure(Enum):
@@ -75,14 +110,30 @@ class Failure(Enum):
     PDB = auto()
     Denied = auto()  # by admission
     WebhookDown = auto()
-    Forbidden = auto()  # for want of a right
+    Forbidden = auto()  # the operator lacks a permission
     Throttled = auto()
     NoAnswer = auto()  # the only failure after which the request may have taken effect
 
 
+class Failed(msgspec.Struct, frozen=True):
+    request: Request
+    failure: Failure
+    retry_after: float | None = None  # seconds, if the server named any
+
+
+type Outcome = Nominated | Verified | PdbsRead | Reviewed | Evicted | Confirmed | Done | Failed
+
+
 class Result(NamedTuple):
-    action: Action
+    outcome: Outcome
     started: float
-    value: Any = None
-    failure: Failure | None = None
-    retry_after: float = 0
+    took: float = 0  # seconds
+
+
+class Wait(NamedTuple):
+    """Nothing is to be done before this moment, unless the view has news for the run."""
+
+    until: float
+
+
+type Next = list[Action] | Wait

@@ -23,7 +23,7 @@ def resumed_runs(
         plan = _plan(cluster, parts)
         run = Run(plan, _victim_states(cluster, parts), now, records=tuple(parts))
         run.doubted = frozenset(uid for uid, state in run.victims.items() if state is VictimState.Sent)
-        run.evicted_at = max((each.time for each in parts if not each.evicting), default=0)
+        run.evicted_at = max((each.time for each in parts if not each.evicting), default=None)
         pods = {each.pod.uid for each in plan.assignments}
         if len(parts) < parts[0].spec.members or any(uid in taken or uid in planned for uid in pods):
             run.ending = Reason.Superseded

@@ -1,29 +1,49 @@
 """What the result of each kind of action means for a run. This is the first half of a step."""
 
 from collections.abc import Mapping
+from typing import assert_never
 
 from priority_operator.execution.actions import (
     Confirm,
+    Confirmed,
+    Done,
+    DryRun,
     Evict,
+    Evicted,
+    Failed,
     Failure,
     Nominate,
-    ReadPdbs,
+    Nominated,
+    PdbsRead,
     Result,
-    Review,
-    Verify,
+    Reviewed,
+    Verified,
+    WriteRecord,
 )
-from priority_operator.execution.run import Phase, Run, VictimState
+from priority_operator.execution.nominations import WATCH_LAG_LIMIT
+from priority_operator.execution.proofs import proof_by_check
+from priority_operator.execution.run import Binding, MakingRoom, Nominations, Run, VictimState
 from priority_operator.model.disruptions import PdbCount
 from priority_operator.model.objects import DisruptionBudget
+from priority_operator.model.pods import Pod
 from priority_operator.planner.plan import Victim
 from priority_operator.planner.reasons import Reason
 from priority_operator.policy.cluster import Cluster
 
-WATCH_LAG_LIMIT = 3.0
-DENIAL_LASTS = 300.0
-WEBHOOK_DOWN_LASTS = 30.0
-_FAILURE_LIMIT = 6
-_CONFIRMATION_LIMIT = 12  # of failures; with their pauses, longer than an outage that the Lease survives
+# Seconds for which new plans leave out a pod whose eviction failed in admission.
+DENIAL_LASTS = 300.0  # a rule that defends a pod seldom changes
+WEBHOOK_DOWN_LASTS = 30.0  # a webhook that is down is often just restarting
+
+# Seconds before a request is repeated. Each pause is twice the last.
+_FIRST_CHECK_PAUSE = 0.02  # a view that disagrees is mostly just milliseconds behind
+_FIRST_RETRY_PAUSE = 0.1
+_LONGEST_RETRY_PAUSE = 2.0
+
+# Failures in a row after which a plan ends.
+_MOST_FAILED_EVICTIONS = 6  # about 3 s of pauses; a new plan costs little
+_MOST_FAILED_CONFIRMATIONS = 12  # about 17 s, which is longer than any outage that a leader survives
+
+_REFUSALS = (Failure.PDB, Failure.Denied, Failure.WebhookDown)
 
 
 def absorb(run: Run, results: list[Result], cluster: Cluster, now: float) -> None:
@@ -31,106 +51,142 @@ def absorb(run: Run, results: list[Result], cluster: Cluster, now: float) -> Non
     for result in results:
         _absorb(run, result, cluster, now)
     run.failures = min(run.failures, failures + 1)  # a batch that fails together has failed once
+    _await_nominations(run, results, now)
 
 
 def _absorb(run: Run, result: Result, cluster: Cluster, now: float) -> None:
-    match result.action, result.failure:
-        case Nominate(pod), None | Failure.Conflict:
-            assert pod.waiting
-            is_ours = not result.failure and (not run.awaited or run.nominated_at > 0)
-            run.nominated_at = result.started if is_ours else -1
-            run.awaited[pod.uid] = pod.waiting.version + 1 if result.failure else result.value
-            run.awaited_until = now + WATCH_LAG_LIMIT
-        case Nominate(), _ if run.phase is Phase.Binding:
-            pass  # the next review decides what it means
-        case Evict(victim), Failure.PDB | Failure.Denied | Failure.WebhookDown:
-            _refused(run, victim, result.failure, now)
-        case Evict(_, True), None | Failure.Conflict:
+    match outcome := result.outcome:
+        case Verified():
+            _verified(run, outcome, result, now)
+        case PdbsRead(pdbs):
+            _making_room(run).pdbs_read = True
+            if not _pdbs_allow(run, pdbs, cluster):
+                run.give_up(Reason.PDB)
+        case Reviewed(why_withdraw):
+            _reviewed(run, why_withdraw, now)
+        case Evicted(victim) | Confirmed(victim, evicted=True):
+            _evicted(run, victim, now)
+        case Confirmed(victim, evicted=None):
+            _unconfirmed(run, victim, now)
+        case Confirmed(victim):
+            run.victims[victim.pod.uid] = VictimState.Planned
+        case Failed():
+            _failed(run, outcome, now)
+        case Nominated() | Done():
             pass
-        case Evict(victim, False), _:
-            _answered(run, victim, result, now)
+        case _:
+            assert_never(outcome)
+
+
+def _failed(run: Run, failed: Failed, now: float) -> None:
+    match failed.request, failed.failure:
+        case Nominate() | DryRun(), Failure.Conflict:
+            pass  # the view will show what became of the pod
+        case Nominate(), _ if run.awaits_binding:
+            pass  # the next review decides what it means
+        case DryRun(pod), failure if failure in _REFUSALS:
+            _refused(run, pod, failure, now)
+        case Evict(victim), failure if failure in _REFUSALS:
+            _refused(run, victim.pod, failure, now)
+        case Evict(victim), _:
+            _eviction_failed(run, victim, failed, now)
+        case Confirm(), _ if run.failures < _MOST_FAILED_CONFIRMATIONS:
+            _retry_later(run, failed, now)
         case Confirm(victim), _:
-            _confirmed(run, victim, result, now)
+            _unconfirmed(run, victim, now)
+            run.give_up(Reason.ApiFailure)  # the victim may still run
         case _, Failure.Forbidden:
-            _give_up(run, Reason.LacksPermission)
-        case _, Failure():
-            _give_up(run, Reason.ApiFailure)
-        case Verify(_, with_pods), _ if result.value:
-            run.rules_verified_at = result.started
-            run.pods_verified_at = result.started if with_pods else run.pods_verified_at
-        case Verify(), _:
-            run.not_before = now + 0.02 * 2**run.verifications
-        case ReadPdbs(), _:
-            run.pdbs_verified = True
-            if not _pdbs_allow(run, result.value, cluster):
-                _give_up(run, Reason.PDB)
-        case Review(), _:
-            run.reviewed_at = now
-            # A victim's volume stays attached for a while after the pod has gone.
-            detaching = (
-                result.value.why_withdraw is Reason.AttachLimit and not run.evicting and run.evicted_at
-            )
-            if result.value.why_withdraw and not detaching:
-                _give_up(run, result.value.why_withdraw)
+            run.give_up(Reason.LacksPermission)
+        case WriteRecord(), _:
+            run.give_up(Reason.NotRecorded)
+        case _:
+            run.give_up(Reason.ApiFailure)
 
 
-def _give_up(run: Run, reason: Reason) -> None:
-    run.ending = run.ending or reason
+def _making_room(run: Run) -> MakingRoom:
+    """For the results of actions that no other phase asks for."""
+    assert isinstance(run.phase, MakingRoom)
+    return run.phase
 
 
-def _retry_later(run: Run, result: Result, now: float) -> None:
-    run.not_before = max(
-        run.not_before, now + (result.retry_after or min(2, 0.1 * 2 ** min(run.failures, 5)))
-    )
-    run.failures += 1
+def _await_nominations(run: Run, results: list[Result], now: float) -> None:
+    """Notes which versions of the preemptors the watch must show before the run goes on."""
+    versions: dict[str, int] = {}
+    conflict = False
+    for result in results:
+        match result.outcome:
+            case Nominated(pod, version):
+                versions[pod.uid] = version
+            case Failed(Nominate(pod), Failure.Conflict):
+                assert pod.waiting
+                versions[pod.uid], conflict = pod.waiting.version + 1, True
+    if versions:
+        # A server that is slow to answer is as slow to send its watch events.
+        deadline = now + WATCH_LAG_LIMIT + max(each.took for each in results)
+        sent_at = None if conflict else min(each.started for each in results)
+        run.unseen_nominations = Nominations(versions, deadline, sent_at)
 
 
-def _refused(run: Run, victim: Victim, failure: Failure | None, now: float) -> None:
-    pod = victim.pod
-    run.victims[pod.uid] = VictimState.Refused
-    _give_up(run, Reason.PDB if failure is Failure.PDB else Reason.EvictionDenied)
-    if failure is Failure.Denied:
-        run.denied = run.denied | {pod.uid: now + DENIAL_LASTS}
-    elif failure is Failure.WebhookDown:  # it would fail for the pod's neighbours too
-        run.denied = run.denied | {f"{pod.namespace}/": now + WEBHOOK_DOWN_LASTS}
+def _verified(run: Run, verified: Verified, result: Result, now: float) -> None:
+    phase = _making_room(run)
+    if verified.view_agrees:
+        phase.rules_proof = proof_by_check(result.started, result.took, phase.last_check_took)
+        if verified.with_pods:
+            phase.pods_proof = phase.rules_proof
+    else:
+        run.pause(now + _FIRST_CHECK_PAUSE * 2**phase.checks)
+    phase.last_check_took = result.took
 
 
-def _answered(run: Run, victim: Victim, result: Result, now: float) -> None:
-    if result.failure is None:
-        _evicted(run, victim, now)
-        return
-    if result.failure is Failure.NoAnswer:
-        run.doubted |= {victim.pod.uid}
-    else:  # after a conflict too: whether the victim is gone is for the view to say
-        run.victims[victim.pod.uid] = VictimState.Planned
-    if result.failure is Failure.Forbidden:
-        _give_up(run, Reason.LacksPermission)
-    elif run.failures + 1 >= _FAILURE_LIMIT:
-        _give_up(run, Reason.ApiFailure)
-    run.rules_verified_at, run.verifications = -1, 0
-    _retry_later(run, result, now)
+def _reviewed(run: Run, why_withdraw: Reason | None, now: float) -> None:
+    if isinstance(run.phase, Binding):
+        run.phase.reviewed_at = now
+        if why_withdraw is Reason.AttachLimit and run.evicted_at:
+            return  # a victim's volume stays attached for a while after the pod has gone
+    if why_withdraw:
+        run.give_up(why_withdraw)
 
 
 def _evicted(run: Run, victim: Victim, now: float) -> None:
-    run.victims[victim.pod.uid] = VictimState.Evicted
-    run.evicted_at, run.failures, run.nominations, run.verifications = now, 0, 0, 0
+    run.victims[victim.pod.uid], run.evicted_at, run.failures = VictimState.Evicted, now, 0
+    if isinstance(run.phase, MakingRoom):
+        run.phase.nominations = run.phase.checks = 0
 
 
-def _confirmed(run: Run, victim: Victim, result: Result, now: float) -> None:
-    if result.failure and run.failures < _CONFIRMATION_LIMIT:
-        _retry_later(run, result, now)
-    elif result.value:
-        _evicted(run, victim, now)
-    elif result.value is None:
-        run.victims[victim.pod.uid], run.evicted_at = VictimState.Unconfirmed, now
-        if result.failure:  # it may still run
-            _give_up(run, Reason.ApiFailure)
-    else:
+def _unconfirmed(run: Run, victim: Victim, now: float) -> None:
+    run.victims[victim.pod.uid], run.evicted_at = VictimState.Unconfirmed, now
+
+
+def _refused(run: Run, pod: Pod, failure: Failure, now: float) -> None:
+    run.victims[pod.uid] = VictimState.Refused
+    run.give_up(Reason.PDB if failure is Failure.PDB else Reason.EvictionDenied)
+    if failure is Failure.Denied:
+        run.denied = run.denied | {pod.uid: now + DENIAL_LASTS}
+    elif failure is Failure.WebhookDown:  # it would fail for the rest of the namespace too
+        run.denied = run.denied | {f"{pod.namespace}/": now + WEBHOOK_DOWN_LASTS}
+
+
+def _eviction_failed(run: Run, victim: Victim, failed: Failed, now: float) -> None:
+    if failed.failure is Failure.NoAnswer:
+        run.doubted |= {victim.pod.uid}
+    else:  # after a conflict too: whether the victim is gone is for the view to say
         run.victims[victim.pod.uid] = VictimState.Planned
+    if failed.failure is Failure.Forbidden:
+        run.give_up(Reason.LacksPermission)
+    elif run.failures + 1 >= _MOST_FAILED_EVICTIONS:
+        run.give_up(Reason.ApiFailure)
+    phase = _making_room(run)
+    phase.rules_proof, phase.checks = None, 0  # the next try begins with a new check
+    _retry_later(run, failed, now)
+
+
+def _retry_later(run: Run, failed: Failed, now: float) -> None:
+    run.pause(now + (failed.retry_after or min(_LONGEST_RETRY_PAUSE, _FIRST_RETRY_PAUSE * 2**run.failures)))
+    run.failures += 1
 
 
 def _pdbs_allow(run: Run, pdbs: Mapping[str, DisruptionBudget], cluster: Cluster) -> bool:
-    """Whether the remaining victims together fit each PDB, but for just those that were to go past one."""
+    """Whether the PDBs block exactly those of the remaining victims that the plan expects them to."""
     count = PdbCount(pdbs)
     for victim in sorted(run.having(VictimState.Planned), key=lambda each: each.broke_pdb):
         if pod := cluster.current(victim.pod):

@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from math import inf
 
+from priority_operator.execution.evictions import covering_pdbs
 from priority_operator.execution.run import Run, VictimState
-from priority_operator.execution.step import covering_pdbs
 from priority_operator.planner.draft import Unseen
 from priority_operator.planner.plan import Plan
 from priority_operator.policy.cluster import Cluster

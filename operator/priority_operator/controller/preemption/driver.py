@@ -3,31 +3,39 @@
 import asyncio
 import logging
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
-from math import inf
 
 from msgspec.structs import replace
 
 from priority_operator.controller.context import Context
 from priority_operator.controller.preemption.requests import Requests
 from priority_operator.controller.preemption.reviewer import Reviewer
+from priority_operator.controller.preemption.shares import Allowance
 from priority_operator.controller.preemption.waker import Waker
 from priority_operator.controller.reporting.recorder import Recorder
 from priority_operator.controller.waking import within
-from priority_operator.execution.actions import Action, Result, Review, WakeScheduler
-from priority_operator.execution.run import Phase, Run
-from priority_operator.execution.step import World, step
+from priority_operator.execution.actions import Action, Evict, Next, Result, Review, Wait, WakeScheduler
+from priority_operator.execution.evictions import VICTIMS_AT_ONCE
+from priority_operator.execution.proofs import Proof
+from priority_operator.execution.run import Run
+from priority_operator.execution.step import step
 from priority_operator.execution.together import contested, plans_of, unseen_of
+from priority_operator.execution.world import World
 from priority_operator.model.pods import Pod
 from priority_operator.planner.draft import Draft
 from priority_operator.planner.reasons import Reason
 
 log = logging.getLogger(__name__)
 
-# Plans made long before their turn go stale, and miss higher pods that arrive meanwhile.
-_MOST_EVICTING, _FEW_EVICTING = 32, 20
+# How many plans may be evicting. One that is made long before its turn goes stale, and misses higher pods.
+_BUSY_AT = 32
+_BUSY_UNTIL = 20  # so that planning resumes for a dozen pods, which share one draft, and not for each
+_FAIR_SHARE = 4  # a namespace may have this many even so, or another's slow plans would shut it out
+_MOST_EVICTING = 3 * _BUSY_AT
+
+_EVICTIONS_AT_ONCE = 2 * VICTIMS_AT_ONCE  # in flight for one namespace's plans; each takes a connection
 
 
 @dataclass(eq=False)
@@ -36,6 +44,10 @@ class _Driven:
     contested: frozenset[str]
     bindings: dict[str, str] = field(default_factory=dict)
     news: asyncio.Event = field(default_factory=asyncio.Event)
+
+    @property
+    def namespace(self) -> str:
+        return self.run.plan.pod.namespace
 
 
 class Driver:
@@ -49,7 +61,10 @@ class Driver:
         self._evicting: list[_Driven] = []
         self._by_pod: dict[str, _Driven] = {}
         self._by_node: defaultdict[str, set[_Driven]] = defaultdict(set)
-        self._watch_verified_at = -inf
+        self._evicting_by_namespace = Counter[str]()
+        self._evictions = Allowance(_EVICTIONS_AT_ONCE)
+        self._watch_proof: Proof | None = None  # the newest of any run
+        self.on_room: Callable[[], None] = lambda: None  # called when `has_room_for` may have become true
         self.wants_plans = asyncio.Event()
         self.wants_plans.set()
         tasks.create_task(self._reviewer.run())
@@ -65,6 +80,12 @@ class Driver:
     def run_of(self, pod: Pod) -> Run | None:
         return self._by_pod[pod.uid].run if pod.uid in self else None
 
+    def has_room_for(self, pod: Pod) -> bool:
+        """Whether a plan for this pod could start now."""
+        return self.wants_plans.is_set() or (
+            self._evicting_by_namespace[pod.namespace] < _FAIR_SHARE and len(self._evicting) < _MOST_EVICTING
+        )
+
     def start(self, run: Run) -> None:
         driven = _Driven(run, contested(self._context.cluster, run.plan))
         self._all[driven] = None
@@ -74,7 +95,8 @@ class Driver:
                 self._by_pod[each.pod.uid] = driven
         if run.evicting:
             self._evicting.append(driven)
-            if len(self._evicting) >= _MOST_EVICTING:
+            self._evicting_by_namespace[driven.namespace] += 1
+            if len(self._evicting) >= _BUSY_AT:
                 self.wants_plans.clear()
         self._tasks.create_task(self._drive(driven))
 
@@ -96,12 +118,14 @@ class Driver:
         results: list[Result] = []
         while True:
             try:
-                actions = self._step(driven, results)
-                if driven.run.phase is Phase.Ended:
+                upcoming = self._step(driven, results)
+                if driven.run.ended:
                     break
-                results = await self._perform(actions)
-                if not actions:
-                    await within(driven.run.wake_at - time.time(), driven.news.wait())
+                if isinstance(upcoming, Wait):
+                    results = []
+                    await within(upcoming.until - time.time(), driven.news.wait())
+                else:
+                    results = await self._perform(upcoming, driven.namespace)
             except Exception:
                 log.exception("A plan failed", extra={"pod": driven.run.plan.pod.key})
                 if driven.run.ending is Reason.InternalError:
@@ -110,7 +134,7 @@ class Driver:
         self._remove(driven)
         self._on_end(driven.run)
 
-    def _step(self, driven: _Driven, results: list[Result]) -> list[Action]:
+    def _step(self, driven: _Driven, results: list[Result]) -> Next:
         context, before = self._context, driven.run
         driven.news.clear()
         earlier = self._evicting[: self._evicting.index(driven)] if driven in self._evicting else ()
@@ -119,27 +143,35 @@ class Driver:
             time.time(),
             may_act=context.leadership.held and context.cache.fresh.is_set(),
             its_turn=all(driven.contested.isdisjoint(each.contested) for each in earlier),
-            watch_verified_at=self._watch_verified_at,
+            eviction_slots=self._evictions.free(driven.namespace),
+            watch_proof=self._watch_proof,
             bindings=driven.bindings,
         )
-        driven.run, actions = step(before, results, world)
-        self._watch_verified_at = max(self._watch_verified_at, driven.run.watch_verified_at)
+        driven.run, upcoming = step(before, results, world)
+        if proof := driven.run.watch_proof:
+            self._watch_proof = max(proof, self._watch_proof or proof)
         self._recorder.follow(before, driven.run, world.now, lambda: plans_of(self.runs))
         if not driven.run.evicting:
             self._done_evicting(driven)
-        return actions
+        return upcoming
 
-    async def _perform(self, actions: list[Action]) -> list[Result]:
-        steps = list(map(self._begin, actions))
-        return [await steps[0]] if len(steps) == 1 else list(await asyncio.gather(*steps))
+    async def _perform(self, actions: list[Action], namespace: str) -> list[Result]:
+        evictions = sum(isinstance(each, Evict) for each in actions)
+        self._evictions.take(namespace, evictions)
+        try:
+            begun = [self._begin(each, namespace) for each in actions]
+            # Most steps have one action, which needs no task of its own.
+            return [await begun[0]] if len(begun) == 1 else await asyncio.gather(*begun)
+        finally:
+            self._evictions.give_back(namespace, evictions)
 
-    def _begin(self, action: Action) -> Awaitable[Result]:
+    def _begin(self, action: Action, namespace: str) -> Awaitable[Result]:
         match action:
             case Review():
                 return self._reviewer.perform(action)
             case WakeScheduler():
-                return self._waker.perform(action)
-        return self._requests.perform(action)
+                return self._waker.perform()
+        return self._requests.perform(action, namespace)
 
     def _done_evicting(self, driven: _Driven) -> None:
         if driven in self._evicting:
@@ -147,8 +179,10 @@ class Driver:
             for each in self._evicting:
                 if not driven.contested.isdisjoint(each.contested):
                     each.news.set()
-            if len(self._evicting) <= _FEW_EVICTING:
+            self._evicting_by_namespace -= Counter([driven.namespace])
+            if len(self._evicting) <= _BUSY_UNTIL:
                 self.wants_plans.set()
+            self.on_room()
 
     def _remove(self, driven: _Driven) -> None:
         self._done_evicting(driven)

@@ -4,87 +4,116 @@ import asyncio
 import logging
 import time
 from contextlib import nullcontext
+from functools import partial
+from http import HTTPStatus
 
 from priority_operator.client.api import ApiError
-from priority_operator.client.pods import delete_past_pdb, evict, nominate, was_evicted
+from priority_operator.client.pods import delete_past_pdb, dry_run_eviction, evict, nominate, was_evicted
 from priority_operator.client.records import create_record
 from priority_operator.controller.context import Context
-from priority_operator.controller.preemption.verification import pods_are_current, rules_are_current
+from priority_operator.controller.preemption.shares import Slots
+from priority_operator.controller.preemption.verification import checks_for
 from priority_operator.execution.actions import (
-    Action,
     Confirm,
+    Confirmed,
+    Done,
+    DryRun,
     Evict,
+    Evicted,
+    Failed,
     Failure,
     Nominate,
+    Nominated,
+    Outcome,
+    PdbsRead,
     ReadPdbs,
+    Request,
     Result,
+    Verified,
     Verify,
     WriteRecord,
 )
+from priority_operator.model.objects import DisruptionBudget
 
 log = logging.getLogger(__name__)
 
-_AT_ONCE = 48
+# For the plans of one namespace. Each request in flight takes a connection.
+_REQUESTS_AT_ONCE = 48  # more only queue in the API server
+_READS_AT_ONCE = 64  # one `Verify` or `ReadPdbs` can make hundreds
 
 
 class Requests:
     def __init__(self, context: Context) -> None:
         self._context, self._api, self._cluster = context, context.api, context.cluster
-        self._slots = asyncio.Semaphore(_AT_ONCE)
+        self._requests, self._reads = Slots(_REQUESTS_AT_ONCE), Slots(_READS_AT_ONCE)
 
-    async def perform(self, action: Action) -> Result:
-        # An eviction must not queue: what cleared it would grow old meanwhile.
-        async with nullcontext() if isinstance(action, Evict) and not action.dry_run else self._slots:
+    async def perform(self, request: Request, namespace: str) -> Result:
+        """Takes the namespace of the plan's pods."""
+        # An eviction must not queue, or its proofs would grow old meanwhile. The driver limits those.
+        async with nullcontext() if isinstance(request, Evict) else self._requests.take(namespace):
             started = time.time()
             try:
-                return Result(action, started, await self._send(action))
+                outcome = await self._send(request, namespace)
             except ApiError as error:
-                failure = _failure(action, error)
-                if failure not in (Failure.Conflict, Failure.PDB):
+                outcome = Failed(request, _failure(request, error), error.retry_after or None)
+                if outcome.failure not in (Failure.Conflict, Failure.PDB) or isinstance(request, WriteRecord):
                     log.warning(
-                        "A step of a plan failed", extra={"step": type(action).__name__, "cause": str(error)}
+                        "A step of a plan failed", extra={"step": type(request).__name__, "cause": str(error)}
                     )
-                return Result(action, started, None, failure, error.retry_after)
+            return Result(outcome, started, time.time() - started)
 
-    async def _send(self, action: Action) -> object:
-        api, cluster, cache = self._api, self._cluster, self._context.cache
+    async def _send(self, request: Request, namespace: str) -> Outcome:
+        api, records = self._api, self._cluster.preemptions
         self._context.write_queue.defer()
-        match action:
+        match request:
             case Nominate(pod, node):
-                return await nominate(api, pod, node)
+                return Nominated(pod, await nominate(api, pod, node))
             case Verify(assignments, with_pods):
-                current = await rules_are_current(cache, cluster, assignments)
-                return current and (not with_pods or await pods_are_current(cache, cluster, assignments))
+                slot = partial(self._reads.take, namespace)
+                checks = checks_for(self._context.cache, self._cluster, assignments, with_pods)
+                return Verified(await self._context.cache.passes(checks, slot), with_pods)
             case ReadPdbs(keys):
-                paths = (cluster.pdbs.kind.path(*key.split("/")) for key in keys)
-                replies = await asyncio.gather(*(api.send("GET", path) for path in paths))
-                return dict(zip(keys, map(cluster.pdbs.read, replies), strict=True))
+                pdbs = await asyncio.gather(*(self._read_pdb(key, namespace) for key in keys))
+                return PdbsRead(dict(zip(keys, pdbs, strict=True)))
             case WriteRecord(record):
                 await create_record(api, record)
-            case Evict(victim, dry_run):
+                return Done()
+            case DryRun(pod):
+                await dry_run_eviction(api, pod)
+                return Done()
+            case Evict(victim):
                 if not self._context.leadership.held:
-                    await asyncio.Future()  # this term is about to be cancelled
-                await (
-                    delete_past_pdb(api, victim.pod) if victim.broke_pdb else evict(api, victim.pod, dry_run)
-                )
+                    return Failed(request, Failure.Throttled)  # the Lease ran out since the step
+                await (delete_past_pdb if victim.broke_pdb else evict)(api, victim.pod)
+                return Evicted(victim)
             case Confirm(victim, name):
-                if name not in cluster.preemptions:
+                if name not in records:
                     raise ApiError(0, f"the watch has not shown record {name} yet")
-                return await was_evicted(api, victim.pod, cluster.preemptions[name].metadata.resource_version)
-        return None
+                since = records[name].metadata.resource_version
+                return Confirmed(victim, await was_evicted(api, victim.pod, since))
+
+    async def _read_pdb(self, key: str, on_behalf_of: str) -> DisruptionBudget:
+        pdbs = self._cluster.pdbs
+        async with self._reads.take(on_behalf_of):
+            return pdbs.read(await self._api.send("GET", pdbs.kind.path(*key.split("/"))))
 
 
-def _failure(action: Action, error: ApiError) -> Failure:
+def _failure(request: Request, error: ApiError) -> Failure:
     """The server has no codes for some of these, so its wording is all that there is."""
     if error.lacks_permission:
         return Failure.Forbidden
-    if isinstance(action, Evict):
+    invalid = HTTPStatus.UNPROCESSABLE_CONTENT  # also the answer to a patch whose `test` fails
+    if isinstance(request, Evict | DryRun):
         if "DisruptionBudget" in error.causes or "PodDisruptionBudget" in str(error):
             return Failure.PDB
         if "failed calling webhook" in str(error):
             return Failure.WebhookDown
-        if "denied the request" in str(error) or error.status in (400, 403, 422):
+        if "denied the request" in str(error) or error.status in (
+            HTTPStatus.BAD_REQUEST,
+            HTTPStatus.FORBIDDEN,
+            invalid,
+        ):
             return Failure.Denied
-    if error.status in (404, 409, 422):
+    if error.status in (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT, invalid):
         return Failure.Conflict
-    return Failure.Throttled if 0 < error.status < 500 else Failure.NoAnswer
+    return Failure.Throttled if 0 < error.status < HTTPStatus.INTERNAL_SERVER_ERROR else Failure.NoAnswer

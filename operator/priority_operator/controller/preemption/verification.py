@@ -1,49 +1,47 @@
-"""Proves, by reading the server itself, that the parts of the view on which a plan rests are current."""
+"""Which parts of the view a plan rests on, as checks that compare each with the API server."""
 
-import asyncio
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
 
-from priority_operator.client.cache import Cache
+from priority_operator.client.cache import Cache, Check
 from priority_operator.model.store import Store
 from priority_operator.planner.devices.needs import uses_devices
 from priority_operator.planner.plan import Assignment
 from priority_operator.planner.rules.volumes import claims_of
 from priority_operator.policy.cluster import Cluster
 
-_AT_ONCE = 64
 
-
-async def rules_are_current(cache: Cache, cluster: Cluster, assignments: Sequence[Assignment]) -> bool:
-    lists: list[Store[Any]] = [cluster.classes, cluster.eviction_policies, cluster.priority_policies]
+def checks_for(
+    cache: Cache, cluster: Cluster, assignments: Sequence[Assignment], with_pods: bool
+) -> list[Check]:
+    kinds: list[Store[Any]] = [cluster.classes, cluster.eviction_policies, cluster.priority_policies]
     if any(uses_devices(cluster, each.pod.template) for each in assignments):
-        lists.append(cluster.device_classes)
-    objects: list[tuple[Store[Any], str]] = [
-        (cluster.nodes, node) for node in {each.node for each in assignments}
+        kinds.append(cluster.device_classes)
+    stores = {(store.kind, key): store for each in assignments for store, key in _objects(cluster, each)}
+    checks = [Check(partial(cache.has_all, store), shared_as=store.kind) for store in kinds]
+    checks += [
+        Check(partial(cache.has_object, store, key), shared_as=(kind, key))
+        for (kind, key), store in stores.items()
     ]
-    namespaces = set()
-    for each in assignments:
-        placement = each.pod.template.placement
-        if (
-            cluster.eviction_policies
-            or cluster.priority_policies
-            or placement.affinity
-            or placement.anti_affinity
-        ):
-            namespaces |= {each.pod.namespace, *(victim.pod.namespace for victim in each.victims)}
-        objects += [(cluster.claims, claim.key) for claim in claims_of(cluster, each.pod.template)]
-        if uses_devices(cluster, each.pod.template):
-            objects += _of_devices(cluster, each)
-    objects += [(cluster.namespaces, name) for name in namespaces]
-    proofs: list[tuple[object, Any]] = [(store.kind, partial(cache.has_all, store)) for store in lists]
-    proofs += [((store.kind, key), partial(cache.has_object, store, key)) for store, key in objects]
-    for start in range(0, len(proofs), _AT_ONCE):
-        if not all(
-            await asyncio.gather(*(cache.recently(*each) for each in proofs[start : start + _AT_ONCE]))
-        ):
-            return False
-    return True
+    return checks + _pod_checks(cache, cluster, assignments) if with_pods else checks
+
+
+def _objects(cluster: Cluster, assignment: Assignment) -> Iterator[tuple[Store[Any], str]]:
+    pod, placement = assignment.pod, assignment.pod.template.placement
+    yield cluster.nodes, assignment.node
+    # Only policies and pod affinity select by a namespace's labels.
+    if (
+        cluster.eviction_policies
+        or cluster.priority_policies
+        or placement.affinity
+        or placement.anti_affinity
+    ):
+        yield cluster.namespaces, pod.namespace
+        yield from ((cluster.namespaces, victim.pod.namespace) for victim in assignment.victims)
+    yield from ((cluster.claims, claim.key) for claim in claims_of(cluster, pod.template))
+    if uses_devices(cluster, pod.template):
+        yield from _of_devices(cluster, assignment)
 
 
 def _of_devices(cluster: Cluster, assignment: Assignment) -> list[tuple[Store[Any], str]]:
@@ -57,11 +55,12 @@ def _of_devices(cluster: Cluster, assignment: Assignment) -> list[tuple[Store[An
     ]
 
 
-async def pods_are_current(cache: Cache, cluster: Cluster, assignments: Sequence[Assignment]) -> bool:
+def _pod_checks(cache: Cache, cluster: Cluster, assignments: Sequence[Assignment]) -> list[Check]:
     nodes = {each.node for each in assignments}
     keys = {pod.key for each in assignments for pod in (each.pod, *(victim.pod for victim in each.victims))}
     # Victims also make room for the other pods that are nominated there.
     keys |= {pod.key for pod in cluster.nominated.values() if pod.nominated in nodes}
-    proofs = [cache.has_pods_of(node) for node in nodes]
-    proofs += [cache.has_object(cluster.pods, key) for key in keys]
-    return all(await asyncio.gather(*proofs))
+    return [
+        *(Check(partial(cache.has_pods_of, node)) for node in nodes),
+        *(Check(partial(cache.has_object, cluster.pods, key)) for key in keys),
+    ]

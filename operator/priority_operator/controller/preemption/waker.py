@@ -8,12 +8,13 @@ from priority_operator.client.api import ApiError
 from priority_operator.client.error_log import ErrorLog
 from priority_operator.client.scheduler import wake_scheduler
 from priority_operator.controller.context import Context
-from priority_operator.execution.actions import Result, WakeScheduler
+from priority_operator.execution.actions import Done, Result
 
-# A wake-up has all pods tried and backed off, for up to 10 s. Only after that does priority decide their
-# order again, so frequent ones would keep lower pods ahead. Two in a row are enough where few pods wait.
-_PAST_BACK_OFF = 11.0
-_SHORTEST_GAP = 1.0
+# Seconds between wake-ups. Each makes the scheduler try every waiting pod, and then back off from it for up
+# to 10 s. Only after the back-off does it order them by priority again, so frequent wake-ups would keep lower
+# pods ahead. Two may follow each other quickly, which is enough where few pods wait; a third has to wait.
+_SHORT_GAP = 1.0
+_LONG_GAP = 11.0
 
 
 class Waker:
@@ -21,17 +22,17 @@ class Waker:
         self._context, self._asked = context, asyncio.Event()
         self._error_log = ErrorLog("Cannot wake the scheduler")
 
-    async def perform(self, action: WakeScheduler) -> Result:
+    async def perform(self) -> Result:
         self._asked.set()
-        return Result(action, time.time())
+        return Result(Done(), time.time())
 
     async def run(self) -> None:
-        earlier = last = -inf
+        before_last = last = -inf
         while await self._asked.wait():
-            gap = _PAST_BACK_OFF if last - earlier < 2 * _PAST_BACK_OFF else _SHORTEST_GAP
+            gap = _LONG_GAP if last - before_last < 2 * _LONG_GAP else _SHORT_GAP
             await asyncio.sleep(max(0, last + gap - time.monotonic()))
             self._asked.clear()
-            earlier, last = last, time.monotonic()
+            before_last, last = last, time.monotonic()
             try:
                 await wake_scheduler(self._context.api, self._context.admission)
             except ApiError as error:

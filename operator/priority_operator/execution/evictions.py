@@ -1,0 +1,132 @@
+"""The phase in which a run makes room: what must be true before a victim goes, and which go together."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from priority_operator.execution.actions import (
+    Action,
+    DryRun,
+    Evict,
+    Next,
+    ReadPdbs,
+    Review,
+    Verify,
+    Wait,
+    WriteRecord,
+)
+from priority_operator.execution.proofs import Proof
+from priority_operator.execution.records import with_records
+from priority_operator.execution.reviews import MEMBERS_AT_ONCE, REVIEW_EVERY, next_members
+from priority_operator.execution.run import MakingRoom, Run, Starting, VictimState
+from priority_operator.execution.world import World
+from priority_operator.planner.plan import Assignment, Victim
+from priority_operator.planner.reasons import Reason
+from priority_operator.policy.cluster import Cluster
+
+VICTIMS_AT_ONCE = 64  # evicted on the strength of one review
+_VICTIMS_SCANNED = 4 * VICTIMS_AT_ONCE  # for one batch; thousands under one PDB would each be scanned often
+_MOST_CHECKS = 6  # without an eviction between them; with their pauses, enough for a watch to catch up
+_SLOT_POLL = 0.05  # seconds between looks at whether the driver can send evictions again
+
+
+class _Batch(NamedTuple):
+    members: tuple[Assignment, ...]
+    victims: list[Victim]
+
+
+def covering_pdbs(cluster: Cluster, victims: Sequence[Victim]) -> list[str]:
+    return sorted({pdb.key for each in victims for pdb in cluster.pdb_index.over(each.pod.template)})
+
+
+def first_checks(run: Run, phase: Starting) -> list[Action]:
+    victims = run.having(VictimState.Planned)
+    # The Eviction API would refuse a victim that is to go past its PDB, which tells nothing new.
+    dry_runs = [DryRun(each.pod) for each in victims if phase.dry_run and not each.broke_pdb]
+    return [Verify(run.plan.assignments), *dry_runs] if victims else []
+
+
+def evict_next(run: Run, phase: MakingRoom, world: World, just_reviewed: bool) -> Next:
+    """Asks for the first precondition that is not met yet, or else evicts a batch."""
+    plan, cluster = run.plan, world.cluster
+    if not world.its_turn:
+        return Wait(world.now + REVIEW_EVERY)
+    if not world.eviction_slots:
+        return Wait(world.now + _SLOT_POLL)
+    remaining = run.having(VictimState.Planned)
+    uids = frozenset(each.pod.uid for each in remaining)
+
+    # 1. Each member of a large gang is reviewed once, before anything is evicted for any of them.
+    large = len(plan.assignments) > MEMBERS_AT_ONCE
+    if large and run.records and phase.members_reviewed < len(plan.assignments):
+        members = next_members(plan, phase.members_reviewed)
+        phase.members_reviewed += MEMBERS_AT_ONCE
+        return [Review(plan, uids, members)]
+
+    # 2. The view agrees with the server.
+    batch = _next_batch(run, world, uids)
+    if check := _missing_check(run, phase, world, batch):
+        phase.checks += 1
+        if phase.checks > _MOST_CHECKS:
+            run.give_up(Reason.StaleView)
+        return [check]
+
+    # 3. The PDBs allow all the victims, and not just the first.
+    if not phase.pdbs_read and (keys := covering_pdbs(cluster, remaining)):
+        return [ReadPdbs(tuple(keys))]
+
+    # 4. The records are stored, so that another leader could finish the plan.
+    if not run.records:
+        run.plan, run.records = with_records(cluster, plan, world.now)
+        return [WriteRecord(each) for each in run.records]
+
+    # 5. The plan still stands.
+    if not just_reviewed or (large and phase.batch_reviewed != batch.members):
+        phase.batch_reviewed = batch.members
+        return [Review(plan, uids, batch.members if large else plan.assignments)]
+
+    for each in batch.victims:
+        run.victims[each.pod.uid] = VictimState.Sent
+    run.sent |= {each.pod.uid for each in batch.victims}
+    return [Evict(each) for each in batch.victims]
+
+
+def _missing_check(run: Run, phase: MakingRoom, world: World, batch: _Batch) -> Verify | None:
+    """Evicting takes proofs that hold now. For writing the records, the run's own older ones will do."""
+
+    def suffices(proof: Proof | None) -> bool:
+        return proof is not None and (not run.records or proof.holds(world.now))
+
+    pods_proven = (
+        suffices(phase.pods_proof)
+        or suffices(run.watch_proof)
+        or (world.watch_proof is not None and world.watch_proof.holds(world.now))
+    )
+    if pods_proven and suffices(phase.rules_proof):
+        return None
+    return Verify(batch.members, with_pods=not pods_proven)
+
+
+def _next_batch(run: Run, world: World, remaining: frozenset[str]) -> _Batch:
+    """At most one victim under each PDB, since their evictions would collide on its status.
+
+    Victims that go past a PDB come last: deleting them first would use up what it allows for the others.
+    """
+    candidates = [
+        (member, victim)
+        for member in run.plan.assignments
+        for victim in member.victims
+        if victim.pod.uid in remaining
+    ]
+    within_pdbs = [(member, victim) for member, victim in candidates if not victim.broke_pdb]
+    members: dict[str, Assignment] = {}
+    victims: list[Victim] = []
+    busy_pdbs: set[str] = set()
+    for member, victim in within_pdbs[:_VICTIMS_SCANNED] or candidates:
+        keys = covering_pdbs(world.cluster, (victim,))
+        if busy_pdbs.isdisjoint(keys) and (member.pod.uid in members or len(members) < MEMBERS_AT_ONCE):
+            busy_pdbs.update(keys)
+            members[member.pod.uid] = member
+            victims.append(victim)
+            if len(victims) == min(VICTIMS_AT_ONCE, world.eviction_slots):
+                break
+    return _Batch(tuple(members.values()), victims)
