@@ -9,7 +9,7 @@ from math import inf
 
 import pytest
 
-from priority_operator.client.api import FIRST_PAGE
+from priority_operator.client.replies import FIRST_PAGE
 from priority_operator.sandbox import objects
 from priority_operator.sandbox.install import DEPLOY, Replica
 from tests.support.kube import Kube, until

@@ -10,15 +10,18 @@ import msgspec
 from aiohttp_socks import ProxyConnectionError, ProxyConnector, ProxyError, ProxyTimeoutError
 
 from priority_operator.client.credentials import Credentials, CredentialsError
+from priority_operator.client.replies import LARGEST_REPLY, Bodies, Page, PageSize, TooLarge, whole_lines
 from priority_operator.model.pods import FIELD_MANAGER
 from priority_operator.model.wire import Wire
 
 MERGE_PATCH = "application/merge-patch+json"
 JSON_PATCH = "application/json-patch+json"
-FIRST_PAGE = 500
-_SMALLEST_PAGE = 100
-_PAGE_BYTES = 5 * 2**20
+REQUEST_TIMEOUT = 10  # seconds; a server whose round trips take longer counts as down
+_PAGE_TIMEOUT = 60  # seconds; the server's own limit for a request
+_LONGEST_RETRY_AFTER = 60  # seconds that we wait at most, whatever the server or a proxy asks
 _THROTTLED_RETRIES = 5
+_KEEP_ALIVE = 60  # seconds; an idle connection saves the next plan a TLS handshake
+_MOST_CONNECTIONS = 1000  # above what the driver's limits and the watches add up to, so nothing waits here
 _SOCKS_ERRORS = (ProxyError, ProxyConnectionError, ProxyTimeoutError)
 
 
@@ -35,6 +38,10 @@ class ApiError(Exception):
     def lacks_permission(self) -> bool:
         return self.status == 401 or (self.status == 403 and " cannot " in str(self) and "User " in str(self))
 
+    @property
+    def reply_too_large(self) -> bool:
+        return isinstance(self.__cause__, TooLarge)
+
 
 class _Cause(Wire, frozen=True):
     reason: str = ""
@@ -50,24 +57,19 @@ class Failure(Wire, frozen=True):
     details: _Details = _Details()
 
 
-class _ListMeta(Wire, frozen=True):
-    resource_version: str = ""
-    next: str = msgspec.field(name="continue", default="")
-
-
-class Page(Wire, frozen=True):
-    metadata: _ListMeta = _ListMeta()
-    items: list[msgspec.Raw] | None = None
-
-
 class Api:
     def __init__(self, credentials: Credentials) -> None:
         self.credentials = credentials
         self.session = self.new_session()
+        self._bodies = Bodies()
 
-    def new_session(self) -> aiohttp.ClientSession:
+    def new_session(self, *middlewares: aiohttp.ClientMiddlewareType) -> aiohttp.ClientSession:
         proxy = self.credentials.proxy
-        options: dict[str, Any] = {"ssl": self.credentials.ssl, "limit": 0, "keepalive_timeout": 60}
+        options: dict[str, Any] = {
+            "ssl": self.credentials.ssl,
+            "limit": _MOST_CONNECTIONS,
+            "keepalive_timeout": _KEEP_ALIVE,
+        }
         connector: aiohttp.TCPConnector
         if proxy and proxy.startswith("socks5"):
             url, proxy = proxy.replace("socks5h:", "socks5:"), None
@@ -76,7 +78,7 @@ class Api:
             connector = aiohttp.TCPConnector(**options)
         return aiohttp.ClientSession(
             connector=connector,
-            middlewares=(self.credentials.authorize,),
+            middlewares=(*middlewares, self.credentials.authorize),
             # The API server takes the field manager from this name. Compression would cost both sides CPU.
             headers={
                 "User-Agent": FIELD_MANAGER,
@@ -101,7 +103,8 @@ class Api:
         *,
         params: dict[str, str] | None = None,
         content_type: str = "application/json",
-        timeout: float = 10,
+        timeout: float = REQUEST_TIMEOUT,
+        most_bytes: int = LARGEST_REPLY,
     ) -> bytes:
         with self._failures_as_api_errors():
             async with self.session.request(
@@ -113,10 +116,10 @@ class Api:
                 timeout=aiohttp.ClientTimeout(total=timeout),
             ) as response:
                 await _raise_for_status(response)
-                return await response.read()
+                return await self._bodies.read(response.content, most_bytes)
 
     async def send(self, method: str, path: str, body: Any = None, **options: Any) -> bytes:
-        """Waits and tries again as long as API Priority and Fairness asks, a few times."""
+        """When API Priority and Fairness throttles the request, waits as long as it asks and tries again."""
         for _ in range(_THROTTLED_RETRIES):
             try:
                 return await self.send_once(method, path, body, **options)
@@ -135,17 +138,22 @@ class Api:
 
     async def pages(self, path: str, fields: str = "") -> AsyncIterator[Page]:
         """A consistent list. The next page is on its way while the caller reads this one."""
-
-        limit = FIRST_PAGE
+        size = PageSize()
 
         async def fetch(token: str) -> Page:
-            nonlocal limit
-            params = {"limit": str(limit), "fieldSelector": fields, "continue": token}
-            reply = await self.send("GET", path, params=params, timeout=60)
-            page = msgspec.json.decode(reply, type=Page)
-            # etcd counts all remaining keys for each page, so pages are as large as memory allows.
-            limit = max(_SMALLEST_PAGE, _PAGE_BYTES * len(page.items or ()) // len(reply))
-            return page
+            params = {"limit": str(size.objects), "fieldSelector": fields, "continue": token}
+            try:
+                reply = await self.send(
+                    "GET", path, params=params, timeout=_PAGE_TIMEOUT, most_bytes=size.most_bytes
+                )
+            except ApiError as error:
+                if not (error.reply_too_large and size.shrink()):
+                    raise
+            else:
+                page = msgspec.json.decode(reply, type=Page)
+                size.learn(len(page.items or ()), len(reply))
+                return page
+            return await fetch(token)
 
         page = await fetch("")
         while page.metadata.next:
@@ -162,20 +170,15 @@ class Api:
 
     async def lines(self, path: str, params: dict[str, str], silence: float) -> AsyncGenerator[bytes]:
         """Whole lines of a stream, as many as have arrived. An empty first chunk says that it is open."""
-        timeout = aiohttp.ClientTimeout(connect=10, sock_read=silence)
+        timeout = aiohttp.ClientTimeout(connect=REQUEST_TIMEOUT, sock_read=silence)
         with self._failures_as_api_errors():
             async with self.session.get(
                 self.credentials.server + path, params=params, timeout=timeout
             ) as response:
                 await _raise_for_status(response)
                 yield b""
-                unfinished: list[bytes] = []
-                async for chunk in response.content.iter_any():
-                    whole, newline, rest = chunk.rpartition(b"\n")
-                    if newline:
-                        yield b"".join([*unfinished, whole])
-                        unfinished.clear()
-                    unfinished.append(rest)
+                async for lines in whole_lines(response.content):
+                    yield lines
 
     @contextmanager
     def _failures_as_api_errors(self) -> Iterator[None]:
@@ -199,5 +202,5 @@ async def _raise_for_status(response: aiohttp.ClientResponse) -> None:
         response.status,
         failure.message or f"{response.status} {response.reason}",
         tuple(cause.reason for cause in failure.details.causes),
-        min(60, int(wait)) if wait.isdecimal() else 0,
+        min(_LONGEST_RETRY_AFTER, int(wait)) if wait.isdecimal() else 0,
     )

@@ -2,16 +2,17 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Hashable, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Iterable
 from contextlib import AbstractAsyncContextManager, suppress
 from math import inf
 from typing import Any, NamedTuple
 
 import msgspec
 
-from priority_operator.client.api import Api, ApiError, Page
+from priority_operator.client.api import Api, ApiError
 from priority_operator.client.error_log import ErrorLog
-from priority_operator.client.reflector import Reflector
+from priority_operator.client.reflector import Reflector, paced
+from priority_operator.client.replies import LARGEST_PAGE, Page
 from priority_operator.model.store import Store
 from priority_operator.model.view import View
 
@@ -78,21 +79,35 @@ class Cache:
 
     async def has_all(self, store: Store[Any]) -> bool:
         actual = {}
-        for item in await self._api.items(store.kind.path()):
-            with suppress(ValueError):  # the reflector leaves these out too
-                each = store.read(item)
-                actual[each.key] = each
+        async for page in self._api.pages(store.kind.path()):
+            async for item in paced(page):
+                with suppress(ValueError):  # the reflector leaves these out too
+                    each = store.read(item)
+                    actual[each.key] = each
         return actual == store
 
     async def has_pods_of(self, node: str) -> bool:
-        pods = self._view.pods
-        # The server answers this from its cache's index by node; a consistent list could read every pod.
-        params = {"fieldSelector": f"spec.nodeName={node}", "resourceVersion": "0"}
-        page = msgspec.json.decode(await self._api.send("GET", pods.kind.path(), params=params), type=Page)
-        actual = map(pods.read, page.items or ())
+        read = self._view.pods.read
+        actual = [read(item) async for page in self._pods_on(node) async for item in paced(page)]
         return {pod.uid: (pod.template, pod.deadline) for pod in actual if not pod.finished} == {
             pod.uid: (pod.template, pod.deadline) for pod in self._view.running.pods_on(node)
         }
+
+    async def _pods_on(self, node: str) -> AsyncIterator[Page]:
+        path, on_node = self._view.pods.kind.path(), f"spec.nodeName={node}"
+        # With version 0 the server answers from its cache's index by node, but in one piece. A list in pages
+        # may read every pod in the cluster, so it is only for a node whose pods are huge.
+        params = {"fieldSelector": on_node, "resourceVersion": "0"}
+        try:
+            reply = await self._api.send("GET", path, params=params, most_bytes=LARGEST_PAGE)
+        except ApiError as error:
+            if not error.reply_too_large:
+                raise
+        else:
+            yield msgspec.json.decode(reply, type=Page)
+            return
+        async for page in self._api.pages(path, on_node):
+            yield page
 
     async def passes(
         self, checks: Iterable[Check], slot: Callable[[], AbstractAsyncContextManager[None]]

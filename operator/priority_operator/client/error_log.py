@@ -3,7 +3,8 @@
 import logging
 
 log = logging.getLogger(__name__)
-_CAUSES_KEPT = 100
+
+_CAUSES_KEPT = 100  # an error that names a new object or port each time must not fill memory
 
 
 class ErrorLog:

@@ -5,18 +5,21 @@ from datetime import UTC, datetime
 
 import msgspec
 
-from priority_operator.client.api import Api, ApiError
+from priority_operator.client.api import REQUEST_TIMEOUT, Api, ApiError
 from priority_operator.client.reflector import version_of, watch_events
 from priority_operator.model.pods import BY_EVICTION, BY_OVERRIDE, Pod, read_pod
 from priority_operator.model.view import PODS
 
 _NOMINATION = "/status/nominatedNodeName"
-# The server gives up first, so that no eviction takes effect after we have stopped waiting for it. Both
-# outlast an admission webhook's default timeout, whose error names the cause.
-_SERVER_TIMEOUT, _CLIENT_TIMEOUT = {"timeout": "12s"}, 14
 _OUR_REASONS = (BY_EVICTION, BY_OVERRIDE)
-_HISTORY_SECONDS = 2
-_HISTORY_TRIES = 4  # each API server remembers for a time of its own
+
+# Seconds for an eviction. The server gives up first, so that none takes effect after we have stopped waiting.
+_WEBHOOK_SECONDS = 10  # an admission webhook's default timeout; waiting it out gets an error that names it
+_SERVER_TIMEOUT = {"timeout": f"{_WEBHOOK_SECONDS + 2}s"}
+_CLIENT_TIMEOUT = _WEBHOOK_SECONDS + 4
+
+_HISTORY_SECONDS = 2  # a watch replays a pod's past changes at once, so this is ample
+_HISTORY_TRIES = 4  # API servers keep histories of different lengths, and a new request may reach another
 
 
 async def nominate(api: Api, pod: Pod, node: str) -> int:
@@ -74,7 +77,7 @@ async def may_delete_pods(api: Api) -> bool:
 
 
 async def was_evicted(api: Api, pod: Pod, since_version: str) -> bool | None:
-    """By its DisruptionTarget condition. Of a pod that is gone, the server keeps the history for a while."""
+    """Tells by its DisruptionTarget condition. None if it is gone, and the server has forgotten how."""
     try:
         current = read_pod(await api.send("GET", _path(pod)))
         if current.uid == pod.uid:
@@ -98,7 +101,9 @@ async def _went_by_eviction(api: Api, pod: Pod, since_version: str) -> bool:
         "resourceVersion": since_version,
         "timeoutSeconds": str(_HISTORY_SECONDS),
     }
-    async with aclosing(api.lines(PODS.path(pod.namespace), params, 2 * _HISTORY_SECONDS)) as stream:
+    async with aclosing(
+        api.lines(PODS.path(pod.namespace), params, _HISTORY_SECONDS + REQUEST_TIMEOUT)
+    ) as stream:
         async for lines in stream:
             for event in watch_events(lines):
                 state, last = read_pod(event.object), event.type == "DELETED"

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import random
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import aclosing
 from typing import Any
 
@@ -12,17 +12,19 @@ import msgspec
 
 from priority_operator.client.api import Api, ApiError, Failure
 from priority_operator.client.error_log import ErrorLog
+from priority_operator.client.replies import Page
 from priority_operator.model.store import Json, Store
 from priority_operator.model.view import PODS, UNFINISHED_PODS
 from priority_operator.model.wire import Wire, object_key
 
 log = logging.getLogger(__name__)
 
-# The server ends each watch after this long, so a longer silence means that the connection is dead.
-WATCH_SECONDS = 20
-_SILENCE = WATCH_SECONDS + 5
+# Seconds.
+WATCH_SECONDS = 20  # the server ends each watch after this long
+_SILENCE = WATCH_SECONDS + 5  # so a connection that is silent for longer is dead
 _SHORTEST_WATCH = 0.2  # or a proxy that ends each watch at once would have us spin
-_OBJECTS_PER_SLICE = 100
+_FIRST_BACK_OFF, _LONGEST_BACK_OFF = 0.2, 5.0  # after failures in a row; the first is retried at once
+_DECODING_SLICE = 0.005  # between turns for the Lease, the probes and the plans, which share this thread
 
 
 class _Identity(Wire, frozen=True):
@@ -54,6 +56,16 @@ def watch_events(lines: bytes) -> Iterator[WatchEvent]:
 
 def version_of(json: Json) -> str:
     return _identify(json).metadata.resource_version
+
+
+async def paced(page: Page) -> AsyncIterator[msgspec.Raw]:
+    """A page's objects, with a turn for other tasks whenever the caller has used up a slice of time."""
+    slice_ends = time.monotonic() + _DECODING_SLICE
+    for item in page.items or ():
+        yield item
+        if time.monotonic() > slice_ends:
+            await asyncio.sleep(0)
+            slice_ends = time.monotonic() + _DECODING_SLICE
 
 
 class Reflector:
@@ -98,7 +110,7 @@ class Reflector:
                     self._error_log.report(error)
                 wait = error.retry_after if isinstance(error, ApiError) else 0
                 await asyncio.sleep(wait or delay * random.uniform(0.5, 1))
-                delay = min(5.0, delay * 2 + 0.2)
+                delay = min(_LONGEST_BACK_OFF, delay * 2 + _FIRST_BACK_OFF)
 
     async def _do_without(self) -> None:
         """Until an upgrade of the cluster brings the kind."""
@@ -111,10 +123,8 @@ class Reflector:
     async def list(self, progress: Callable[[int], None] = lambda count: None) -> None:
         unseen = set(self.store)
         async for page in self._api.pages(self.store.kind.path(), self._fields):
-            for count, item in enumerate(page.items or (), 1):
+            async for item in paced(page):
                 unseen.discard(self._put(item))
-                if count % _OBJECTS_PER_SLICE == 0:
-                    await asyncio.sleep(0)  # the Lease and some webhooks share this thread
             progress(len(self.store))
         for key in unseen:
             self.store.drop(key)

@@ -14,16 +14,24 @@ from typing import Any, cast
 
 import kopf
 
-from priority_operator.client.api import ApiError
+from priority_operator.client.api import REQUEST_TIMEOUT, ApiError
 from priority_operator.client.reflector import WATCH_SECONDS
 from priority_operator.controller.admission.default_claim import DefaultClaim
 from priority_operator.controller.admission.global_default import register_class_webhook
 from priority_operator.controller.admission.server import WebhookServer
 from priority_operator.controller.context import Context
+from priority_operator.controller.slim_pods import SlimPods
 from priority_operator.model.wire import object_key
 from priority_operator.policy.fields import API_VERSION, GROUP
 
 log = logging.getLogger(__name__)
+
+# Seconds.
+_WATCH_SECONDS = 3 * WATCH_SECONDS  # a stalled watch of Kopf's only delays a plan, so it may last longer
+_RETRY_PAUSE = 5  # between Kopf's tries of a request that fails
+_RESTART_PAUSE = 2  # before Kopf logs in or starts again, so that a lasting failure does not spin
+_STOP_TIMEOUT = 5  # for Kopf's tasks, once cancelled
+_START_POLL = 0.02
 
 
 class _NoHistory(kopf.DiffBaseStorage):
@@ -48,9 +56,9 @@ def _registry(context: Context) -> kopf.OperatorRegistry:
     async def login(**_: Any) -> kopf.AiohttpSession:
         """Our session renews its own credentials; Kopf's built-in logins would drop exec plugins."""
         if next(logins):
-            await asyncio.sleep(2)  # it was refused even after a renewal
+            await asyncio.sleep(_RESTART_PAUSE)  # it was refused even after a renewal
         api = context.api
-        return kopf.AiohttpSession(server=api.credentials.server, aiohttp_session=api.new_session())
+        return kopf.AiohttpSession(server=api.credentials.server, aiohttp_session=api.new_session(SlimPods()))
 
     @kopf.on.event("scheduling.k8s.io/v1", "priorityclasses", registry=registry)
     async def class_changed(body: kopf.Body, **_: Any) -> None:
@@ -86,13 +94,13 @@ def _settings(webhooks: WebhookServer) -> kopf.OperatorSettings:
     settings.process.ultimate_exiting_timeout = None
     settings.persistence.finalizer = f"{GROUP}/unused"  # or Kopf would strip other Kopf operators' finalizers
     settings.persistence.diffbase_storage = _NoHistory()
-    settings.networking.error_backoffs = itertools.repeat(5)
+    settings.networking.error_backoffs = itertools.repeat(_RETRY_PAUSE)
+    # `SlimPods` sets the size of each page of these.
     settings.watching.field_selectors["v1", "pods"] = (
         "spec.nodeName=,status.nominatedNodeName=,status.phase=Pending"
     )
-    settings.watching.chunk_size = 200
-    settings.watching.server_timeout = 3 * WATCH_SECONDS
-    settings.watching.client_timeout = 3 * WATCH_SECONDS + 10
+    settings.watching.server_timeout = _WATCH_SECONDS
+    settings.watching.client_timeout = _WATCH_SECONDS + REQUEST_TIMEOUT
     return settings
 
 
@@ -101,7 +109,7 @@ async def run_kopf(context: Context, webhooks: WebhookServer, reclaim_signals: C
     policies = (context.cache.reflectors[kind] for kind in ("PriorityPolicy", "EvictionPolicy"))
     for reflector in policies:
         while not reflector.version:
-            await asyncio.sleep(0.02)
+            await asyncio.sleep(_START_POLL)
     while True:
         # `kopf.operator` would cancel our own tasks when it ends, so its tasks are managed here.
         tasks = await kopf.spawn_tasks(
@@ -120,11 +128,11 @@ async def run_kopf(context: Context, webhooks: WebhookServer, reclaim_signals: C
             watchers = [task for task in asyncio.all_tasks() if task.get_name().startswith("watcher for ")]
             for task in (*tasks, *watchers):
                 task.cancel()
-            await asyncio.wait([*tasks, *watchers], timeout=5)
+            await asyncio.wait([*tasks, *watchers], timeout=_STOP_TIMEOUT)
         causes = [
             repr(task.exception())
             for task in tasks
             if task.done() and not task.cancelled() and task.exception()
         ]
         log.warning("Restarting Kopf", extra={"cause": "; ".join(causes)})
-        await asyncio.sleep(2)
+        await asyncio.sleep(_RESTART_PAUSE)

@@ -33,8 +33,16 @@ from priority_operator.controller.waking import within
 log = logging.getLogger(__name__)
 
 NEWEST_TESTED = (1, 34)
-_DRAIN_SECONDS = 5
-_COLLECT_EVERY = 60.0
+
+# Seconds.
+_DRAIN_SECONDS = 5  # at shutdown, for the queued writes and again for the webhooks; a pod is given 30
+_CLOSE_SECONDS = 2  # then for requests that the two servers are still answering
+_SWITCH_THREADS_EVERY = 0.001  # the webhooks' thread needs the interpreter several times for each answer
+_CATCH_UP_POLL = 0.2
+_CATCH_UP_LIMIT = 60  # a leader that cannot read the records lets another replica try
+
+_COLLECT_EVERY = 60.0  # seconds between full garbage collections
+_GC_THRESHOLDS = (5000, 10, 50)  # high enough that a burst of plans sets off no full one
 
 
 class _Ended(Exception):
@@ -56,7 +64,7 @@ async def run(
             asyncio.get_running_loop().add_signal_handler(each, stop.set)
 
     claim_signals()
-    sys.setswitchinterval(0.001)  # the webhooks' thread needs the interpreter several times for each answer
+    sys.setswitchinterval(_SWITCH_THREADS_EVERY)
     async with Api(credentials) as api, AsyncExitStack() as servers:
         context = Context(api, namespace, scheduler_names)
         webhook_loop = servers.enter_context(loop_in_a_thread())
@@ -70,7 +78,7 @@ async def run(
             port: int,
             tls: ssl.SSLContext | None = None,
         ) -> None:
-            runner = web.AppRunner(app, access_log=None, shutdown_timeout=2)
+            runner = web.AppRunner(app, access_log=None, shutdown_timeout=_CLOSE_SECONDS)
             await run_on(loop, runner.setup())
             servers.push_async_callback(lambda: run_on(loop, runner.cleanup()))
             await run_on(loop, web.TCPSite(runner, listen or None, port, ssl_context=tls).start())
@@ -106,10 +114,10 @@ async def run(
 
 
 async def _collect_garbage(once: asyncio.Event) -> None:
-    """A full collection stalls the webhooks, so it skips the start-up heap and comes by the clock."""
+    """A full collection stalls the webhooks, so they are rare and leave out the objects made at start-up."""
     await once.wait()
     gc.freeze()
-    gc.set_threshold(5000, 10, 50)
+    gc.set_threshold(*_GC_THRESHOLDS)
     while True:
         await asyncio.sleep(_COLLECT_EVERY)
         gc.collect()
@@ -135,7 +143,9 @@ async def _lead(context: Context) -> None:
 
 
 async def _act(context: Context, term: asyncio.TaskGroup) -> None:
-    await _catch_up_on_records(context)
+    if not await within(_CATCH_UP_LIMIT, _catch_up_on_records(context)):
+        log.warning("The view of the Preemption records does not catch up with the API server")
+        raise _Ended
     recorder = Recorder(context)
     term.create_task(PreemptionLoop(context, recorder, term).run())
     term.create_task(SchedulerWatch(context, recorder).run())
@@ -154,7 +164,7 @@ async def _catch_up_on_records(context: Context) -> None:
         with suppress(ApiError):
             if await context.cache.has_all(context.cluster.preemptions):
                 return
-        await asyncio.sleep(0.2)
+        await asyncio.sleep(_CATCH_UP_POLL)
 
 
 async def _note_untested_version(api: Api) -> None:

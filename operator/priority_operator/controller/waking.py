@@ -13,7 +13,7 @@ class Observable(Protocol):
 
 
 async def within(timeout: float, awaited: Awaitable[object]) -> bool:
-    """Not `asyncio.wait_for`, which on Python 3.11 can swallow the cancellation that ends a term."""
+    """Returns whether it finished in time. If not, it is cancelled."""
     with suppress(TimeoutError):
         async with asyncio.timeout(timeout):
             await awaited
