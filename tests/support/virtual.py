@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from priority_operator.execution import actions as act
 from priority_operator.execution.actions import Failure, Result
 from priority_operator.execution.planning import Planning
-from priority_operator.execution.records import current_records
+from priority_operator.execution.records import records_of
 from priority_operator.execution.recovery import resumed_runs
 from priority_operator.execution.run import new_run
 from priority_operator.execution.step import step
@@ -232,9 +232,7 @@ class Game:
                     action.victim.pod,
                     first=not before.sent and not before.doubted and not before.evicted_at,
                 )
-        records = current_records(
-            task.run, self.cluster, now, lambda: plans_of(each.run for each in self.tasks)
-        )
+        records = records_of(task.run, now)
         for record in records:
             self.cluster.ledger.note(record)
         if task.run.ended:

@@ -21,12 +21,8 @@ from priority_operator.controller.handlers import run_kopf
 from priority_operator.controller.policies import PolicyReporter
 from priority_operator.controller.preemption.loop import PreemptionLoop
 from priority_operator.controller.probes import probes_app
-from priority_operator.controller.reporting.annotations import report_malformed_annotations
-from priority_operator.controller.reporting.freed_room import FreedRoom
 from priority_operator.controller.reporting.recorder import Recorder
-from priority_operator.controller.reporting.retention import prune_records
-from priority_operator.controller.reporting.scheduler_watch import SchedulerWatch
-from priority_operator.controller.reporting.short_stays import ShortStays
+from priority_operator.controller.reporting.tasks import start_reporting
 from priority_operator.controller.threads import loop_in_a_thread, run_on
 from priority_operator.controller.waking import within
 
@@ -148,13 +144,9 @@ async def _act(context: Context, term: asyncio.TaskGroup) -> None:
         raise _Ended
     recorder = Recorder(context)
     term.create_task(PreemptionLoop(context, recorder, term).run())
-    term.create_task(SchedulerWatch(context, recorder).run())
-    term.create_task(ShortStays(context).run())
-    term.create_task(FreedRoom(context).run())
-    term.create_task(report_malformed_annotations(context.cluster, recorder.events))
+    start_reporting(context, recorder, term)
     term.create_task(PolicyReporter(context).run())
     term.create_task(keep_classes(context))
-    term.create_task(prune_records(context))
 
 
 async def _catch_up_on_records(context: Context) -> None:

@@ -33,7 +33,7 @@ def await_binding(run: Run, world: World, unbound: list[Unbound], just_reviewed:
         phase.free_since = now
     if now - phase.free_since > (BIND_TIMEOUT_IF_IT_FITS if plan.fits_now else BIND_TIMEOUT):
         run.give_up(Reason.NotBound)
-    elif not run.victims and plan.patience > SOON and now - run.started > SOON:
+    elif not run.victims and plan.max_wait > SOON and now - run.started > SOON:
         run.give_up(Reason.Reconsidered)  # it only waits for slow pods, and there may be a faster way by now
     if run.ending:
         return []
@@ -62,7 +62,7 @@ def _still_leaving(run: Run, phase: Binding, world: World, unbound: list[Unbound
 
 def _terminating(run: Run, world: World, unbound: list[Unbound]) -> list[Pod]:
     """On the plan's nodes, leaving out those that are stuck or slower than it is willing to wait."""
-    nodes, due_by = {node for _, node in unbound}, world.now + run.plan.patience + SOON
+    nodes, due_by = {node for _, node in unbound}, world.now + run.plan.max_wait + SOON
     return [
         pod
         for pod in world.cluster.running.terminating.values()

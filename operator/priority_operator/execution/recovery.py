@@ -7,8 +7,9 @@ import msgspec
 
 from priority_operator.execution.run import Run, VictimState
 from priority_operator.model.pods import Pod, read_pod
-from priority_operator.planner.plan import SOON, Assignment, Plan, Victim
+from priority_operator.planner.plan import Assignment, Plan, Victim
 from priority_operator.planner.reasons import Reason
+from priority_operator.planner.shared_victims import victims_of_other_plans
 from priority_operator.policy.cluster import Cluster
 from priority_operator.policy.record import PodRecord, Preemption
 
@@ -19,7 +20,7 @@ def resumed_runs(
     """Takes open records, and the UIDs of the pods that have a run. The oldest plan comes first."""
     runs: list[Run] = []
     taken: set[str] = set()
-    for parts in reversed(_by_plan(records)):
+    for parts in reversed(_by_plan(records)):  # newest first, since that one keeps a pod that two plans name
         plan = _plan(cluster, parts)
         run = Run(plan, _victim_states(cluster, parts), now, records=tuple(parts))
         run.doubted = frozenset(uid for uid, state in run.victims.items() if state is VictimState.Sent)
@@ -33,8 +34,8 @@ def resumed_runs(
 
 
 def _victim_states(cluster: Cluster, parts: list[Preemption]) -> dict[str, VictimState]:
-    """Whatever a record does not tell yet is asked of the cluster."""
-    others = {uid for each in cluster.ledger.records.values() for uid in _not_ours(parts[0], each)}
+    """A record that is still evicting does not tell which victims went. As `Sent`, each is looked up."""
+    others = victims_of_other_plans(parts[0], cluster.ledger.records.values())
     states = {}
     for record in parts:
         for uid in (victim.uid for victim in record.spec.victims):
@@ -47,18 +48,8 @@ def _victim_states(cluster: Cluster, parts: list[Preemption]) -> dict[str, Victi
     return states
 
 
-def _not_ours(ours: Preemption, other: Preemption) -> Iterable[str]:
-    """The victims that another record answers for, or shows to have outlived our plan's evictions."""
-    if other.observed or other.spec.planned_at <= ours.spec.planned_at:
-        return other.status.evicted
-    # A later plan takes only running pods, but a higher one also those that ours was about to evict.
-    if other.spec.preemptor.priority > ours.spec.preemptor.priority and not other.evicting:
-        return other.status.evicted
-    return (victim.uid for victim in other.spec.victims)
-
-
 def observed_plans(cluster: Cluster) -> list[Plan]:
-    """Those whose pods still wait."""
+    """The plans recorded under Observe whose pods still wait."""
     records = (each for each in cluster.ledger.records.values() if each.observed and not each.spec.shadow_of)
     waiting = (each for each in records if (pod := cluster.current(each.spec.preemptor)) and pod.waiting)
     return [_plan(cluster, parts) for parts in _by_plan(waiting)]
@@ -86,12 +77,11 @@ def _plan(cluster: Cluster, parts: list[Preemption]) -> Plan:
             for each in spec.victims
         )
         assignments.append(Assignment(_pod(cluster, spec.preemptor, ""), spec.node, victims))
-    graces = (victim.pod.template.lifecycle.grace for each in assignments for victim in each.victims)
-    return Plan(tuple(assignments), parts[0].spec.reason, patience=max((SOON, *graces)), record=parts[0].name)
+    return Plan(tuple(assignments), parts[0].spec.reason, record=parts[0].name)
 
 
 def _pod(cluster: Cluster, known: PodRecord, node: str) -> Pod:
-    """For a pod that is gone, one with no more than its identity."""
+    """The pod as the view has it. If it is gone, a stand-in with only its identity."""
     metadata = {"namespace": known.namespace, "name": known.name, "uid": known.uid}
     manifest = {"metadata": metadata, "spec": {"nodeName": node, "priority": known.priority}}
     return cluster.current(known) or read_pod(msgspec.json.encode(manifest))

@@ -80,6 +80,11 @@ class Driver:
     def run_of(self, pod: Pod) -> Run | None:
         return self._by_pod[pod.uid].run if pod.uid in self else None
 
+    def planned_on(self, node: str) -> list[Pod]:
+        """The pods for which live plans hold room on this node."""
+        plans = plans_of(each.run for each in self._by_node.get(node, ()))
+        return [each.pod for plan in plans for each in plan.assignments if each.node == node]
+
     def has_room_for(self, pod: Pod) -> bool:
         """Whether a plan for this pod could start now."""
         return self.wants_plans.is_set() or (
@@ -150,7 +155,7 @@ class Driver:
         driven.run, upcoming = step(before, results, world)
         if proof := driven.run.watch_proof:
             self._watch_proof = max(proof, self._watch_proof or proof)
-        self._recorder.follow(before, driven.run, world.now, lambda: plans_of(self.runs))
+        self._recorder.follow(before, driven.run, world.now)
         if not driven.run.evicting:
             self._done_evicting(driven)
         return upcoming
