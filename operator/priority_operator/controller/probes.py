@@ -10,7 +10,7 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from priority_operator.controller.context import Context
 from priority_operator.planner.eligibility import is_managed
 from priority_operator.policy.budgets import Budgets
-from priority_operator.policy.classes import flaws
+from priority_operator.policy.classes import class_errors
 
 
 def probes_app(context: Context, serving: Callable[[], bool]) -> web.Application:
@@ -48,7 +48,7 @@ def _measure(context: Context) -> None:
     metrics.view_fresh.set(context.cache.fresh.is_set())
     metrics.view_age.set(context.cache.age)
     metrics.tasks.set(len(asyncio.all_tasks()))
-    metrics.flagged.set(sum(bool(flaws(each.name, each.value)) for each in cluster.classes.values()))
+    metrics.flagged.set(sum(bool(class_errors(each.name, each.value)) for each in cluster.classes.values()))
     problems = [each.problem for each in cluster.priority_policies.values()]
     problems += [each.problem for each in cluster.eviction_policies.values()]
     metrics.unreadable.set(sum(map(bool, problems)))
