@@ -23,10 +23,13 @@ from priority_operator.sandbox import objects
 from priority_operator.sandbox.control_plane import Options, Sandbox
 from priority_operator.sandbox.install import Replica, install
 
-GIVE_UP_AFTER = 240
-_SENDERS = 16
-_STALL = 2.5
-_TIMED_PODS = 9
+GIVE_UP_AFTER = 240  # seconds for all pods of one run to be bound
+_SENDERS = 16  # pods of a burst that are being created at once
+_STALL = 2.5  # seconds with no pod bound, after which the scheduler is nudged
+_TIMED_PODS = 9  # of pods that come one by one; an odd number, for the median
+_REST = 1.1  # seconds between timed pods, so that each finds the cluster at rest, with nothing cached
+_CALM_CORES = 0.2  # all processes together use less than this once start-up is over
+_CALM_SECONDS = 0.5
 
 
 class _Spec(Wire, frozen=True):
@@ -64,8 +67,8 @@ def await_calm(sandbox):
     """Start-up work must not run into a measurement."""
     while True:
         before = sum(map(cpu_seconds, sandbox.processes.running.values()))
-        time.sleep(0.5)
-        if sum(map(cpu_seconds, sandbox.processes.running.values())) - before < 0.1:
+        time.sleep(_CALM_SECONDS)
+        if sum(map(cpu_seconds, sandbox.processes.running.values())) - before < _CALM_CORES * _CALM_SECONDS:
             return
 
 
@@ -75,7 +78,12 @@ def cpu_seconds(process):
 
 
 def peak_mib(process):
-    return int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text())[1]) / 1024
+    return peak_mib_of(process.pid)
+
+
+def peak_mib_of(pid):
+    peak = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())
+    return int(peak[1]) / 1024 if peak else 0  # a process that has ended shows none
 
 
 def api_calls(sandbox):
@@ -131,9 +139,7 @@ async def _send(sandbox, workload, class_name, indexes, one_by_one, nudges):
                         longest_graces.append(max(own, default=0))
                     if len(waits) < _TIMED_PODS:
                         waits.append(wait)
-                        await asyncio.sleep(
-                            1.1
-                        )  # each timed pod finds the cluster at rest, with nothing cached
+                        await asyncio.sleep(_REST)
             await asyncio.shield(bound[name])
 
         async def nudge():

@@ -12,7 +12,7 @@ from priority_operator.model.quantity import LARGEST, millis
 from priority_operator.planner.reasons import Reason
 from priority_operator.policy.cluster import Cluster
 from priority_operator.sandbox.objects import node
-from tests.support.offline import cluster_of, decision, pending, put, running
+from tests.support.offline import cluster_of, decision, pending, put, running, victims
 
 
 def requests(**spec):
@@ -122,3 +122,12 @@ def test_free_room_is_right_after_any_changes_and_nothing_is_left_behind(steps):
         for key in list(store):
             store.drop(key)
     assert not (table.slots or running_pods.rows or running_pods.on_node or running_pods.templates.slots)
+
+
+@pytest.mark.parametrize(("kubelet", "evicted"), [("v1.37.2", []), ("v1.38.0-eks-1", ["low"])])
+def test_an_empty_spread_selector_counts_all_pods_from_1_38(kubelet, evicted):
+    nodes = [node("roomy"), node("tiny", cpu="100m")]
+    nodes[0]["status"]["nodeInfo"] = {"kubeletVersion": kubelet}
+    spread = {"topologyKey": "kubernetes.io/hostname", "maxSkew": 1, "whenUnsatisfiable": "DoNotSchedule"}
+    urgent = pending("urgent", 6, 1, topologySpreadConstraints=[spread | {"labelSelector": {}}])
+    assert victims(decision(cluster_of(*nodes, running("low", 1, 1, "roomy"), urgent))) == evicted

@@ -19,7 +19,8 @@ _CACHED = 8192  # distinct quantities, which take about 1 MiB
 # The API server accepts a number of a million digits. Far fewer tell apart all amounts up to LARGEST.
 _PRECISION = Context(prec=64, rounding=ROUND_UP, Emin=-99, Emax=99, traps=[])
 
-_SPELLING = re.compile(r"([+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+))(?:[eE]([+-]?[0-9]+)|([KMGTPE]i|[numkMGTPE]))?")
+_NUMBER = r"[+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)"
+_SPELLING = re.compile(rf"({_NUMBER})(?:[eE]([+-]?[0-9]+)|([KMGTPE]i|[numkMGTPE]))?")
 _SCALES: dict[str | None, Fraction] = {
     None: Fraction(1),
     **{suffix: Fraction(1, 1000**power) for power, suffix in enumerate("mun", 1)},
