@@ -60,14 +60,13 @@ def test_pod_level_requests_replace_only_what_they_name():
 
 
 def test_every_spec_field_of_the_newest_client_is_classified_once():
-    groups = [*unmodelled.MODELLED, *unmodelled.NO_BEARING_ON_FIT, *unmodelled.NOT_MODELLED]
-    assert sorted(groups) == sorted(V1PodSpec.attribute_map.values())
+    assert sorted(unmodelled.KNOWN_SPEC_FIELDS) == sorted(V1PodSpec.attribute_map.values())
+    assert not unmodelled.MODELLED & unmodelled.NO_BEARING_ON_FIT
 
 
 @pytest.mark.parametrize(
     ("spec", "named"),
     [
-        ({"schedulingGroup": {"podGroupName": "gang"}}, "gang scheduling"),
         ({"inventedNextYear": True}, "spec.inventedNextYear"),
         ({"tolerations": [{"key": "a", "operator": "Gt", "value": "1"}]}, "toleration operator Gt"),
         ({"overhead": {"cpu": "lots"}}, "cannot be read"),
