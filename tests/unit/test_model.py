@@ -9,6 +9,7 @@ from kubernetes.client import V1PodSpec
 from priority_operator.model import unmodelled
 from priority_operator.model.pods import read_pod
 from priority_operator.model.quantity import LARGEST, millis
+from priority_operator.model.selectors import Requirement
 from priority_operator.planner.reasons import Reason
 from priority_operator.policy.cluster import Cluster
 from priority_operator.sandbox.objects import node
@@ -37,6 +38,23 @@ def test_quantities_are_exact_and_round_up(text, expected):
 def test_what_kubernetes_does_not_accept_is_no_quantity(text):
     with pytest.raises(ValueError, match="is not a quantity"):
         millis(text)
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [("9" * 5000, 1000 * LARGEST), ("0." + "0" * 5000 + "1", 1), ("1e" + "9" * 5000, 1000 * LARGEST),
+     ("1e-" + "9" * 5000, 1), ("0e" + "9" * 5000, 0), ("0" * 5000 + "1", 1000)],
+    ids=["huge", "tiny", "huge exponent", "tiny exponent", "zero", "leading zeros"],
+)  # fmt: skip
+def test_quantities_of_thousands_of_digits_can_be_read(text, expected):
+    assert millis(text) == expected
+
+
+@pytest.mark.parametrize(
+    ("label", "greater"), [(str(2**63 - 1), True), (str(2**63), False), ("0" * 30 + "2", True)]
+)
+def test_node_labels_are_compared_as_int64(label, greater):
+    assert Requirement("size", "Gt", ("1",)).accepts(label) == greater
 
 
 def test_bytes_are_summed_before_they_are_rounded():

@@ -7,7 +7,8 @@ from collections.abc import Mapping
 from priority_operator.model import limits
 from priority_operator.model.wire import Labels, Wire
 
-_INTEGER = re.compile(r"[+-]?[0-9]{1,19}")
+_INTEGER = re.compile(r"[+-]?[0-9]{1,63}")  # a label value has at most 63 characters
+_INT64 = range(-(2**63), 2**63)  # the scheduler compares no other numbers
 _ORDERINGS = {"Gt": operator.gt, "Lt": operator.lt}
 
 
@@ -30,7 +31,8 @@ class Requirement(Wire, frozen=True):
         sides = (value or "", *self.values)
         if self.operator not in _ORDERINGS or len(sides) != 2 or not all(map(_INTEGER.fullmatch, sides)):
             return False
-        return bool(_ORDERINGS[self.operator](*map(int, sides)))
+        numbers = [int(each) for each in sides]
+        return all(each in _INT64 for each in numbers) and bool(_ORDERINGS[self.operator](*numbers))
 
 
 class Selector(Wire, frozen=True):
