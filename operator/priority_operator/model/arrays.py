@@ -16,6 +16,7 @@ def next_size(size: int) -> int:
 
 
 def grown(array: NDArray[Any], size: int) -> NDArray[Any]:
+    """The array, padded with zeros to this size."""
     if size == len(array):
         return array
     return np.concatenate([array, np.zeros(size - len(array), array.dtype)])

@@ -18,7 +18,7 @@ class PdbCount:
         return self._pdbs[key].allowed - self.spent[key]
 
     def charged(self, pod: Pod, keys: Iterable[str]) -> list[str]:
-        """Of the PDBs over a pod, those of which its eviction would use up a disruption."""
+        """Of these PDBs over a pod, those that its eviction would count against."""
         return [
             key
             for key in keys
@@ -37,6 +37,6 @@ class PdbCount:
         return [key for key in charged if self.left(key) < 0]
 
     def follow(self, old: DisruptionBudget | None, new: DisruptionBudget | None) -> None:
-        """Forgets the disruptions that a new status shows."""
+        """When a PDB's status shows fewer healthy pods, as many evictions no longer need counting here."""
         if old and (unseen := self.spent.pop(old.key, 0)) and new:
             self.spent += {old.key: unseen - max(0, old.status.current_healthy - new.status.current_healthy)}

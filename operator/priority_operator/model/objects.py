@@ -63,7 +63,7 @@ class DisruptionBudget(Named, frozen=True):
 
     @property
     def allowed(self) -> int:
-        """The Eviction API grants nothing on a status that lags the spec."""
+        """How many evictions it allows. The Eviction API allows none until its status has caught up."""
         current = self.status.observed_generation >= self.metadata.generation
         return max(0, self.status.disruptions_allowed) if current else 0
 

@@ -15,9 +15,9 @@ from priority_operator.policy.cluster import NAME_LABEL, Cluster
 def once_per_equivalence_class[T](
     cluster: Cluster, answer: Callable[[Template], T]
 ) -> Callable[[Template], T]:
-    """For an answer that rests on a pod's namespace, class, kind of owner and selected labels alone.
+    """Caches an answer that depends only on a pod's namespace, class, kind of owner and selected labels.
 
-    What is returned is good until the view next changes.
+    The cache is good until the view next changes.
     """
     known: dict[tuple[object, ...], T] = {}
 

@@ -61,7 +61,7 @@ def _limit(draft: Draft, template: Template, driver: str, wanted: set[str]) -> C
         if wanted - in_use:
             excess[slot] = len(in_use | wanted) - limit
             for handle, rows in users.items():
-                # A volume that several pods share is credited to none of them.
+                # Evicting one of several pods that share a volume does not detach it.
                 if len(rows) == 1 and rows[0] != _NOT_EVICTABLE and handle not in wanted | held[slot]:
                     relief[rows[0]] += 1
     # A pod with too many volumes to list may use up the limit alone, so there is room only once it has gone.

@@ -1,4 +1,4 @@
-"""The one shape in which every rule answers, for all nodes at once."""
+"""What every scheduling rule returns: its verdict on all nodes at once."""
 
 from collections.abc import Callable, Container, Iterator
 from typing import Any, NamedTuple, Protocol
@@ -20,19 +20,20 @@ class Shortage(NamedTuple):
 
 
 class Exact(Protocol):
-    """For a rule that can be met in several ways, so that no one sum decides it."""
+    """For a rule that can be met in several ways, such as by different devices, so that no sum decides."""
 
     def passes(self, slot: int, gone: Container[int]) -> bool: ...
 
     def shortages(self, slot: int, rows: Ints) -> Iterator[list[Shortage]]:
-        """For each way, all that victims among these rows must make up for."""
+        """For each way to meet the rule, what is lacking and how much of it each of these pods frees."""
 
 
 class Check(NamedTuple):
-    """A node passes where its excess is not positive.
+    """One rule's verdict. `excess` is how much each node lacks, such as CPU; a node passes at 0 or below.
 
-    `relief` says how far evicting each given pod lowers the excess on that pod's own node. Without it,
-    no eviction helps. With `exact`, that much relief is needed, but may not be enough.
+    `relief` takes rows of running pods, and gives how much evicting each lowers the excess on its node.
+    Without it, no eviction helps. With `exact`, relief that covers the excess is needed but may not be
+    enough, and `exact` decides.
     """
 
     reason: Reason
@@ -50,4 +51,5 @@ class NeededPods(NamedTuple):
 
 
 def by_template(draft: Draft, amounts: NDArray[Any]) -> Relief:
+    """The relief of a rule for which each template frees a fixed amount."""
     return lambda rows: amounts[draft.running.template[rows]]

@@ -74,14 +74,14 @@ class Fit:
         answers = [answer for rule in RULES for answer in rule(draft, template)]
         self.needed_pods = [each for each in answers if isinstance(each, NeededPods)]
         checks = [each for each in answers if isinstance(each, Check)]
-        self.fixed = [check for check in checks if not check.relief]
+        self.fixed = [check for check in checks if not check.relief]  # no eviction changes these
         if within is not None:
             self.fixed.append(Check(Reason.PodAffinity, ~within))
-        self.possible: Mask = draft.nodes.present.copy()  # nothing is wrong that eviction cannot mend
+        self.possible: Mask = draft.nodes.present.copy()  # nodes that pass all checks in `fixed`
         for check in self.fixed:
             self.possible &= check.excess <= 0
-        self.as_is = self.possible.copy()
-        self.relievable: list[Check] = []
+        self.as_is = self.possible.copy()  # nodes where it fits with no eviction
+        self.relievable: list[Check] = []  # checks that fail on a possible node, where evictions can help
         for check in checks:
             if check.relief and (failing := self.possible & (check.excess > 0)).any():
                 self.relievable.append(check)
@@ -98,7 +98,7 @@ class Fit:
         return None
 
     def shortages(self, slot: int, rows: Ints) -> Iterator[list[Shortage]]:
-        """For each way to fit on a node, all that victims among these rows must make up for."""
+        """For each way to fit on a node, what is lacking and how much of it each of these pods frees."""
         failing = [check for check in self.relievable if check.excess[slot] > 0]
         plain = [
             Shortage(int(check.excess[slot]), check.relief(rows).tolist())
@@ -109,6 +109,7 @@ class Fit:
             yield [*plain, *chain(*ways)]
 
     def keeps_enough(self, slot: int, without: list[int]) -> bool:
+        """Whether the pods that its affinity needs are still there once these are gone."""
         templates = self._draft.running.template[without]
         return all(needed.templates[templates].sum() <= needed.spare[slot] for needed in self.needed_pods)
 

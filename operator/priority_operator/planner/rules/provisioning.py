@@ -18,9 +18,9 @@ def unbound_claims(draft: Draft, template: Template) -> Iterator[Check]:
     claims = _unbound(draft, template)
     if not claims:
         return
-    # Per volume, the nodes on which an earlier claim would take it.
+    # A volume serves one claim. For each, the nodes where a claim that was handled before takes it.
     taken: defaultdict[str, Mask] = defaultdict(lambda: np.zeros(len(draft.nodes), bool))
-    promised: dict[str, Mask] = {}
+    promised: dict[str, Mask] = {}  # claims of pods that our plans have placed, and their node
     for hold in draft.holds_against(template, lambda other: other.claims):
         if hold.ours:
             there = draft.nodes.named((draft.nodes.name(hold.slot),))

@@ -64,7 +64,8 @@ def _skew(draft: Draft, template: Template, constraint: Spread, eligible: Mask) 
         ours, others = draft.nodes.zeros(), ours + others
     counts = in_domain(domains, running + ours)
 
-    # A nomination on a node can lift that node's domain above the next emptiest.
+    # The skew is measured from the emptiest domain. Others' nominations count only for their own node, and
+    # can make that node's domain no longer the emptiest.
     per_domain = np.sort(counts[np.unique(domains, return_index=True)[1][int(not eligible.all()) :]])
     fewest = draft.nodes.zeros()
     if len(per_domain) >= constraint.min_domains:

@@ -34,9 +34,10 @@ def in_domain(domains: Ints, per_node: Ints) -> Ints:
 
 
 def count_holds(draft: Draft, holds: Iterable[Hold]) -> tuple[Ints, Ints]:
-    """Holds per node: ours, which will be bound and so reach across their domain, and others'.
+    """Pending pods that hold room on each node: those of our plans, and those that others nominated.
 
-    The scheduler counts a nomination only against its own node.
+    Ours will be bound, so they count throughout their topology domain. The others count only on their own
+    node, as they do for the scheduler.
     """
     ours, others = draft.nodes.zeros(), draft.nodes.zeros()
     for hold in holds:
