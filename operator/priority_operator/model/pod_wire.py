@@ -7,6 +7,7 @@ from msgspec import Raw, defstruct, field
 from msgspec.structs import astuple
 
 from priority_operator.model.frameworks import ANNOTATIONS
+from priority_operator.model.names import shortened
 from priority_operator.model.placement import HostPort
 from priority_operator.model.quantity import Quantity
 from priority_operator.model.wire import Wire
@@ -56,7 +57,7 @@ class Disks(Wire, frozen=True):
             ("pxd.portworx.com", self.portworx_volume),
         ):
             if source:
-                return driver, str(source, "utf-8")
+                return driver, shortened(str(source, "utf-8"))
         return None
 
 

@@ -19,6 +19,7 @@ MODELLED = frozenset(
         "resources",
         "schedulerName",
         "schedulingGates",
+        "schedulingGroup",
         "tolerations",
         "topologySpreadConstraints",
         "volumes",
@@ -55,7 +56,6 @@ NO_BEARING_ON_FIT = frozenset(
         "terminationGracePeriodSeconds",
     ]
 )
-NOT_MODELLED = {"schedulingGroup": "gang scheduling"}
 
 _SAFE_VOLUME_FIELDS = frozenset(
     [
@@ -81,8 +81,7 @@ _SAFE_VOLUME_FIELDS = frozenset(
     ]
 )
 _AFFINITIES = frozenset({"nodeAffinity", "podAffinity", "podAntiAffinity"})
-_HARMLESS = MODELLED | NO_BEARING_ON_FIT
-KNOWN_SPEC_FIELDS = _HARMLESS.union(NOT_MODELLED)
+KNOWN_SPEC_FIELDS = MODELLED | NO_BEARING_ON_FIT
 
 
 class _Pod(msgspec.Struct):
@@ -98,11 +97,7 @@ def unmodelled(pod_json: bytes | msgspec.Raw) -> tuple[str, ...]:
     def part(name: str) -> Any:
         return (msgspec.json.decode(spec[name]) if name in spec else None) or ()
 
-    found = [
-        f"{NOT_MODELLED[name]} (spec.{name})" if name in NOT_MODELLED else f"spec.{name}"
-        for name in spec.keys() - _HARMLESS
-        if name not in NOT_MODELLED or part(name)
-    ]
+    found = [f"spec.{name}" for name in spec.keys() - KNOWN_SPEC_FIELDS]
     found += [f"spec.affinity.{name}" for name in part("affinity") if name not in _AFFINITIES]
     found += [
         f"inline {name} volumes" for each in part("volumes") for name in each.keys() - _SAFE_VOLUME_FIELDS
