@@ -3,17 +3,16 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, fields
 
-GROUP_LABEL = "priorityoperator.dev/group"
-GROUP_SIZE = "priorityoperator.dev/group-size"
-GROUP_MIN = "priorityoperator.dev/group-min"
 
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)  # hashed by identity, which is fast
 class Mark:
-    """Something on a pod. It is read as text, which is empty if the pod lacks it or it has another value."""
+    """Something that a pod may carry."""
 
     key: str
     value: str = ""  # empty for any value
+
+    def matches(self, text: str) -> bool:
+        return self.value in ("", text)
 
 
 class Label(Mark):
@@ -28,11 +27,14 @@ class Owner(Mark):
     """The name of the pod's controller, if that is of the kind `key`."""
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Variable(Mark):
     """An environment variable, whose text need only contain `value`."""
 
     owner: str  # decoding variables is slow, so it is done only for pods with a controller of this kind
+
+    def matches(self, text: str) -> bool:
+        return self.value in text
 
 
 type AnyOf = tuple[Mark, ...]
@@ -66,6 +68,11 @@ class Framework:
                 yield from value
 
 
+# These hold for every row, and come before what a framework shows.
+OPTED_OUT = Label("priorityoperator.dev/group", "none")
+OWN_SIZE = Annotation("priorityoperator.dev/group-size")
+OWN_MINIMUM = Annotation("priorityoperator.dev/group-min")
+
 _KUEUE_SERVING = Annotation("kueue.x-k8s.io/pod-group-serving", "true")
 _JOBSET_TOPOLOGY = Annotation("alpha.jobset.sigs.k8s.io/exclusive-topology")
 _SPARK_DRIVER = Label("spark-role", "driver")
@@ -73,7 +80,7 @@ _SPARK_DRIVER = Label("spark-role", "driver")
 # Frameworks come stacked, so several rows may apply to a pod. The first names the pod's group and gives its
 # size. Each of them may add a minimum or a topology, or say that the pod is essential or goes first.
 FRAMEWORKS = (
-    Framework("Group", (Label(GROUP_LABEL),)),
+    Framework("Group", (Label(OPTED_OUT.key),)),
     Framework(
         "LeaderWorkerSet",
         (Label("leaderworkerset.sigs.k8s.io/group-key"),),
@@ -138,8 +145,8 @@ FRAMEWORKS = (
     Framework("Tekton", fails_owner=(Owner("TaskRun"),)),
     Framework("Airflow", fails_owner=(Label("kubernetes_executor"), Label("kubernetes_pod_operator"))),
 )
-_MARKS = dict.fromkeys(mark for row in FRAMEWORKS for mark in row.marks())
+MARKS = (OPTED_OUT, OWN_SIZE, OWN_MINIMUM, *dict.fromkeys(mark for row in FRAMEWORKS for mark in row.marks()))
 # What must be decoded of a pod, beside its labels.
-ANNOTATIONS = (GROUP_SIZE, GROUP_MIN, *{mark.key: None for mark in _MARKS if isinstance(mark, Annotation)})
-VARIABLES = frozenset(mark.key for mark in _MARKS if isinstance(mark, Variable))
-OWNERS_WITH_VARIABLES = tuple(f"{mark.owner}/" for mark in _MARKS if isinstance(mark, Variable))
+ANNOTATIONS = tuple(dict.fromkeys(mark.key for mark in MARKS if isinstance(mark, Annotation)))
+VARIABLES = frozenset(mark.key for mark in MARKS if isinstance(mark, Variable))
+OWNERS_WITH_VARIABLES = tuple(f"{mark.owner}/" for mark in MARKS if isinstance(mark, Variable))

@@ -1,18 +1,19 @@
 """A pod's place among the pods that it works with, read from its marks by the table of frameworks."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from functools import lru_cache
 from typing import TYPE_CHECKING, Literal
 
 import msgspec
 
 from priority_operator.model.frameworks import (
     FRAMEWORKS,
-    GROUP_LABEL,
-    GROUP_MIN,
-    GROUP_SIZE,
+    MARKS,
+    OPTED_OUT,
+    OWN_MINIMUM,
+    OWN_SIZE,
     Annotation,
-    AnyOf,
     Framework,
     Label,
     Mark,
@@ -26,23 +27,15 @@ from priority_operator.model.wire import Labels
 if TYPE_CHECKING:
     from priority_operator.model.lifecycle import Lifecycle
 
-__all__ = [
-    "GROUP_LABEL",
-    "GROUP_MIN",
-    "GROUP_SIZE",
-    "SIZE_LIMIT",
-    "Group",
-    "MarkedPod",
-    "domain_size",
-    "gang_size",
-]
-
+GROUP_LABEL, GROUP_SIZE, GROUP_MIN = OPTED_OUT.key, OWN_SIZE.key, OWN_MINIMUM.key
 SIZE_LIMIT = 2500  # pods in a gang that we plan for: one on every second node of the largest cluster
 # Volcano makes a PodGroup of this name for any pod that has none, a Deployment's for instance.
 _AUTOMATIC = re.compile(r"podgroup-[0-9a-f-]{36}")
 _COUNT = re.compile(r"\s*([0-9]{1,9})(:[0-9]+)?\s*")  # of a range such as "2:5", the lower end
-_FAILS_OWNER = tuple(mark for row in FRAMEWORKS for mark in row.fails_owner)
-_NAME_KEYS = [(row, [mark.key for mark in row.name]) for row in FRAMEWORKS]
+_FAILS_OWNER = frozenset(mark for row in FRAMEWORKS for mark in row.fails_owner)
+_MARKS_BY_KEY = {key: [mark for mark in MARKS if mark.key == key] for key in {mark.key for mark in MARKS}}
+# Each pod of a StatefulSet or an indexed Job is read anew, but most carry the same marks as the one before.
+_REMEMBERED_GROUPS = 256
 
 
 class Group(msgspec.Struct, frozen=True, gc=False):
@@ -92,77 +85,80 @@ def _pods_of_job(jobs: Mapping[str, Job], lifecycle: Lifecycle) -> int:
     return job.pods if job else 0
 
 
-class MarkedPod:
-    """All that the table may look at in one pod, and the rows that apply to it."""
+type Found = tuple[tuple[Mark, str], ...]  # the marks that a pod carries, each with its text
 
-    def __init__(
-        self, namespace: str, owner: str, labels: Labels, annotations: Labels, variables: Labels
-    ) -> None:
-        self._namespace = namespace
-        owner_kind, _, owner_name = owner.partition("/")
-        self._values: dict[type[Mark], Labels] = {
-            Label: labels,
-            Annotation: annotations,
-            Variable: variables,
-            Owner: {owner_kind: owner_name},
-        }
-        self._opted_out = labels.get(GROUP_LABEL) == "none"
-        # Each pod of a StatefulSet or an indexed Job comes here, so most rows are ruled out at a glance.
-        keys = {*labels, *annotations, owner_kind}
-        self._rows = [row for row, names in _NAME_KEYS if not keys.isdisjoint(names) and self._applies(row)]
 
-    def fails_owner(self) -> bool:
-        return bool(self._read(_FAILS_OWNER))
+def find_marks(owner: str, labels: Labels, annotations: Labels, variables: Labels) -> Found:
+    owner_kind, _, owner_name = owner.partition("/")
+    places = (
+        (Label, labels),
+        (Annotation, annotations),
+        (Variable, variables),
+        (Owner, {owner_kind: owner_name}),
+    )
+    return tuple(
+        [
+            (mark, shortened(text))
+            for place, values in places
+            for key, text in values.items()
+            if text and key in _MARKS_BY_KEY
+            for mark in _MARKS_BY_KEY[key]
+            if type(mark) is place and mark.matches(text)
+        ]
+    )
 
-    def group(self) -> Group | None:
-        rows = self._rows
-        if not rows or self._opted_out:
-            return None
-        first = rows[0]
-        key = self._key(first)
-        if first.leader:
-            return Group(key, "leader" if self._read(first.leader) else "follower")
-        # Our own annotations come first, so that users can correct what a framework shows.
-        sizes = (Annotation(GROUP_SIZE), *first.size)
-        minimums = (Annotation(GROUP_MIN), *(mark for row in rows for mark in row.minimum))
-        size = self._count(sizes)
-        return Group(
-            key,
-            part_of=next((self._key(row) for row in rows if row.kind == first.inside), ""),
-            size=size,
-            sized_by_job=not size and bool(self._read(first.sized_by_job)),
-            released_whole=first.released_whole,
-            minimum=self._count(minimums),
-            essential=any(self._read(row.essential + row.leader + row.goes_first) for row in rows),
-            goes_first=any(self._read(row.goes_first) for row in rows),
-            exclusive_topology=shortened(
-                self._read(tuple(mark for row in rows for mark in row.exclusive_topology))
-            ),
-            malformed=tuple(
-                mark.key
-                for mark in sizes + minimums
-                if isinstance(mark, Annotation) and self._read((mark,)) and not self._count((mark,))
-            ),
-        )
 
-    def _applies(self, row: Framework) -> bool:
-        name = self._read(row.name)
-        if not name or _AUTOMATIC.fullmatch(name) or self._read(row.unless):
+def fails_owner(found: Found) -> bool:
+    return any(mark in _FAILS_OWNER for mark, _ in found)
+
+
+@lru_cache(maxsize=_REMEMBERED_GROUPS)
+def group_of(namespace: str, found: Found) -> Group | None:
+    texts = _Texts(found)
+    rows = [row for row in FRAMEWORKS if texts.fit(row)]
+    if not rows or OPTED_OUT in texts:
+        return None
+
+    def key_of(row: Framework) -> str:
+        return f"{namespace}/{row.kind}/{texts.first(row.name)}"
+
+    row = rows[0]
+    if row.leader:
+        return Group(key_of(row), "leader" if texts.first(row.leader) else "follower")
+    sizes = (OWN_SIZE, *row.size)
+    minimums = (OWN_MINIMUM, *(mark for each in rows for mark in each.minimum))
+    size = texts.number(sizes)
+    return Group(
+        key_of(row),
+        part_of=next((key_of(each) for each in rows if each.kind == row.inside), ""),
+        size=size,
+        sized_by_job=not size and bool(texts.first(row.sized_by_job)),
+        released_whole=row.released_whole,
+        minimum=texts.number(minimums),
+        essential=any(texts.first(each.essential + each.leader + each.goes_first) for each in rows),
+        goes_first=any(texts.first(each.goes_first) for each in rows),
+        exclusive_topology=texts.first(mark for each in rows for mark in each.exclusive_topology),
+        malformed=tuple(
+            mark.key
+            for mark in sizes + minimums
+            if isinstance(mark, Annotation) and mark in texts and not texts.number([mark])
+        ),
+    )
+
+
+class _Texts(dict[Mark, str]):
+    """The text of each mark that one pod carries."""
+
+    def fit(self, row: Framework) -> bool:
+        name = self.first(row.name)
+        if not name or _AUTOMATIC.fullmatch(name) or self.first(row.unless):
             return False
-        return all(self._read((mark,)) for mark in row.needs)
+        return all(mark in self for mark in row.needs)
 
-    def _key(self, row: Framework) -> str:
-        return f"{self._namespace}/{row.kind}/{shortened(self._read(row.name))}"
+    def first(self, marks: Iterable[Mark]) -> str:
+        return next((self[mark] for mark in marks if mark in self), "")
 
-    def _read(self, marks: AnyOf) -> str:
-        """The text of the first of these marks that the pod has."""
-        for mark in marks:
-            text = self._values[type(mark)].get(mark.key)
-            if text and (mark.value in text if isinstance(mark, Variable) else mark.value in ("", text)):
-                return text
-        return ""
-
-    def _count(self, marks: AnyOf) -> int:
-        """The first positive number among these marks, or 0."""
-        matches = (_COUNT.fullmatch(self._read((mark,))) for mark in marks)
+    def number(self, marks: Iterable[Mark]) -> int:
+        """The first positive one among these marks, or 0."""
+        matches = (_COUNT.fullmatch(self.get(mark, "")) for mark in marks)
         return next(filter(None, (int(match[1]) for match in matches if match)), 0)

@@ -6,14 +6,12 @@ from functools import lru_cache
 import msgspec
 
 from priority_operator.model.frameworks import ANNOTATIONS, OWNERS_WITH_VARIABLES, VARIABLES
-from priority_operator.model.groups import Group, MarkedPod
+from priority_operator.model.groups import Group, fails_owner, find_marks, group_of
 from priority_operator.model.names import shortened
 from priority_operator.model.pod_wire import CHECKPOINTED_AT, PodWire, Spec
 from priority_operator.model.wire import Labels, Wire
 
-_SHARED_LIFECYCLES = (
-    4096  # workloads whose pods arrive at one time; past that, a few hundred bytes are doubled
-)
+_SHARED_LIFECYCLES = 4096  # workloads whose pods arrive mixed, as in a list; past that they share less memory
 
 
 class Lifecycle(msgspec.Struct, frozen=True, gc=False):
@@ -69,9 +67,7 @@ def marks_of(wire: PodWire, owner: str, checkpoint: float | None) -> Marks:
 
 def read_lifecycle(namespace: str, labels: Labels, marks: Marks) -> Lifecycle:
     grace, pause_only, owner, failures, bad_checkpoint, pod_group, annotations, variables = marks
-    pod = MarkedPod(
-        namespace, owner, labels, dict(zip(ANNOTATIONS, annotations, strict=False)), variables or {}
-    )
+    found = find_marks(owner, labels, dict(zip(ANNOTATIONS, annotations, strict=False)), variables or {})
     suffix = "-" + labels.get("pod-template-hash", "")
     if owner.startswith("ReplicaSet/") and owner.endswith(suffix):
         owner = "Deployment" + owner.removeprefix("ReplicaSet").removesuffix(suffix)
@@ -82,8 +78,8 @@ def read_lifecycle(namespace: str, labels: Labels, marks: Marks) -> Lifecycle:
             pause_only=pause_only,
             index_failures=int(failures[:9]) if failures.isdecimal() else 0,
             bad_checkpoint=bad_checkpoint,
-            group=pod.group(),
-            fails_owner=pod.fails_owner(),
+            group=group_of(namespace, found),
+            fails_owner=fails_owner(found),
             pod_group=pod_group and f"{namespace}/{pod_group}",
         )
     )
