@@ -103,7 +103,7 @@ class Reason(Enum):
     UnreadablePolicy = "a policy that may apply cannot be read", Is.SHIELD
     ClassGone = "a victim's class is gone, so it could not come back", Is.SHIELD
     WouldReturnHigher = "a victim's replacement would not have a lower priority", Is.SHIELD
-    SystemPod = "a victim is a static, DaemonSet or system pod", Is.SHIELD
+    SystemPod = "a victim is a static or system pod", Is.SHIELD
 
     Bound = "the pod was bound", Is.ENDING
     PodGone = "the pod, or another of its group, is gone", Is.ENDING
