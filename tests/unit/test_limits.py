@@ -157,6 +157,15 @@ def test_hundreds_of_pdbs_that_share_a_label_are_told_apart():
     assert cluster.pdb_index.keys_over(cluster.pods["default/low"].template) == ("default/db-400",)
 
 
+def test_hundreds_of_pdbs_that_list_values_of_one_label_are_told_apart():
+    budgets = [pdb(f"app-{n}", {}, 1) for n in range(500)]
+    for n, budget in enumerate(budgets):
+        either = {"key": "app", "operator": "In", "values": [f"app-{n}", f"app-{n}-canary"]}
+        budget["spec"]["selector"]["matchExpressions"] = [either]
+    cluster = cluster_of(*budgets, running("low", 1, 1, "n", labels={"app": "app-400-canary"}))
+    assert cluster.pdb_index.keys_over(cluster.pods["default/low"].template) == ("default/app-400",)
+
+
 def test_too_many_pdbs_to_try_hide_a_pod_from_none():
     budgets = [pdb(f"pdb-{n}", {}, 0) for n in range(2 * limits.PDBS_TRIED)]
     for budget in budgets[:-1]:
@@ -194,4 +203,5 @@ def test_every_shortcut_agrees_with_the_plain_selector(required, expressions, la
 
     index = SelectorIndex()
     index.add("team", "entry", selector)
-    assert list(index.candidates("team", labels)) == ["entry"] or not matches
+    for kept in (labels, HashedLabels(labels)):
+        assert list(index.candidates("team", kept)) == ["entry"] or not matches

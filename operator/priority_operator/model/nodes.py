@@ -192,10 +192,12 @@ class NodeTable:
         """Each node's topology domain for a label; 0 where it lacks the label."""
         return self.present.astype(np.int64) if label == WHOLE_CLUSTER else self._values_of(label)[0]
 
+    def has_label(self, label: str) -> bool:
+        return label in self.memo("labels", lambda: {key for node in self.at if node for key in node.labels})
+
     def _values_of(self, label: str) -> tuple[Ints, dict[str | None, int]]:
         """Numbers a label's values: each node's number, and each value's."""
-        in_use = self.memo("labels", lambda: {key for node in self.at if node for key in node.labels})
-        if label not in in_use:  # pods can name any number of those, so they share one entry
+        if not self.has_label(label):  # pods can name any number of those, so they share one entry
             return self.memo("zeros", self.zeros), {None: 0}
 
         def compute() -> tuple[Ints, dict[str | None, int]]:

@@ -10,6 +10,7 @@ from functools import partial
 import numpy as np
 
 from priority_operator.model.arrays import Mask
+from priority_operator.model.placement import WHOLE_CLUSTER, PodTerm
 from priority_operator.model.pods import Template
 from priority_operator.planner.draft import Draft, Hold
 from priority_operator.planner.reasons import Reason
@@ -60,11 +61,11 @@ def own_anti_affinity(draft: Draft, template: Template) -> Iterator[Check]:
 
 def others_anti_affinity(draft: Draft, template: Template) -> Iterator[Check]:
     repelling: defaultdict[str, Mask] = defaultdict(lambda: np.zeros(len(draft.templates), bool))
-    for key, slots in running_repellers(draft, template):
+    for key, slots in _running_repellers(draft, template):
         repelling[key][slots] = True
     holds: defaultdict[str, list[Hold]] = defaultdict(list)
     for (term, home), carriers in draft.repelling_holds.items():
-        if term_matches(draft, term, home, template):
+        if repels(draft, term, home, template):
             holds[term.topology_key] += (
                 each for each in carriers.values() if each.pod.priority >= template.priority
             )
@@ -72,14 +73,20 @@ def others_anti_affinity(draft: Draft, template: Template) -> Iterator[Check]:
         yield _apart(draft, key, repelling[key], holds[key], "another pod's")
 
 
-def running_repellers(draft: Draft, template: Template) -> list[tuple[str, list[int]]]:
+def repels(draft: Draft, term: PodTerm, home: str, template: Template) -> bool:
+    """A term whose topology key no node has keeps nobody away."""
+    has_domains = term.topology_key == WHOLE_CLUSTER or draft.nodes.has_label(term.topology_key)
+    return has_domains and term_matches(draft, term, home, template)
+
+
+def _running_repellers(draft: Draft, template: Template) -> list[tuple[str, list[int]]]:
     """For each term by which running pods keep this one away: its topology key, and their templates."""
     return draft.memo(
         ("repelling", template),
         lambda: [
             (term.topology_key, list(draft.templates.repellers[term, home]))
             for term, home in draft.templates.may_repel(template)
-            if term_matches(draft, term, home, template)
+            if repels(draft, term, home, template)
         ],
     )
 

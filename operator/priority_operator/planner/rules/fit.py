@@ -22,7 +22,6 @@ from priority_operator.planner.rules import (
     volumes,
 )
 from priority_operator.planner.rules.check import Check, NeededPods, Shortage
-from priority_operator.planner.rules.topology import term_matches
 
 Rule = Callable[[Draft, Template], Iterable[Check | NeededPods]]
 
@@ -59,7 +58,7 @@ def only_room_matters(draft: Draft, template: Template) -> bool:
     if minds_other_pods(template) or template.disks or uses_devices(draft.cluster, template):
         return False
     terms = chain(draft.templates.may_repel(template), draft.repelling_holds)
-    return not any(term_matches(draft, term, home, template) for term, home in terms)
+    return not any(affinity.repels(draft, term, home, template) for term, home in terms)
 
 
 def looks_beyond_node(draft: Draft, template: Template) -> bool:
