@@ -19,6 +19,7 @@ from priority_operator.planner.review import why_withdraw
 from priority_operator.sandbox import devices
 from priority_operator.sandbox.devices import asking
 from priority_operator.sandbox.objects import node
+from tests.support.noisy_tenant import growing_selector
 from tests.support.offline import NOW, cluster_of, decision, pending, put, running, terminating, victims
 from tests.support.plugin import answer, prose, write_snapshot
 
@@ -95,7 +96,7 @@ def test_devices_share_an_evaluation_only_if_the_selector_cannot_tell_them_apart
         (f"{ATTRIBUTES}.nothing == 1", "nothing"),
         ("url('https://example.com').getScheme() == 'https'", "undeclared reference"),
         (f"{MEMORY}.isLessThan(semver('1.0.0'))", "mixed up"),
-        (f"{ATTRIBUTES}.all(a, {ATTRIBUTES}.all(b, {ATTRIBUTES}.all(c, true)))", "too costly"),
+        (growing_selector(0), "MiB of memory"),
     ],
 )
 def test_a_selector_that_fails_or_is_too_costly_affects_only_its_own_pod(expression, told):

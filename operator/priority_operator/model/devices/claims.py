@@ -1,7 +1,8 @@
 """ResourceClaims and their templates."""
 
-from functools import lru_cache
+from hashlib import blake2b
 from sys import intern
+from weakref import WeakValueDictionary
 
 import msgspec
 from msgspec import Raw
@@ -10,12 +11,14 @@ from priority_operator.model.devices.slices import API, DeviceSelector
 from priority_operator.model.placement import Toleration
 from priority_operator.model.selectors import NodeSelector
 from priority_operator.model.store import Json, Kind
-from priority_operator.model.wire import Meta, Wire
+from priority_operator.model.wire import Wire, object_key
 
 DEVICE_CLAIMS = Kind(API, "ResourceClaim", "resourceclaims", optional=True)
 CLAIM_TEMPLATES = Kind(API, "ResourceClaimTemplate", "resourceclaimtemplates", optional=True)
 FINALIZER = "resource.kubernetes.io/delete-protection"
-_NO_FIELDS = Raw(b"{}")
+# Of a claim's requests and constraints, as JSON. Real ones take under 2 KiB, and the API allows 1.5 MiB.
+LARGEST_SPEC = 32 * 1024  # bytes
+_NO_FIELDS, _NO_ITEMS = Raw(b"{}"), Raw(b"[]")
 
 
 class _Strict(Wire, frozen=True, forbid_unknown_fields=True):
@@ -44,15 +47,15 @@ class Constraint(_Strict, frozen=True):
 
 
 class _Devices(_Strict, frozen=True):
-    requests: tuple[Request, ...] | None = None
-    constraints: tuple[Constraint, ...] = ()
-    config: Raw = _NO_FIELDS
+    requests: Raw = _NO_ITEMS
+    constraints: Raw = _NO_ITEMS
+    config: Raw = _NO_ITEMS
 
 
-class ClaimSpec(msgspec.Struct, frozen=True, cache_hash=True):
+class ClaimSpec(msgspec.Struct, frozen=True, eq=False, weakref=True):
     requests: tuple[Request, ...] = ()
     constraints: tuple[Constraint, ...] = ()
-    unmodelled: str = ""
+    unmodelled: str = ""  # why it cannot be planned for, if it cannot
 
 
 class Claim(msgspec.Struct, frozen=True):
@@ -60,9 +63,9 @@ class Claim(msgspec.Struct, frozen=True):
     spec: ClaimSpec
     allocated: bool = False
     devices: tuple[tuple[str, str], ...] = ()  # each as its "driver/pool" and its name
-    reach: NodeSelector | None = None
+    reach: NodeSelector | None = None  # the nodes from which these can be used
     users: tuple[str, ...] = ()  # the UIDs that it is reserved for
-    lets_go: bool = True  # its devices are freed once these pods have gone
+    freed_with_users: bool = True  # its devices are freed once these pods have gone
     deleted: bool = False
 
 
@@ -101,8 +104,17 @@ class _Status(Wire, frozen=True):
     reserved_for: tuple[_Consumer, ...] = ()
 
 
-class _Meta(Meta, frozen=True):
+class _Meta(Wire, frozen=True):
+    """Without the labels, of which a tenant can give thousands."""
+
+    name: str = ""
+    namespace: str = ""
+    deletion_timestamp: str | None = None
     finalizers: tuple[str, ...] = ()
+
+    @property
+    def key(self) -> str:
+        return object_key(self.namespace, self.name)
 
 
 class _Claim(Wire, frozen=True):
@@ -116,11 +128,12 @@ class _TemplateSpec(Wire, frozen=True):
 
 
 class _Template(Wire, frozen=True):
-    metadata: Meta
+    metadata: _Meta
     spec: _TemplateSpec = _TemplateSpec()
 
 
 _decode = msgspec.json.Decoder(_Claim).decode
+_specs = WeakValueDictionary[bytes, ClaimSpec]()
 
 
 def read_claim(json: Json) -> Claim:
@@ -128,7 +141,7 @@ def read_claim(json: Json) -> Claim:
     allocation, users = wire.status.allocation or _Allocation(), wire.status.reserved_for
     return Claim(
         wire.metadata.key,
-        _spec(bytes(wire.spec.devices)),
+        _shared_spec(wire.spec.devices),
         wire.status.allocation is not None,
         tuple(
             (intern(f"{each.driver}/{each.pool}"), intern(each.device))
@@ -145,14 +158,24 @@ def read_claim(json: Json) -> Claim:
 
 def read_claim_template(json: Json) -> ClaimTemplate:
     wire = msgspec.json.decode(json, type=_Template)
-    return ClaimTemplate(wire.metadata.key, _spec(bytes(wire.spec.spec.devices)))
+    return ClaimTemplate(wire.metadata.key, _shared_spec(wire.spec.spec.devices))
 
 
-@lru_cache(maxsize=1024)
-def _spec(json: bytes) -> ClaimSpec:
+def _shared_spec(json: Raw) -> ClaimSpec:
+    """A template and the claims made from it share one, for as long as any of them exists."""
+    key = blake2b(memoryview(json), digest_size=16).digest()
+    return _specs.get(key) or _specs.setdefault(key, _read_spec(json))
+
+
+def _read_spec(json: Raw) -> ClaimSpec:
     try:
         devices = msgspec.json.decode(json, type=_Devices)
+        if len(devices.requests) + len(devices.constraints) > LARGEST_SPEC:
+            return ClaimSpec(unmodelled=f"a claim whose requests take over {LARGEST_SPEC // 1024} KiB")
+        return ClaimSpec(
+            msgspec.json.decode(devices.requests, type=tuple[Request, ...] | None) or (),
+            msgspec.json.decode(devices.constraints, type=tuple[Constraint, ...]),
+        )
     except msgspec.ValidationError as error:
         _, unknown, name = str(error).partition("unknown field `")
         return ClaimSpec(unmodelled=f"a claim with {name.partition('`')[0]}" if unknown else str(error))
-    return ClaimSpec(devices.requests or (), devices.constraints)

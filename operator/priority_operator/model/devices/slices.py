@@ -1,13 +1,15 @@
 """ResourceSlices and DeviceClasses."""
 
-from collections.abc import Hashable, Iterable
+from collections import defaultdict
+from collections.abc import Iterable
 from functools import cached_property, lru_cache
 from sys import intern
-from typing import Any
+from typing import NamedTuple
 
 import msgspec
-from msgspec import Raw, field
+from msgspec import Raw
 
+from priority_operator.model.devices.attributes import Attribute, Properties
 from priority_operator.model.placement import Taint
 from priority_operator.model.quantity import Quantity
 from priority_operator.model.selectors import NodeSelector
@@ -17,6 +19,7 @@ from priority_operator.model.wire import Named, Wire
 API = "resource.k8s.io/v1"
 SLICES = Kind(API, "ResourceSlice", "resourceslices", optional=True)
 DEVICE_CLASSES = Kind(API, "DeviceClass", "deviceclasses", optional=True)
+BLOCKING_EFFECTS = ("NoSchedule", "NoExecute")  # a device taint with any other only informs
 
 _MODELLED = {"name", "attributes", "capacity", "taints", "bindsToNode"}
 _NOT_MODELLED = {
@@ -26,15 +29,7 @@ _NOT_MODELLED = {
     **dict.fromkeys(("nodeName", "nodeSelector", "allNodes"), "devices that each choose their nodes"),
 }
 _UNSET = (b"false", b"null", b"[]", b"{}")
-
-
-class Attribute(Wire, frozen=True):
-    """Exactly one is set."""
-
-    number: int | None = field(name="int", default=None)
-    flag: bool | None = field(name="bool", default=None)
-    string: str | None = None
-    version: str | None = None
+_SHARED_ATTRIBUTES = 1024  # distinct values that are kept, so that devices can share them
 
 
 class _Capacity(Wire, frozen=True):
@@ -43,9 +38,15 @@ class _Capacity(Wire, frozen=True):
 
 class Device(msgspec.Struct, frozen=True):
     name: str
-    driver: str
-    attributes: dict[str, Attribute]  # by "domain/name", as is `capacity`
-    capacity: dict[str, Quantity]
+    properties: Properties
+    taints: tuple[Taint, ...]
+    unmodelled: str  # what it uses that is not modelled, if anything
+
+
+class Restriction(NamedTuple):
+    """Devices of a slice that only a request which tolerates these taints can have. If not modelled, none."""
+
+    devices: int
     taints: tuple[Taint, ...]
     unmodelled: str
 
@@ -60,9 +61,18 @@ class Slice(msgspec.Struct, frozen=True, dict=True):
     reach: NodeSelector | None
     devices: tuple[Device, ...]
 
+    @property
+    def pool_name(self) -> str:
+        return self.pool.partition("/")[2]
+
+    @property
+    def all_bits(self) -> int:
+        """A set of its devices is an integer with one bit for each."""
+        return (1 << len(self.devices)) - 1
+
     @cached_property
     def bits(self) -> dict[str, int]:
-        """A set of its devices is an integer with one bit for each."""
+        """By the device's name."""
         return {device.name: 1 << index for index, device in enumerate(self.devices)}
 
     def bits_of(self, devices: Iterable[tuple[str, str]]) -> int:
@@ -70,12 +80,12 @@ class Slice(msgspec.Struct, frozen=True, dict=True):
         return sum({self.bits.get(name, 0) for pool, name in devices if pool == self.pool})
 
     @cached_property
-    def unusual(self) -> list[tuple[int, Device]]:
-        return [(index, each) for index, each in enumerate(self.devices) if each.taints or each.unmodelled]
-
-    @cached_property
-    def memo(self) -> dict[Hashable, Any]:
-        return {}
+    def restrictions(self) -> list[Restriction]:
+        bits = defaultdict[tuple[tuple[Taint, ...], str], int](int)
+        for index, device in enumerate(self.devices):
+            if device.taints or device.unmodelled:
+                bits[device.taints, device.unmodelled] |= 1 << index
+        return [Restriction(devices, *cause) for cause, devices in bits.items()]
 
 
 class _Expression(Wire, frozen=True):
@@ -148,15 +158,17 @@ def _device(driver: str, fields: dict[str, Raw]) -> Device:
     unknown = sorted(name for name in fields.keys() - _MODELLED if bytes(fields[name]) not in _UNSET)
     return Device(
         intern(msgspec.json.decode(fields.get("name", b"null"), type=str)),
-        driver,
-        {qualified(name): _attribute(bytes(value)) for name, value in attributes.items()},
-        {qualified(name): each.value for name, each in capacity.items()},
-        tuple(each for each in taints if each.effect in ("NoSchedule", "NoExecute")),
+        Properties(
+            driver,
+            {qualified(name): _attribute(bytes(value)) for name, value in attributes.items()},
+            {qualified(name): each.value for name, each in capacity.items()},
+        ),
+        tuple(each for each in taints if each.effect in BLOCKING_EFFECTS),
         _NOT_MODELLED.get(unknown[0], f"devices with {unknown[0]}") if unknown else "",
     )
 
 
-@lru_cache(maxsize=1024)
+@lru_cache(maxsize=_SHARED_ATTRIBUTES)
 def _attribute(json: bytes) -> Attribute:
     """Devices of one model share all but a few."""
     return msgspec.json.decode(json, type=Attribute)

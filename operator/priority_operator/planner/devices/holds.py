@@ -5,9 +5,8 @@ from math import inf
 from priority_operator.model.devices.claims import Claim
 from priority_operator.model.pods import Pod
 from priority_operator.planner.devices.needs import Unmet, uses_devices
-from priority_operator.planner.devices.ways import shortfall
+from priority_operator.planner.devices.pod_claims import PodClaims
 from priority_operator.planner.draft import Draft
-from priority_operator.planner.rules.devices import Claims
 from priority_operator.policy.cluster import Cluster
 
 
@@ -18,7 +17,7 @@ def takes_held_devices(cluster: Cluster, now: float, claim: Claim, taker: Pod) -
     for node in {node for _, node in held.values()} & cluster.nodes.keys():
         slot = cluster.node_table.slots[node]
         taken = sum(part.slice.bits_of(claim.devices) << part.shift for part in layout.on(slot).parts)
-        # As a nomination does, a hold binds equals. But those planned for one node allow for each other.
+        # Like a nomination, a hold keeps out pods of equal priority, unless they are planned there too.
         least = taker.priority + (takers_node == node)
         if taken and (pods := [pod for pod, at in held.values() if at == node and pod.priority >= least]):
             draft = Draft(cluster, now)
@@ -26,13 +25,16 @@ def takes_held_devices(cluster: Cluster, now: float, claim: Claim, taker: Pod) -
             draft.release(taker)
             for pod in pods:
                 draft.hold(pod, node)
-            if any(_needs(draft, pod, slot, claim, taken) for pod in pods):
+            if any(_would_lack(draft, pod, slot, claim, taken) for pod in pods):
                 return True
     return False
 
 
 def _planned(cluster: Cluster) -> dict[str, tuple[Pod, str]]:
-    """By UID. A record bridges the gap when the scheduler clears a nomination, as any refusal makes it do."""
+    """The pods that devices are held for, with their nodes, by UID.
+
+    Open records count too, because the scheduler clears a pod's nomination whenever this webhook refuses it.
+    """
     recorded = (
         (cluster.current(each.spec.preemptor), each.spec.node) for each in cluster.open_records.values()
     )
@@ -48,16 +50,16 @@ def _planned(cluster: Cluster) -> dict[str, tuple[Pod, str]]:
     }
 
 
-def _needs(draft: Draft, pod: Pod, slot: int, claim: Claim, taken: int) -> bool:
+def _would_lack(draft: Draft, pod: Pod, slot: int, claim: Claim, taken: int) -> bool:
     with draft.trial():
         draft.release(pod)
         try:
-            claims = Claims(draft, pod.template)
-            ways = claims.ways(slot)
+            claims = PodClaims(draft, pod.template)
+            options = claims.options(slot)
         except Unmet:
             return False
-        if any(each.claim and each.claim.key == claim.key for each in claims.open):
+        if any(each.claim and each.claim.key == claim.key for each in claims.unallocated):
             return False  # they share it
-        if isinstance(ways, Unmet) or not any(bits & taken for way in ways for bits, _ in way):
+        if isinstance(options, tuple) or not options.devices & taken:
             return False
-        return shortfall(ways, claims.free(slot) & ~taken) > 0
+        return not options.can_be_met(claims.free(slot) & ~taken)

@@ -14,7 +14,9 @@ from priority_operator.model.pods import Pod, Template
 from priority_operator.planner.devices.needs import fewest_devices, uses_devices
 from priority_operator.planner.draft import Draft
 
-_CLAIMS_LAG = 30.0  # at most, behind the pods' watch
+_CLAIMS_LAG = (
+    30.0  # seconds by which the watch of claims may be behind that of pods, before it counts as dead
+)
 
 
 class Holder(NamedTuple):
@@ -47,20 +49,20 @@ class Usage:
                     binding = len(rows) < len(claim.users) and any(
                         uid in self._pending for uid in claim.users
                     )
-                    if binding or not claim.lets_go or (rows and not part.slice.node):
+                    if binding or not claim.freed_with_users or (rows and not part.slice.node):
                         kept |= devices << part.shift
                     elif rows:
                         holders.append(Holder(devices << part.shift, rows, claim.key))
             self._nodes[slot] = kept, holders
         return self._nodes[slot]
 
-    def free(self, slot: int, gone: Container[int] = (), but_not: Container[str] = ()) -> int:
-        """Once these rows have gone too. The claims in `but_not` keep their devices in any case."""
+    def free(self, slot: int, gone: Container[int] = (), keeping: Container[str] = ()) -> int:
+        """Once these rows have gone too. The claims in `keeping` keep their devices in any case."""
         taken, holders = self.on(slot)
         leaving = self._draft.leaving
         for devices, rows, claim in holders:
             for row in rows:
-                if (row not in leaving and row not in gone) or claim in but_not:
+                if (row not in leaving and row not in gone) or claim in keeping:
                     taken |= devices
         return ~taken
 
@@ -85,7 +87,7 @@ class Usage:
     def is_being_freed(self, claim: Claim) -> bool:
         rows = (self._draft.running.rows.get(uid) for uid in claim.users)
         return (
-            claim.lets_go
+            claim.freed_with_users
             and all(row is None or row in self._draft.leaving for row in rows)
             and not any(uid in self._pending for uid in claim.users)
         )

@@ -1,0 +1,1 @@
+"""Runs device selectors in a child process, under hard limits on memory and time."""
