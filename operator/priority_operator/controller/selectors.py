@@ -7,7 +7,8 @@ arrive, on every replica, so the planner and the claim webhook seldom meet one t
 import asyncio
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from weakref import WeakKeyDictionary, ref
 
@@ -46,7 +47,7 @@ class BackgroundEvaluator:
     def __init__(self, view: View) -> None:
         self._view, self._selections = view, view.devices.selections
         self._selections.evaluator = self
-        self.observers: list[Callable[[str], None]] = []  # each gets a namespace whose answers have come
+        self._observers: list[Callable[[str], None]] = []
         self.child = Child()
         self._loop: asyncio.AbstractEventLoop | None = None
         self._queues: dict[str, _Queue] = {}
@@ -58,19 +59,19 @@ class BackgroundEvaluator:
         if self._loop:
             self._loop.call_soon_threadsafe(self._note_request, ref(selection), namespace)
 
-    async def answers_for(self, namespace: str, timeout: float) -> None:
-        """Waits until the observers next hear of this namespace."""
-        answered = asyncio.Event()
-
-        def observer(name: str) -> None:
-            if name == namespace:
-                answered.set()
-
-        self.observers.append(observer)
+    @contextmanager
+    def notifying(self, observer: Callable[[str], None]) -> Iterator[None]:
+        """The observer gets the name of each namespace whose requested answers have come."""
+        self._observers.append(observer)
         try:
-            await within(timeout, answered.wait())
+            yield
         finally:
-            self.observers.remove(observer)
+            self._observers.remove(observer)
+
+    async def answers_for(self, namespace: str, timeout: float) -> None:
+        answered = asyncio.Event()
+        with self.notifying(lambda name: answered.set() if name == namespace else None):
+            await within(timeout, answered.wait())
 
     async def run(self) -> None:
         self._loop, view = asyncio.get_running_loop(), self._view
@@ -156,7 +157,7 @@ class BackgroundEvaluator:
         now = time.monotonic()
         if not queue.requested or now > queue.notified_at + _NOTIFY_SECONDS:
             queue.notified_at = now
-            for observer in self.observers:
+            for observer in self._observers:
                 observer(namespace)
 
 

@@ -64,6 +64,11 @@ def resource_slice(
     return _manifest("ResourceSlice", name or f"{node}-{driver}", spec)
 
 
+def taint_rule(name: str, effect: str = "NoSchedule", api: str = API, **selector: str) -> Object:
+    spec = {"deviceSelector": selector, "taint": {"key": "faulty", "effect": effect}}
+    return _manifest("DeviceTaintRule", name, spec) | {"apiVersion": api}
+
+
 def asking(count: int = 1, *expressions: str, class_name: str = DRIVER, **fields: Any) -> Object:
     """The body of a request. A count of 0 asks for all."""
     amount = {"allocationMode": "ExactCount", "count": count} if count else {"allocationMode": "All"}
@@ -103,7 +108,12 @@ def allocation(node: str, indexes: list[int], users: list[Object], driver: str =
     results = [{"request": "r0", "driver": driver, "pool": node, "device": f"gpu-{each}"} for each in indexes]
     only_there = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]}
     return {
-        "allocation": {"devices": {"results": results}, "nodeSelector": {"nodeSelectorTerms": [only_there]}},
+        "allocation": {
+            "devices": {"results": results},
+            "nodeSelector": {"nodeSelectorTerms": [only_there]},
+            # From 1.36, a scheduler that adds a user tries to fill this in, which the API server refuses.
+            "allocationTimestamp": "2026-01-01T00:00:00Z",
+        },
         "reservedFor": [
             {"resource": "pods", "name": each["metadata"]["name"], "uid": each["metadata"]["uid"]}
             for each in users

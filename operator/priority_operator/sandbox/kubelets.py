@@ -16,7 +16,7 @@ from priority_operator.client.credentials import Credentials
 from priority_operator.client.reflector import Reflector
 from priority_operator.model.store import Store
 from priority_operator.model.view import NODES, PODS, reader
-from priority_operator.model.wire import Meta, Named, Wire
+from priority_operator.model.wire import Meta, Named, Wire, forget_labels
 from priority_operator.sandbox.objects import (
     AGE,
     EXIT_CODE,
@@ -65,6 +65,9 @@ class _Pod(Named, frozen=True):
     metadata: _Meta = _Meta()
     spec: _Spec = _Spec()
     status: _Status = _Status()
+
+    def __post_init__(self) -> None:
+        forget_labels(self.metadata)
 
 
 class Kubelets:

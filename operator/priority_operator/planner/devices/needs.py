@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from priority_operator.model import limits
 from priority_operator.model.devices.claims import Claim
 from priority_operator.model.devices.resolved import ResolvedSpec
 from priority_operator.model.devices.slices import API
@@ -9,7 +10,6 @@ from priority_operator.model.pods import Template
 from priority_operator.model.view import View
 from priority_operator.planner.reasons import Reason
 
-MOST_CLAIMS = 32  # of one pod. Real pods have up to one for each GPU and network card; the API has no limit.
 _NO_REQUESTS = ResolvedSpec()
 
 
@@ -38,8 +38,8 @@ def needs_of(view: View, template: Template) -> list[Need]:
     needs, resolver = [], view.devices.resolver
     if template.device_claims and not view.device_classes:
         raise Unmet(Reason.DeviceNotModelled, f"device claims, with no DeviceClass of {API}")
-    if len(template.device_claims) > MOST_CLAIMS:
-        raise Unmet(Reason.DeviceNotModelled, f"over {MOST_CLAIMS} claims")
+    if len(template.device_claims) > limits.DEVICE_CLAIMS:
+        raise Unmet(Reason.DeviceNotModelled, f"over {limits.DEVICE_CLAIMS} device claims")
     for each in dict.fromkeys(template.device_claims):
         claim = view.device_claims.get(f"{template.namespace}/{each.claim}")
         source = claim if each.claim else view.claim_templates.get(f"{template.namespace}/{each.template}")

@@ -10,7 +10,7 @@ from priority_operator.model.devices.resolved import ResolvedSpec
 from priority_operator.model.pods import Pod, Template
 from priority_operator.planner.devices.effort import TOO_HARD, Effort
 from priority_operator.planner.devices.matching import Match, Matcher
-from priority_operator.planner.devices.needs import MOST_CLAIMS, Need, Unmet, needs_of, uses_devices
+from priority_operator.planner.devices.needs import Need, Unmet, needs_of, uses_devices
 from priority_operator.planner.devices.options import NOTHING_NEEDED, Options
 from priority_operator.planner.devices.usage import usage
 from priority_operator.planner.draft import Draft
@@ -82,7 +82,7 @@ class PodClaims:
             reach = reach & (len(claim.users) < MOST_USERS)
         if named := {each.claim.key for each in self.unallocated if each.claim and each.spec.requests}:
             for slot, pods in self._held.items():
-                claims = ((pod, each) for pod in pods for each in pod.template.device_claims[:MOST_CLAIMS])
+                claims = ((pod, each) for pod in pods for each in pod.template.device_claims)
                 if not named.isdisjoint(f"{pod.namespace}/{each.claim}" for pod, each in claims):
                     reach = reach & (np.arange(len(nodes)) == slot)
         return reach
