@@ -5,6 +5,7 @@ import pytest
 from benchmarks.gang_optimum import gang_gaps
 from priority_operator.model.groups import GROUP_LABEL, GROUP_SIZE, SIZE_LIMIT
 from priority_operator.planner.draft import Draft
+from priority_operator.planner.gangs import attempts
 from priority_operator.planner.reasons import Reason
 from priority_operator.planner.review import why_withdraw
 from priority_operator.sandbox.objects import eviction_policy, node
@@ -66,8 +67,9 @@ def test_the_default_budget_does_not_stop_a_gang_halfway():
 
 
 def test_it_waits_for_its_size_or_else_for_two_quiet_seconds():
-    cluster = cluster_of(*full(3), member(0, size=3), member(1, size=3))
-    assert (decision(cluster, "m0").reason, decision(cluster, "m0").until) == (Reason.GroupIncomplete, 0)
+    cluster = cluster_of(*full(3), member(0, size=3), member(1, size=3, age=11))
+    refusal = decision(cluster, "m0")
+    assert (refusal.reason, refusal.until, len(refusal.pods)) == (Reason.GroupIncomplete, NOW + 20, 2)
     assert len(planned(put(cluster, member(2, size=3, age=0))).assignments) == 3
     put(cluster, member(0), member(1), member(2, age=1))
     assert (decision(cluster, "m0").reason, decision(cluster, "m0").until) == (
@@ -83,6 +85,19 @@ def test_a_size_that_will_never_be_seen_strands_nobody():
     marks = {"leaderworkerset.sigs.k8s.io/group-key": "k", "leaderworkerset.sigs.k8s.io/worker-index": "0"}
     leader = pending("m0", 6, 4, labels=marks, annotations={"leaderworkerset.sigs.k8s.io/size": "4"})
     assert planned(cluster_of(*full(1), leader)).victims  # its workers are made once it is ready
+
+
+def test_members_that_keep_arriving_do_not_hold_a_gang_up_for_ever():
+    assert decision(cluster_of(*full(2), member(0, age=200), member(1, age=0)), "m0").until == NOW + 3
+    assert len(planned(cluster_of(*full(2), member(0, age=300), member(1, age=0))).victims) == 2
+
+
+@pytest.mark.parametrize("sizes", [[4] * 11, [3] * 11, [4] * 6 + [2] * 9])
+def test_a_gang_that_its_totals_rule_out_is_refused_without_placing_its_members(monkeypatch, sizes):
+    searches, search = [], attempts.choose
+    monkeypatch.setattr(attempts, "choose", lambda *arguments: searches.append(1) or search(*arguments))
+    refusal = decision(cluster_of(*full(10), *(member(*each) for each in enumerate(sizes))), "m0")
+    assert (refusal.reason, len(refusal.pods), len(searches)) == (Reason.GroupDoesNotFit, len(sizes), 0)
 
 
 def test_a_group_past_the_limit_is_refused():

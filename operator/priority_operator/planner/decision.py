@@ -1,11 +1,18 @@
 """The way from a Pending pod to a plan or a refusal. Start reading the planner at `decide_for`."""
 
+from math import inf
+
 from msgspec.structs import replace
 
 from priority_operator.model.nodes import NodeTable
 from priority_operator.model.pods import Pod
 from priority_operator.planner.draft import Draft
-from priority_operator.planner.eligibility import autoscalers_turn, demand_of, override_after
+from priority_operator.planner.eligibility import (
+    autoscalers_turn,
+    demand_of,
+    override_after,
+    refused_together,
+)
 from priority_operator.planner.patient_rivals import room_after_patient_rivals
 from priority_operator.planner.plan import Demand, Plan, Refusal
 from priority_operator.planner.reasons import PDB_REASONS, Reason
@@ -48,7 +55,7 @@ def decide_for(draft: Draft, pod: Pod, *, as_if_adopted: bool = False) -> Plan |
     if isinstance(decision, Plan):
         draft.add(decision)
         return decision
-    return replace(decision, pods=demand.pods) if len(demand.pods) > 1 else decision
+    return decision if demand.lone else replace(decision, pods=refused_together(demand))
 
 
 def decide(draft: Draft, demand: Demand) -> Plan | Refusal:
@@ -101,7 +108,9 @@ _FALLBACKS = (_serve_patient_rivals_first, _override_pdbs, _tell_if_budget_is_to
 def queue_order(nodes: NodeTable, pod: Pod) -> tuple[int, float, float, float, str]:
     """By priority and age, as in the scheduler's queue.
 
-    Of pods that arrived together the larger go first, since they have the fewest choices.
+    Of pods that arrived together, leaders go first, as their followers wait for them. Then come the larger
+    pods, which have the fewest choices.
     """
-    size = nodes.share(pod.template.requests)
+    group = pod.template.lifecycle.group
+    size = inf if group and group.role == "leader" else nodes.share(pod.template.requests)
     return -pod.priority, pod.started // _SAME_ARRIVAL, -size, pod.started, pod.key

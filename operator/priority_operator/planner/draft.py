@@ -228,6 +228,9 @@ class Draft:
         if pod.uid in self._hold_of:
             self._set_hold(pod.uid, None)
 
+    def holds_room(self, pod: Pod) -> bool:
+        return pod.uid in self._hold_of
+
     def is_planned(self, pod: Pod) -> bool:
         return pod.uid in self._hold_of and self._hold_of[pod.uid].ours
 

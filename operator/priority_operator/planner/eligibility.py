@@ -1,27 +1,36 @@
 """The one judgement of whether the operator acts for a Pending pod, and for which others with it."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
-import numpy as np
+from msgspec.structs import replace
 
 from priority_operator.model.devices.table import CLASS_RESOURCE
-from priority_operator.model.groups import SIZE_LIMIT, Group
+from priority_operator.model.groups import SIZE_LIMIT
 from priority_operator.model.pods import Pod, Template
 from priority_operator.planner.draft import Draft
+from priority_operator.planner.gangs.members import (
+    TIMESTAMP_ROUNDING,
+    is_optional,
+    leader_without_room,
+    pending_followers,
+    pending_members,
+    short_of_minimum,
+    too_large,
+    unborn_followers,
+    why_not_yet,
+)
 from priority_operator.planner.plan import Demand, Refusal, refuse
 from priority_operator.planner.reasons import Reason
-from priority_operator.policy.classes import flaws
+from priority_operator.policy.classes import class_errors
 from priority_operator.policy.cluster import Cluster
 from priority_operator.policy.priority import enforced, pod_breaches
 from priority_operator.policy.terms import terms_of
 from priority_operator.policy.tries import paused_until
 
-# A message lacks its `preemption:` clause also when the scheduler did preempt, so it proves the plugin
-# off only if nothing has shown it on for this long before.
+# The scheduler's message lacks its `preemption:` clause when its preemption plugin is off, but also when it
+# did preempt. So we take the plugin to be off only if nothing has shown it on for this many seconds: twice
+# the five minutes after which the scheduler tries every Pending pod again.
 _PLUGIN_EVIDENCE_LASTS = 600.0
-_QUIET = 2.0  # without a new member, after which a group of unknown size is taken to be whole
-_LONG_QUIET = 30.0
-_ROUNDING = 1.0  # timestamps are rounded down to the second
 
 
 def is_managed(cluster: Cluster, template: Template) -> bool:
@@ -47,6 +56,11 @@ def why_not_ours(cluster: Cluster, pod: Pod) -> Reason | None:
     return None if waiting.since else Reason.NotTried
 
 
+def is_ours(cluster: Cluster, pod: Pod) -> bool:
+    """Whether we make room for it, now or once the scheduler has tried it."""
+    return why_not_ours(cluster, pod) in (None, Reason.NotTried)
+
+
 def why_not_plan(draft: Draft, pod: Pod, *, as_if_adopted: bool = False) -> Refusal | None:
     """Why nothing may be evicted for a pod. One that the scheduler has yet to try can be planned for."""
     cluster, template = draft.cluster, pod.template
@@ -54,8 +68,8 @@ def why_not_plan(draft: Draft, pod: Pod, *, as_if_adopted: bool = False) -> Refu
         return refuse(reason)
     assert pod.waiting
     stored, terms = cluster.classes.get(template.class_name), terms_of(cluster, template)
-    if found := flaws(template.class_name, template.priority) or (
-        stored and flaws(stored.name, stored.value)
+    if found := class_errors(template.class_name, template.priority) or (
+        stored and class_errors(stored.name, stored.value)
     ):
         return refuse(Reason.FlaggedClass, "; ".join(found.values()))
     if broken := enforced(pod_breaches(cluster, template)):
@@ -74,9 +88,14 @@ def why_not_plan(draft: Draft, pod: Pod, *, as_if_adopted: bool = False) -> Refu
 
 
 def _needs_a_verdict(template: Template) -> bool:
-    """A quota may refuse a claim that is yet to be made, and a scheduler may not serve a class by name."""
+    """Whether only the scheduler's first try can show that room is what the pod lacks.
+
+    A quota may refuse a claim that is yet to be made, and a scheduler may not serve a DeviceClass by name.
+    It also refuses a PodGroup's pods if they differ from it in priority or scheduler name.
+    """
     unmade = any(not each.claim for each in template.device_claims)
-    return unmade or any(each.startswith(CLASS_RESOURCE) for each in template.requests)
+    by_class_name = any(each.startswith(CLASS_RESOURCE) for each in template.requests)
+    return unmade or by_class_name or bool(template.lifecycle.pod_group)
 
 
 def autoscalers_turn(draft: Draft, pods: Iterable[Pod]) -> Refusal | None:
@@ -85,7 +104,8 @@ def autoscalers_turn(draft: Draft, pods: Iterable[Pod]) -> Refusal | None:
         terms = terms_of(draft.cluster, pod.template)
         if terms.wait_for and pod.waiting:
             since = max(
-                (pod.waiting.since or draft.now) + _ROUNDING, draft.cluster.ungated_at.get(pod.uid, 0)
+                (pod.waiting.since or draft.now) + TIMESTAMP_ROUNDING,
+                draft.cluster.ungated_at.get(pod.uid, 0),
             )
             if draft.now < since + terms.wait_for:
                 return refuse(Reason.WaitFor, names=terms.policies, until=since + terms.wait_for)
@@ -100,44 +120,75 @@ def override_after(draft: Draft, pods: tuple[Pod, ...]) -> float | None:
 
 def unplanned_members(draft: Draft, pod: Pod) -> list[Pod]:
     """The others of its gang that wait for room from us, and have no plan."""
-    gang, cluster = pod.template.lifecycle.gang, draft.cluster
-    return [
-        each
-        for each in (cluster.pending_gangs.get(gang.key, {}).values() if gang else ())
-        if each.uid != pod.uid
-        and not draft.is_planned(each)
-        and why_not_ours(cluster, each) in (None, Reason.NotTried)
-    ]
+    members = pending_members(draft, pod)
+    return [each for each in members if not draft.is_planned(each) and is_ours(draft.cluster, each)]
 
 
 def demand_of(draft: Draft, pod: Pod, *, as_if_adopted: bool = False) -> Demand | Refusal:
+    """The pods that must get room together with this one. `as_if_adopted` supposes its class managed."""
     if refusal := why_not_plan(draft, pod, as_if_adopted=as_if_adopted):
         return refusal
-    gang = pod.template.lifecycle.gang
-    if gang and (refusal := _incomplete(draft, pod, gang)):
-        return refusal
-    others = unplanned_members(draft, pod)
-    return next(filter(None, (why_not_plan(draft, each) for each in others)), None) or Demand((pod, *others))
+    lifecycle = pod.template.lifecycle
+    if not lifecycle.group:
+        return Demand((pod,), lone=True)
+
+    def supposed(other: Pod) -> bool:
+        return as_if_adopted and other.template.class_name == pod.template.class_name
+
+    def served(other: Pod) -> bool:
+        return supposed(other) or is_ours(draft.cluster, other)
+
+    others = pending_members(draft, pod)
+    if leader := leader_without_room(draft, pod):
+        if waits_for_leader(draft, pod, leader):
+            return refuse(Reason.LeaderFirst)
+        # Followers that outrank their leader would take its room. So they go first, all at once, and only
+        # if room for the leader is left.
+        ahead = [each for each in pending_followers(draft, leader) if each.priority > leader.priority]
+        others = list({each.uid: each for each in others + ahead if each.uid != pod.uid}.values())
+    pods = (pod, *(each for each in others if served(each) and not draft.is_planned(each)))
+
+    # A class that is only supposed to be managed is asked about once, so it cannot be told to come back.
+    at_once = as_if_adopted and not is_ours(draft.cluster, pod)
+    refusal = why_not_yet(draft, pod, skip_short_wait=at_once) if lifecycle.gang else None
+    refusal = too_large() if len(pods) > SIZE_LIMIT else refusal
+    refusals = (why_not_plan(draft, each, as_if_adopted=supposed(each)) for each in pods[1:])
+    if refusal := refusal or next(filter(None, refusals), None):
+        return replace(refusal, pods=pods)
+
+    companions = companions_of(draft, pod, served)
+    optional = frozenset(each.uid for each in pods[1:] if is_optional(each) and not leader)
+    getting_room = (pod, *filter(served, others))
+    surplus = -short_of_minimum(draft, pod, getting_room) if optional else 0
+    lone = len(pods) == 1 and not companions and not unborn_followers(draft, pod)
+    return Demand(pods, optional, max(0, min(surplus, len(optional))), companions, lone)
 
 
-def _incomplete(draft: Draft, pod: Pod, gang: Group) -> Refusal | None:
-    cluster, running = draft.cluster, draft.running
-    pending = cluster.pending_gangs.get(gang.key) or {pod.uid: pod}
-    if max(len(pending), gang.size) > SIZE_LIMIT:
-        return refuse(Reason.GroupTooLarge, f"the limit is {SIZE_LIMIT:,} pods")
-    number = draft.templates.units.numbers.get(gang.key, -1)
-    started = running.started[draft.rows_of(draft.templates.groups == number)]
-    if 0 < gang.size <= len(pending) + len(started):
-        return None
-    arrivals = [
-        max(each.started + _ROUNDING, cluster.ungated_at.get(uid, 0)) for uid, each in pending.items()
-    ]
-    if not gang.size:
-        until = max(arrivals) + _QUIET
-        return refuse(Reason.GroupIncomplete, until=until) if draft.now < until else None
-    # Its size may never be seen: members that have succeeded are gone, and workers may wait for their leader.
-    under_way = np.any(started < min(arrivals) - _LONG_QUIET)
-    until = max(arrivals) + _LONG_QUIET if under_way or (gang.goes_first and len(pending) == 1) else 0
-    if 0 < until <= draft.now:
-        return None
-    return refuse(Reason.GroupIncomplete, f"it is to have {gang.size:,} pods", until=until)
+def waits_for_leader(draft: Draft, follower: Pod, leader: Pod) -> bool:
+    """Whether a leader without room must get a plan of its own before this follower does."""
+    return is_ours(draft.cluster, leader) and leader.priority >= follower.priority
+
+
+def companions_of(draft: Draft, pod: Pod, served: Callable[[Pod], bool]) -> tuple[Pod, ...]:
+    """The Pending pods that its group cannot run without, and that a plan for it does not cover."""
+    members = pending_members(draft, pod)
+    companions = [each for each in members if not served(each)]
+    if any(map(is_optional, companions)):
+        needed = [each for each in companions if not is_optional(each)]
+        if short_of_minimum(draft, pod, (pod, *filter(served, members), *needed)) <= 0:
+            companions = needed
+    leader = leader_without_room(draft, pod)
+    return (*companions, leader) if leader else tuple(companions)
+
+
+def refused_together(demand: Demand) -> tuple[Pod, ...]:
+    """The pods to which a refusal applies. An elastic gang may still run without those like the first."""
+    first = demand.pods[0]
+    if not (demand.may_leave_out and is_optional(first)):
+        return demand.pods
+    needs = first.priority, first.template.placement, first.template.requests
+    return tuple(
+        each
+        for each in demand.pods
+        if (each.priority, each.template.placement, each.template.requests) == needs
+    )

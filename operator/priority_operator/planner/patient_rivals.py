@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from priority_operator.model.arrays import Mask
 from priority_operator.model.pods import Pod, Template
 from priority_operator.planner.draft import Draft
+from priority_operator.planner.gangs.totals import by_shape
 from priority_operator.planner.plan import Demand, Plan, Refusal
 from priority_operator.planner.room import find_room
 from priority_operator.planner.rules.fit import Fit, minds_other_pods
@@ -85,15 +86,15 @@ def _without_room(draft: Draft, rival: Template) -> list[Pod]:
 
 def _nodes_outlast_rivals(draft: Draft, demand: Demand) -> bool:
     """Whether more nodes can be freed for us than the remaining rivals can take. In doubt, no."""
-    for template in {pod.template for pod in demand.pods}:
-        if len(demand.pods) > 1 and template.placement.affinity:
+    for template in (alike[0].template for alike in by_shape(demand.pods)):
+        if not demand.lone and template.placement.affinity:
             return False  # its members need nodes that lie together, which no count shows
         fit = Fit(draft, template)
         rows = candidates(draft, template, fit, Scope(serves_rivals=True)).rows
         # A PDB may run out on the way, so its pods are not counted on.
         nodes = fit.fits_without(rows[victim_infos(draft).pdb[draft.running.template[rows]] == 0])
         lost = sum(_nodes_taken(draft, rival, template, nodes) for rival in Rivals(draft, template).waiting)
-        if np.count_nonzero(nodes) - lost < len(demand.pods):
+        if np.count_nonzero(nodes) - lost < len(demand.pods) - demand.may_leave_out:
             return False
     return True
 

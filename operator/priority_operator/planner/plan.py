@@ -12,9 +12,15 @@ SOON = 60.0
 
 
 class Demand(msgspec.Struct, frozen=True):
-    """Pods that get room together or not at all. A lone pod is a group of one."""
+    """Pods that get room together or not at all: one pod, or Pending members of a group."""
 
-    pods: tuple[Pod, ...]
+    pods: tuple[Pod, ...]  # the first is the one that was asked for
+    # Of an elastic gang: the UIDs of the pods that may go without room, and how many of them may.
+    optional: frozenset[str] = frozenset()
+    may_leave_out: int = 0
+    # Pending pods of the group that must be able to run too, though this plan evicts nothing for them.
+    companions: tuple[Pod, ...] = ()
+    lone: bool = False  # one pod, whose room is all that matters
 
 
 class Victim(msgspec.Struct, frozen=True):
@@ -41,18 +47,14 @@ class Plan(msgspec.Struct, frozen=True):
     assignments: tuple[Assignment, ...]
     why: str = ""
     fits_now: bool = False  # nothing has to leave first, so there is nothing to hold the room against
-    patience: float = SOON  # it counts on the pods that leave within this many seconds, and on its victims
+    max_wait: float = SOON  # it counts on the pods that leave within this many seconds, and on its victims
     instead_of: Reason | None = None  # if it waits long for terminating pods: what shields faster victims
     serves_rivals: bool = False  # higher pods that never preempt may take its room; more can be made
     record: str = ""  # the name of its first Preemption, once it has one
 
     def __post_init__(self) -> None:
         graces = (victim.pod.template.lifecycle.grace for victim in self.victims)
-        force_setattr(self, "patience", max((self.patience, *graces)))
-
-    @property
-    def max_wait(self) -> float:
-        return self.patience
+        force_setattr(self, "max_wait", max((self.max_wait, *graces)))
 
     @property
     def pods(self) -> tuple[Pod, ...]:

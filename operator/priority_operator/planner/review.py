@@ -1,23 +1,36 @@
 """The one judgement of whether a plan still stands, on the cluster as it is now."""
 
 from collections.abc import Collection, Iterable
+from functools import partial
 
 from priority_operator.model.pods import Pod
 from priority_operator.planner.draft import Draft, stuck
 from priority_operator.planner.eligibility import (
     autoscalers_turn,
+    companions_of,
+    is_ours,
     override_after,
     unplanned_members,
+    waits_for_leader,
     why_not_ours,
     why_not_plan,
 )
+from priority_operator.planner.gangs.members import (
+    is_optional,
+    lacks_quorum,
+    leader_without_room,
+    pending_members,
+    short_of_minimum,
+)
 from priority_operator.planner.gangs.placement import needless_victim
+from priority_operator.planner.gangs.totals import companion_without_room, domain_holds_followers
 from priority_operator.planner.plan import Assignment, Plan, Victim
 from priority_operator.planner.reasons import PDB_REASONS, Reason
 from priority_operator.planner.rules.attach import detaching
 from priority_operator.planner.rules.fit import Fit, looks_beyond_node, minds_other_pods
 from priority_operator.planner.rules.node import suitable
 from priority_operator.planner.search.rivals import Rivals
+from priority_operator.planner.search.scope import Scope
 from priority_operator.planner.shared_victims import evicted_by_another_plan
 from priority_operator.planner.shields.allowance import budget_left, budgets, counts_against
 from priority_operator.planner.shields.shield import own_shields
@@ -66,11 +79,29 @@ class _Review:
                 self._pending.setdefault(each.node, []).append(pod)
         if any(draft.running.pod(row).node not in self._pending for row in self._rows):
             return Reason.VictimNotNeeded
-        if self._rows and unplanned_members(draft, plan.pod):
-            return Reason.GroupChanged
+        if self._rows and plan.pod.template.lifecycle.group and (reason := self._group_cannot_run()):
+            return reason
         return (self._overdrawn() if self._rows else None) or (
             self._crowded() if plan.assignments[1:] else None
         )
+
+    def _group_cannot_run(self) -> Reason | None:
+        """Holds the plan to the rules by which `demand_of` put its pods together."""
+        draft, pod = self._draft, self._plan.pod
+        if left_out := unplanned_members(draft, pod):
+            with_room = (pod, *filter(draft.is_planned, pending_members(draft, pod)))
+            if not all(map(is_optional, left_out)) or short_of_minimum(draft, pod, with_room) > 0:
+                return Reason.GroupChanged
+        if lacks_quorum(draft, pod):
+            return Reason.GroupIncomplete
+        if (leader := leader_without_room(draft, pod)) and all(
+            waits_for_leader(draft, each, leader) for each in self._plan.pods
+        ):
+            return Reason.LeaderFirst
+        companions = companions_of(draft, pod, partial(is_ours, self._cluster))
+        if companions and companion_without_room(draft, companions, self._plan.priority):
+            return Reason.GroupDoesNotFit
+        return None
 
     def _overdrawn(self) -> Reason | None:
         """Whether its victims would take a hard eviction budget past its limit."""
@@ -106,6 +137,9 @@ class _Review:
         if self._rows:
             if refusal := why_not_plan(draft, pod):
                 return refusal.reason
+            past_pdbs = override_after(draft, (pod,)) is not None
+            if not domain_holds_followers(draft, assignment, Scope(breaks_pdbs=past_pdbs)):
+                return Reason.GroupDoesNotFit
         elif (reason := why_not_ours(self._cluster, pod)) not in (None, Reason.NotTried):
             return reason
         slot = draft.nodes.slots[node]

@@ -16,7 +16,7 @@ from priority_operator.planner.shared_victims import spare_victims_of_lower_plan
 
 def find_room(draft: Draft, demand: Demand, scope: Scope) -> Plan | Refusal:
     """The draft is left as it was."""
-    if len(demand.pods) > 1:
+    if not demand.lone:
         return _search(draft, demand, scope)
     # Replicas get the same refusal until the draft changes. A plan names its pod, so it is not shared.
     (pod,) = demand.pods
@@ -37,12 +37,12 @@ def _search(draft: Draft, demand: Demand, scope: Scope) -> Plan | Refusal:
         if isinstance(decision, Refusal):
             return decision
         if decision is first:
-            return replace(decision, patience=draft.max_wait)
+            return replace(decision, max_wait=draft.max_wait)
         return _counting_on_slow_pods(draft, decision, first)
 
 
 def _place(draft: Draft, demand: Demand, scope: Scope) -> Plan | Refusal:
-    if len(demand.pods) > 1:
+    if not demand.lone:
         decision = place_gang(draft, demand, scope)
         # "Needed by a pod that is being placed" says little here: that pod may be one of its own.
         return _alerted_first(decision, Reason.NeededByPlan) if isinstance(decision, Refusal) else decision
@@ -77,7 +77,7 @@ def _counting_on_slow_pods(draft: Draft, plan: Plan, without_them: Plan | Refusa
         why = f"{plan.why} {waits}" if plan.victims else waits
     instead_of = shields[0].reason if shields else None
     why += f" No faster way is open: {instead_of.value}." if instead_of else ""
-    return replace(plan, why=why, fits_now=False, patience=draft.max_wait, instead_of=instead_of)
+    return replace(plan, why=why, fits_now=False, max_wait=draft.max_wait, instead_of=instead_of)
 
 
 def _alerted_first(refusal: Refusal, *minor: Reason) -> Refusal:

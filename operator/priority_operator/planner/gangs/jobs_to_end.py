@@ -18,6 +18,7 @@ from priority_operator.planner.draft import Draft
 from priority_operator.planner.gangs.cheapest_seats import SeatSearch
 from priority_operator.planner.reasons import Reason
 from priority_operator.planner.rules.fit import Fit
+from priority_operator.planner.rules.topology import term_matches
 from priority_operator.planner.search.scope import Scope, candidates
 from priority_operator.planner.shields.victim_info import victim_infos
 
@@ -77,11 +78,18 @@ class JobsToEnd:
         self._seat, self._item = np.divmod(np.unique(seat * len(self._cost) + items[needed]), len(self._cost))
         self._members = after[last] - before[self._node]  # with all earlier seats of its node
 
-    def best_domains(self, domains: Ints, count: int, most: int) -> list[Mask]:
-        """The topology domains that could take this many members, the likely cheapest first."""
+    def best_domains(self, domains: Ints, count: int, limit: int, *, or_most: bool) -> list[Mask]:
+        """The topology domains that could take this many members, the likely cheapest first.
+
+        With `or_most`, if none could: all of them, those with the most seats first.
+        """
         alone = np.bincount(self._seat, self._cost[self._item], len(self._node)) / self._members
         free = totals(domains, self._free, len(domains) + 1)
-        enough = free + totals(domains[self._node], self._room, len(free)) >= count
+        seats = free + totals(domains[self._node], self._room, len(free))
+        enough = seats >= count
+        if or_most and not enough[1:].any():
+            present = np.unique(domains[domains > 0])
+            return [domains == each for each in present[np.argsort(-seats[present], kind="stable")][:limit]]
         estimates = []
         for domain in (np.flatnonzero(enough[1:]) + 1).tolist():
             inside = np.flatnonzero(domains[self._node] == domain)
@@ -94,7 +102,7 @@ class JobsToEnd:
                     domain,
                 )
             )
-        return [domains == domain for *_, domain in sorted(estimates)[:most]]
+        return [domains == domain for *_, domain in sorted(estimates)[:limit]]
 
     def units_to_end(self, count: int, within: Mask | None) -> Mask | None:
         """The units to end for this many members. None where no unit is worth it, or seats are too few."""
@@ -120,7 +128,8 @@ def _members_that_fit(draft: Draft, pod: Pod, fit: Fit, rows: Ints, first: Ints)
     """For each node as it is; and for each row, once it and the earlier rows of its node are gone."""
     template, on = pod.template, draft.running.node[rows]
     placement = template.placement
-    most = 1 if placement.anti_affinity or placement.ports else _SEATS_PER_NODE
+    apart = any(term_matches(draft, term, template.namespace, template) for term in placement.anti_affinity)
+    most = 1 if apart or placement.ports else _SEATS_PER_NODE
 
     def so_far(amounts: Ints) -> Ints:
         sums = np.cumsum(amounts.astype(np.int64))

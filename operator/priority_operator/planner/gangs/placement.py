@@ -1,19 +1,23 @@
-"""Finds room for all the Pending members of a gang, or for none."""
+"""Finds room for the Pending members of a gang: for all, or for an elastic gang's minimum, or for none."""
 
 from collections import defaultdict
-from collections.abc import Iterator
-from math import inf
 
 import numpy as np
 from msgspec.structs import replace
 
-from priority_operator.model.arrays import Mask
 from priority_operator.model.pods import Pod
-from priority_operator.planner.cost.damage import damage, wait_cost_per_second
 from priority_operator.planner.cost.lost_work import losses
 from priority_operator.planner.devices.usage import size_of
 from priority_operator.planner.draft import Draft
-from priority_operator.planner.gangs.jobs_to_end import JobsToEnd
+from priority_operator.planner.gangs.attempts import Attempt, assume, best_attempt
+from priority_operator.planner.gangs.members import unborn_followers
+from priority_operator.planner.gangs.totals import (
+    companion_without_room,
+    domain_of,
+    follower_like,
+    large_enough,
+    too_many_for_cluster,
+)
 from priority_operator.planner.plan import Assignment, Demand, Plan, Refusal
 from priority_operator.planner.reasons import Obstacle, Reason, counted
 from priority_operator.planner.rules.fit import Fit, looks_beyond_node
@@ -21,125 +25,108 @@ from priority_operator.planner.search.choice import Choice, choose
 from priority_operator.planner.search.scope import Scope
 from priority_operator.planner.shields.victim_info import victim_infos
 
-_DOMAIN_LIMIT = 8  # topology domains tried for members that must stay together
-_SMALL = 32  # for a gang up to this size, the pod-by-pod choice is tried as well
-
 
 def place_gang(draft: Draft, demand: Demand, scope: Scope) -> Plan | Refusal:
     """The draft is left as it was."""
-    sizes = {template: size_of(draft, template) for template in {pod.template for pod in demand.pods}}
-    # Pods that count others come last, and before them the small ones, which fit in more places.
-    pods = sorted(
-        demand.pods,
-        key=lambda pod: (
-            bool(pod.template.placement.affinity or pod.template.placement.spread),
-            -pod.priority,
-            -sizes[pod.template],
-            pod.key,
-        ),
-    )
-    scope = scope._replace(gang_size=sum(sizes[pod.template] for pod in pods))
-    best: tuple[tuple[float, float], list[Choice]] | None = None
-    furthest: tuple[int, Refusal] | None = None
-    for attempt, needed in _attempts(draft, pods, scope):
-        if best and not needed:
-            continue
-        choices, refusal = _one_by_one(draft, pods, attempt)
-        if refusal is None:
-            score = _score(draft, choices, scope.gang_size)
-            best = (score, choices) if best is None or score < best[0] else best
-        elif furthest is None or len(choices) > furthest[0]:
-            furthest = len(choices), refusal
-    if best:
-        return _plan(draft, best[1])
-    assert furthest
-    placed, refusal = furthest
-    whole = Obstacle(
-        Reason.GroupDoesNotFit,
-        f"only for {min(placed, len(pods) - 1):,} of {counted(len(pods), 'Pending pod')}",
-    )
-    shielded = [each for each in refusal.obstacles if each.shield]
-    return Refusal((*shielded, whole, *(each for each in refusal.obstacles if not each.shield)))
+    # 1. Refuse at once what the cluster could not hold even with every lower pod gone.
+    if too_many := too_many_for_cluster(draft, demand):
+        pod, most = too_many
+        alone = choose(draft, pod, scope)  # if even one has no room, this says why
+        return _no_room(_room_for_only(most, demand), alone if isinstance(alone, Refusal) else Refusal(()))
+
+    # 2. Place the members. A leader whose followers are yet to be made needs a domain that holds them too.
+    unborn = {pod.uid: count for pod in demand.pods if (count := unborn_followers(draft, pod))}
+    members = _in_placing_order(draft, demand, [pod for pod in demand.pods if pod.uid not in unborn])
+    leaders = sorted((pod for pod in demand.pods if pod.uid in unborn), key=lambda pod: -unborn[pod.uid])
+    scope = scope._replace(gang_size=sum(size_of(draft, pod.template) for pod in demand.pods))
+    choices, refusal = _place_members(draft, replace(demand, pods=members), scope)
+    if refusal:
+        return _no_room(_room_for_only(len(choices), demand), refusal)
+    if leaders:
+        choices, refusal = _place_leaders(draft, choices, leaders, scope)
+        if refusal:
+            return _no_room("no topology domain holds a leader with the pods that will follow it", refusal)
+    plan = _plan(draft, choices, demand)
+
+    # 3. Evict nothing unless the members that this plan cannot cover, such as a classless launcher, fit too.
+    if demand.companions:
+        with draft.trial():
+            draft.add(plan)
+            draft.wait(plan.max_wait)
+            if stranded := companion_without_room(draft, demand.companions, plan.priority):
+                return _no_room(f"not for its pod {stranded.name}", Refusal(()))
+    return plan
 
 
-def _attempts(draft: Draft, pods: list[Pod], scope: Scope) -> Iterator[tuple[Scope, bool]]:
-    """Scopes to try, and whether each is worth it when a plan is known already."""
-    # The shape that takes the most room in all decides which jobs are worth ending.
-    shapes = defaultdict[tuple[float, object], list[Pod]](list)
-    for pod in pods:
-        shapes[size_of(draft, pod.template), tuple(pod.template.requests.items())].append(pod)
-    alike = shapes[max(shapes, key=lambda each: len(shapes[each]) * each[0])]
-    typical, count = alike[0], len(alike)
-    openings = JobsToEnd(draft, typical, scope)
-    hopeful = (
-        [JobsToEnd(draft, typical, scope, wide_jobs_first=True)]
-        if len(pods) <= _SMALL and losses(draft).any_units
-        else []
-    )
-    keys = {term.topology_key for term in typical.template.placement.affinity}
-    narrowest = max((draft.nodes.domains(key) for key in sorted(keys)), key=np.max, default=None)
-    places: list[Mask | None] = [None]
-    if narrowest is not None:
-        places = [*openings.best_domains(narrowest, count, _DOMAIN_LIMIT)] or places
-    for place, within in enumerate(places):
-        answers = (each.units_to_end(count, within) for each in (openings, *hopeful))
-        paid = {each.tobytes(): each for each in answers if each is not None}
-        for units in paid.values():
-            yield scope._replace(within=within, paid=units), place < 3
-        yield scope._replace(within=within), place < 3 and (not paid or len(pods) <= _SMALL)
-    if places[0] is not None:
-        yield scope, False
+def _in_placing_order(draft: Draft, demand: Demand, pods: list[Pod]) -> tuple[Pod, ...]:
+    """Those that may be left out come last. Before them come the pods whose rules count other members, and
+    before those the small ones, which fit in more places.
+    """
+    sizes = {template: size_of(draft, template) for template in {pod.template for pod in pods}}
+
+    def order(pod: Pod) -> tuple[bool, bool, int, float, str]:
+        counts_others = bool(pod.template.placement.affinity or pod.template.placement.spread)
+        return pod.uid in demand.optional, counts_others, -pod.priority, -sizes[pod.template], pod.key
+
+    return tuple(sorted(pods, key=order))
 
 
-def _one_by_one(draft: Draft, pods: list[Pod], scope: Scope) -> tuple[list[Choice], Refusal | None]:
-    choices: list[Choice] = []
+def _place_members(draft: Draft, demand: Demand, scope: Scope) -> Attempt:
+    if not demand.pods:
+        return Attempt([])
+    attempt = best_attempt(draft, demand, scope)
+    if attempt.refusal or len(attempt.choices) == len(demand.pods):
+        return attempt
+    # The jobs to end were chosen for all members. Now that fewer get room, choose them again for those.
+    again = best_attempt(draft, Demand(tuple(each.assignment.pod for each in attempt.choices)), scope)
+    return attempt if again.refusal else again
+
+
+def _place_leaders(draft: Draft, placed: list[Choice], leaders: list[Pod], scope: Scope) -> Attempt:
+    """Tries each leader together with stand-ins for its followers, in a domain that no other has taken.
+
+    Only the leader's own victims enter the plan. Its followers get theirs when they exist.
+    """
+    choices, unused = list(placed), draft.nodes.present.copy()
+    top = max(pod.priority for pod in (*leaders, *(each.assignment.pod for each in placed)))
     with draft.trial():
-        queue, deferred, top = list(reversed(pods)), set(), max(pod.priority for pod in pods)
-        while queue:
-            pod = queue.pop()
-            choice = choose(draft, pod, scope)
-            if isinstance(choice, Refusal):
-                if not choice.names(Reason.PodAffinity) or pod.uid in deferred:
-                    return choices, choice
-                deferred.add(pod.uid)  # the member that it follows may come later
-                queue.insert(0, pod)
-                continue
-            draft.assign(choice.assignment)
-            if pod.priority < top:  # or a higher member would overlook it
-                draft.hold(replace(pod, template=replace(pod.template, priority=top)), choice.assignment.node)
-            choices.append(choice)
-            graces = (victim.pod.template.lifecycle.grace for victim in choice.assignment.victims)
-            scope = scope._replace(longest_grace=max((scope.longest_grace, *graces)))
-            draft.wait(scope.longest_grace)
-        return choices, _displaced(draft, choices) if len(
-            {pod.template.placement for pod in pods}
-        ) > 1 else None
+        for each in placed:
+            assume(draft, each, top)
+        for leader in leaders:
+            gang, template = leader.template.lifecycle.gang, follower_like(leader)
+            assert gang
+            count = unborn_followers(draft, leader)
+            stand_ins = (replace(leader, uid=f"{leader.uid}/{n}", template=template) for n in range(count))
+            domains = large_enough(
+                draft, template, 1 + count, draft.nodes.domains(gang.exclusive_topology) * unused
+            )
+            # The scheduler binds a leader wherever it fits, so then room in any other domain is of no use.
+            if (fits := Fit(draft, leader.template).as_is & unused).any():
+                domains = domains * np.isin(domains, domains[fits])
+            together, refusal = best_attempt(draft, Demand((leader, *stand_ins)), scope, domains)
+            if refusal or together[0].assignment.pod is not leader:
+                return Attempt(choices, refusal or Refusal(()))
+            for each in together:
+                assume(draft, each, top)
+            choices.append(together[0])
+            unused &= ~domain_of(draft, together[0].assignment)
+    return Attempt(choices)
 
 
-def _displaced(draft: Draft, choices: list[Choice]) -> Refusal | None:
-    """A later member without a spread rule of its own can break an earlier one's."""
-    for pod, node in ((each.assignment.pod, each.assignment.node) for each in choices):
-        if pod.template.placement.spread:
-            with draft.trial():
-                draft.release(pod)
-                if check := Fit(draft, pod.template).failure(draft.nodes.slots[node], []):
-                    return Refusal((Obstacle(check.reason, check.detail, (node,)),))
-    return None
+def _room_for_only(count: int, demand: Demand) -> str:
+    fewest = len(demand.pods) - demand.may_leave_out
+    detail = f"only for {min(count, fewest - 1):,} of {counted(len(demand.pods), 'Pending pod')}"
+    return detail + (f", and it needs {fewest:,}" if demand.may_leave_out else "")
 
 
-def _score(draft: Draft, choices: list[Choice], size: float) -> tuple[float, float]:
-    """The highest rank among the victims, then their damage with nothing taken as paid for."""
-    victims = [victim for each in choices for victim in each.assignment.victims]
-    if not victims:
-        return -inf, 0
-    rows = np.array([draft.running.rows[each.pod.uid] for each in victims])
-    cost = damage(draft).of_victims(rows.tolist())
-    wait = wait_cost_per_second(size) * max(each.pod.template.lifecycle.grace for each in victims)
-    broken = sum(each.broke_pdb for each in victims)
-    return broken * 2.0**32 + victim_infos(draft).rank[draft.running.template[rows]].max(), cost + wait
+def _no_room(detail: str, last_member: Refusal) -> Refusal:
+    """Shields come first: without them there might be room for all."""
+    shields = (each for each in last_member.obstacles if each.shield)
+    rules = (each for each in last_member.obstacles if not each.shield)
+    return Refusal((*shields, Obstacle(Reason.GroupDoesNotFit, detail), *rules))
 
 
-def _plan(draft: Draft, choices: list[Choice]) -> Plan:
+def _plan(draft: Draft, choices: list[Choice], demand: Demand) -> Plan:
     assignments = _without_needless_victims(draft, [each.assignment for each in choices])
     # Which victim bears a job's loss may have changed with those that were spared.
     rows = [draft.running.rows[victim.pod.uid] for each in assignments for victim in each.victims]
@@ -156,9 +143,9 @@ def _plan(draft: Draft, choices: list[Choice]) -> Plan:
         for each in assignments
     ]
     nodes = len({each.node for each in assignments})
-    why = (
-        f"All {len(assignments):,} Pending pods of its group get room together, on {counted(nodes, 'node')}."
-    )
+    who = "All" if len(assignments) == len(demand.pods) else f"{len(assignments):,} of the"
+    together = f"Pending pods of its group get room together, on {counted(nodes, 'node')}."
+    why = f"{who} {len(demand.pods):,} {together}" if len(demand.pods) > 1 else choices[0].why
     # A victim that was spared still set how long later members were ready to wait.
     graces = (victim.pod.template.lifecycle.grace for each in choices for victim in each.assignment.victims)
     return Plan(
