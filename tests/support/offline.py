@@ -8,6 +8,7 @@ from priority_operator.planner.decision import decide_for
 from priority_operator.planner.draft import Draft
 from priority_operator.policy.cluster import Cluster
 from priority_operator.sandbox import objects
+from priority_operator.selector_process.blocking import BlockingEvaluator
 
 NOW = 1_800_000_000
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
@@ -73,7 +74,9 @@ def put(cluster, *manifests):
 
 
 def cluster_of(*manifests):
-    return put(Cluster(), *with_classes(manifests))
+    cluster = Cluster()
+    cluster.devices.selections.evaluator = BlockingEvaluator()
+    return put(cluster, *with_classes(manifests))
 
 
 def decision(cluster, name="urgent", draft=None):

@@ -14,6 +14,7 @@ from priority_operator.model.devices.claims import (
 )
 from priority_operator.model.devices.slices import DEVICE_CLASSES, SLICES, DeviceClass, read_slice
 from priority_operator.model.devices.table import DeviceTable
+from priority_operator.model.devices.taint_rules import TAINT_RULES, TaintRule
 from priority_operator.model.indexes import copies
 from priority_operator.model.jobs import read_job
 from priority_operator.model.nodes import NodeTable, read_node
@@ -96,6 +97,7 @@ class View:
         self.device_classes = self._store(DEVICE_CLASSES, reader(DeviceClass))
         self.device_claims = self._store(DEVICE_CLAIMS, read_claim)
         self.claim_templates = self._store(CLAIM_TEMPLATES, read_claim_template)
+        self.device_taint_rules = self._store(TAINT_RULES, reader(TaintRule))
 
         self.node_table = NodeTable()
         self.devices = DeviceTable(self.node_table)
@@ -117,6 +119,7 @@ class View:
         self.namespaces.indexers.append(weakly(self._namespace_changed))
         self.classes.indexers.append(weakly(self._rules_changed))
         self.slices.indexers.append(self.devices.slice_changed)
+        self.device_taint_rules.indexers.append(self.devices.taint_rule_changed)
         self.device_claims.indexers.append(self.devices.claim_changed)
         self.device_classes.indexers += [weakly(self._device_classes_changed), weakly(self._rules_changed)]
 
@@ -139,7 +142,13 @@ class View:
 
     @property
     def device_stores(self) -> list[Store[Any]]:
-        return [self.slices, self.device_classes, self.device_claims, self.claim_templates]
+        return [
+            self.slices,
+            self.device_classes,
+            self.device_claims,
+            self.claim_templates,
+            self.device_taint_rules,
+        ]
 
     def current(self, pod: PodIdentity) -> Pod | None:
         """The pod as it is now; None if it is gone, or another has taken its name."""
