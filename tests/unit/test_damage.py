@@ -7,11 +7,17 @@ from priority_operator.model.pod_wire import CHECKPOINTED_AT
 from priority_operator.planner.cost.lost_work import losses
 from priority_operator.planner.draft import Draft
 from priority_operator.sandbox.objects import eviction_policy, node
-from tests.support.offline import NOW, ago, cluster_of, decision, pending, put, running, terminating, victims
+from tests.support import offline
+from tests.support.offline import NOW, ago, cluster_of, decision, pending, put, victims
 
 pytestmark = pytest.mark.usefixtures("drafts_are_freed_at_once")
 
 HOUR, GPU = 3600, "example.com/gpu"
+
+
+def running(name, priority, cpu, on, age=60, owner="Trainer", **options):
+    """By default it is no replica of a service, and its owner makes it again."""
+    return offline.running(name, priority, cpu, on, age, owner, **options)
 
 
 def loss(cluster, *names):
@@ -41,9 +47,10 @@ def job(name="train", status=None, **spec):
 
 
 def test_a_month_old_replica_goes_before_a_five_hour_old_job():
-    pods = replica("web", "n0", 720 * HOUR, start_up=36), running("batch", 1, 4, "n1", 5 * HOUR, "Job/train")
-    plan = decision(cluster_of(*nodes(2), *pods, job(), pending("urgent", 6, 4)))
-    assert (victims(plan), plan.lost_work) == (["web"], pytest.approx(0.01))
+    web = [replica(f"web-{n}", f"n{n}", 720 * HOUR, start_up=36) for n in range(2)]
+    batch = running("batch", 1, 4, "n2", 5 * HOUR, "Job/train")
+    plan = decision(cluster_of(*nodes(3), *web, batch, job(), pending("urgent", 6, 4)))
+    assert (victims(plan), plan.lost_work) == (["web-0"], pytest.approx(0.01))
 
 
 def test_a_replica_that_is_starting_or_has_flapped_loses_no_more_than_an_hour():
@@ -105,13 +112,13 @@ def test_a_small_pod_does_not_wait_minutes_to_save_minutes_of_work():
     assert victims(decision(cluster)) == ["quick"]
 
 
-def test_a_member_loses_the_work_of_all_once_since_the_latest_started():
+def test_a_member_loses_the_work_of_all_once():
     marks = {"labels": {GROUP_LABEL: "x"}}
     members = [running(f"m{n}", 1, 4, f"n{n}", (2 + n) * HOUR, **marks) for n in range(3)]
     elsewhere = running("stranger", 1, 4, "n3", 9 * HOUR, namespace="other", **marks)
     name = "Group/x"
     assert loss(cluster_of(*nodes(4), *members, elsewhere), "m2", "m0") == [
-        (6, name, False),
+        (9, name, False),
         (0, name, False),
     ]
 
@@ -127,19 +134,6 @@ def test_a_member_loses_the_work_of_all_once_since_the_latest_started():
 def test_some_marks_make_no_group(marks):
     members = [running(f"m{n}", 1, 4, f"n{n}", HOUR, **marks) for n in range(2)]
     assert loss(cluster_of(*nodes(2), *members), "m0") == [(1, "", False)]
-
-
-@pytest.mark.parametrize("broken_by", ["terminating", "pending"])
-def test_a_broken_group_has_nothing_more_to_lose(broken_by):
-    marks = {"labels": {GROUP_LABEL: "x"}}
-    other = (
-        pending("m1", 1, 4, **marks)
-        if broken_by == "pending"
-        else terminating(running("m1", 1, 4, "n1", **marks))
-    )
-    assert loss(cluster_of(*nodes(2), running("m0", 1, 4, "n0", HOUR, **marks), other), "m0") == [
-        (0, "Group/x", False)
-    ]
 
 
 def test_pods_that_wait_together_share_the_cost_of_one_gang():
@@ -162,19 +156,20 @@ def test_pods_that_wait_together_share_the_cost_of_one_gang():
     ],
 )
 def test_a_small_leader_is_spared_for_its_followers_sake(app, role, leader, name):
-    head = running("head", 1, 1, "n0", HOUR, labels={app: "x", role: leader})
+    head = running("head", 1, 1, "n0", HOUR, "App/x", labels={app: "x", role: leader})
     workers = [running(f"w{n}", 1, 4, f"n{n}", HOUR, labels={app: "x", role: "worker"}) for n in (1, 2)]
     cluster = cluster_of(
         *nodes(3), head, *workers, running("lone", 1, 3, "n0", HOUR), pending("urgent", 6, 1)
     )
     assert victims(decision(cluster)) == ["lone"]
-    assert loss(cluster, "w1", "head", "w2") == [(1, "", False), (1.25, name, False), (0, name, False)]
+    lost = [each[:2] for each in loss(cluster, "w1", "head", "w2")]
+    assert lost == [(1, ""), (1.25, name), (0, name)]
 
 
-@pytest.mark.parametrize("dear", ["protected", "outranks"])
-def test_a_group_with_a_member_out_of_reach_is_a_last_resort_but_not_immune(dear):
+@pytest.mark.parametrize("how", ["protected", "outranks"])
+def test_a_group_with_a_member_out_of_reach_is_a_last_resort_but_not_immune(how):
     labels = {GROUP_LABEL: "x"}
-    boss = running("boss", 9 if dear == "outranks" else 1, 4, "n2", labels=labels | {"role": dear})
+    boss = running("boss", 9 if how == "outranks" else 1, 4, "n2", labels=labels | {"role": how})
     keep = eviction_policy(
         "keep", podSelector={"matchLabels": {"role": "protected"}}, asVictim={"protected": True}
     )
@@ -244,7 +239,7 @@ def test_the_youngest_is_not_the_victim_every_time():
             "namespace": "default",
             "name": "x",
             "uid": "x",
-            "owner": "StatefulSet/young",
+            "owner": "Trainer/young",
             "lostWork": 1,
         }
         spec = {"preemptor": victim | {"owner": "Pod/p"}, "plannedAt": ago(age), "victims": [victim]}
@@ -255,7 +250,7 @@ def test_the_youngest_is_not_the_victim_every_time():
             "status": {"outcome": "Bound", "evicted": ["x"]},
         }
 
-    pods = running("young", 1, 4, "n0", 60, "StatefulSet/young"), running("older", 1, 4, "n1", 1800)
+    pods = running("young", 1, 4, "n0", 60, "Trainer/young"), running("older", 1, 4, "n1", 1800)
     cluster = cluster_of(*nodes(2), *pods, pending("urgent", 6, 4))
     assert victims(decision(put(cluster, record(23 * HOUR)))) == ["older"]
     assert victims(decision(put(cluster, record(25 * HOUR)))) == ["young"]

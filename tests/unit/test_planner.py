@@ -3,11 +3,14 @@ import random
 import pytest
 
 from benchmarks.optimum import gaps
+from benchmarks.workload_optimum import workload_gaps
 from priority_operator.planner.draft import Draft
 from priority_operator.planner.eligibility import why_not_ours
 from priority_operator.planner.reasons import Reason
 from priority_operator.planner.review import why_withdraw
 from priority_operator.planner.search import victims as search
+from priority_operator.planner.search.choice import choose
+from priority_operator.planner.search.scope import Scope
 from priority_operator.sandbox.objects import eviction_policy, node, priority_class, priority_policy
 from tests.support import storage
 from tests.support.offline import (
@@ -34,6 +37,12 @@ def test_small_cases_match_brute_force():
     assert max(found) < 1e-9
 
 
+def test_bursts_among_groups_jobs_and_services_match_brute_force():
+    found = list(workload_gaps(range(100)))
+    assert len(found) > 250
+    assert max(found) < 1e-6
+
+
 def test_a_lower_priority_goes_first_however_much_work_it_loses():
     assert victims(decision(two_nodes(running("old", 1, 4, "a", age=10**7), running("new", 2, 4, "b")))) == [
         "old"
@@ -47,18 +56,20 @@ def test_within_a_priority_the_least_work_is_lost():
 
 
 @pytest.mark.parametrize(
-    "dear",
+    "how",
     [
         {"owner": None},
         {"annotations": {"karpenter.sh/do-not-disrupt": "true"}},
         {"annotations": {"cluster-autoscaler.kubernetes.io/safe-to-evict": "false"}},
     ],
 )
-def test_pods_that_will_not_come_back_or_ask_to_stay_cost_more_but_can_go(dear):
-    cluster = two_nodes(running("dear", 1, 4, "a", **dear), running("replica", 1, 4, "b", age=3600))
-    assert victims(decision(cluster)) == ["replica"]
+def test_pods_that_will_not_come_back_or_ask_to_stay_cost_more_but_can_go(how):
+    cluster = two_nodes(
+        running("precious", 1, 4, "a", **{"owner": "Job", **how}), running("old", 1, 4, "b", 3600, "Job")
+    )
+    assert victims(decision(cluster)) == ["old"]
     cluster.nodes.drop("b")
-    assert victims(decision(cluster)) == ["dear"]
+    assert victims(decision(cluster)) == ["precious"]
 
 
 def test_fragmented_gpus_are_repacked():
@@ -269,9 +280,58 @@ def test_plans_do_not_depend_on_the_order_in_which_objects_arrived():
     assert len(plans) == 1
 
 
-def test_the_search_on_250_small_pods_is_bounded_and_spares_all_it_can(monkeypatch):
-    rng, steps, count = random.Random(1), [], search._Search.out_of_steps
-    monkeypatch.setattr(search._Search, "out_of_steps", lambda self: steps.append(1) or count(self))
+@pytest.fixture
+def steps(monkeypatch):
+    """Gets an entry for each step of the search: how many options that looks at."""
+    taken, count = [], search._Search.out_of_steps
+    monkeypatch.setattr(
+        search._Search, "out_of_steps", lambda self, looks=0: taken.append(looks) or count(self, looks)
+    )
+    return taken
+
+
+def tangled(name, pairs, need):
+    """A full node on which each PDB lets one of two pods go: one rich in CPU, or one rich in memory."""
+    yield node(name, f"{pairs * 110}m", resources={"memory": f"{pairs * 110}Mi"})
+    for pair in range(pairs):
+        labels = {"pair": f"{name}-{pair}"}
+        yield pdb(f"{name}-{pair}", labels, allowed=1)
+        for cpu, memory in ((100, 10), (10, 100)):
+            memory = {"memory": f"{memory}Mi"}
+            yield running(
+                f"{name}-{pair}-{cpu}", 1, f"{cpu}m", name, 60, "Job", labels=labels, requests=memory
+            )
+    yield eviction_policy("roomy", clusterBudget={"maxEvictions": 999})
+    yield pending("urgent", 6, f"{need}m", requests={"memory": f"{need}Mi"})
+
+
+def test_tangled_pdbs_on_many_nodes_share_one_reserve_of_steps(steps):
+    names = [f"n{index}" for index in range(12)]
+    refusal = decision(cluster_of(*(each for name in names for each in tangled(name, 24, need=1400))))
+    assert refusal.reason is Reason.PDB
+    allowed = search.RESERVE_STEPS + len(names) * search.STEP_LIMIT
+    assert allowed / 2 < sum(1 + looks // search._LOOKS_PER_STEP for looks in steps) < 1.2 * allowed
+
+
+def test_pods_under_pdbs_too_tangled_for_the_search_are_evicted_all_the_same():
+    plan = decision(cluster_of(*tangled("a", 50, need=2600)))
+    pairs = [victim.pod.template.labels["pair"] for victim in plan.victims]
+    assert len(pairs) == len(set(pairs))
+    for resource, need in (("cpu", 2600), ("memory", 2600 * 2**20)):
+        assert sum(victim.pod.template.requests[resource] for victim in plan.victims) >= need
+
+
+@pytest.mark.parametrize("ready", [True, False])
+def test_a_pod_under_hundreds_of_pdbs_goes_only_past_them(ready):
+    lenient = [pdb(f"pdb-{n}", {}, allowed=1, currentHealthy=2, desiredHealthy=1) for n in range(300)]
+    cluster = cluster_of(node("a"), running("low", 1, 4, "a", ready=ready), pending("urgent", 6, 4), *lenient)
+    assert decision(cluster).reason is Reason.OverlappingPDBs
+    choice = choose(Draft(cluster, NOW), cluster.pods["default/urgent"], Scope(breaks_pdbs=True))
+    assert [each.broke_pdb for each in choice.assignment.victims] == [True]
+
+
+def test_the_search_on_250_small_pods_is_bounded_and_spares_all_it_can(steps):
+    rng = random.Random(1)
     sizes = {f"pod-{index}": rng.randint(90, 110) for index in range(250)}
     pods = [
         running(name, 1 + size % 2, f"{size}m", "a", age=rng.randint(50, 70)) for name, size in sizes.items()
@@ -282,7 +342,7 @@ def test_the_search_on_250_small_pods_is_bounded_and_spares_all_it_can(monkeypat
         sizes[name] for name in victims(decision(cluster_of(full, *pods, roomy, pending("urgent", 6, 16))))
     ]
     assert 16_000 <= sum(chosen) < 16_000 + min(chosen)
-    assert len(steps) < 2 * search.STEP_LIMIT_UNTIL_FOUND
+    assert len(steps) < 2 * search.STEP_LIMIT
 
 
 @pytest.mark.parametrize(
@@ -309,8 +369,8 @@ def test_a_plan_is_reviewed_against_each_new_state(change, why):
 
 def test_a_burst_takes_fewer_and_older_victims_than_a_lone_pod_does():
     crowd = [pending(f"crowd-{index}", 6, "100m", nodeSelector={"for": "crowd"}) for index in range(30)]
-    young = [running(f"young-{index}", 1, 1, "a", age=1) for index in range(4)]
-    old = running("old", 1, 4, "b", age=300)
+    young = [running(f"young-{index}", 1, 1, "a", 1, "Job") for index in range(4)]
+    old = running("old", 1, 4, "b", 300, "Job")
     cluster = two_nodes(old, *young, node("c", labels={"for": "crowd"}, cpu=3), *crowd)
     assert len(decision(cluster).victims) == 4
     draft = Draft(cluster, NOW)

@@ -1,22 +1,30 @@
 """The whole cost of a set of victims, and every weight in it. The unit is one node-hour of lost work.
 
 Priority is not part of it: the search first finds the lowest priority that will do, and compares damage only
-among the victims that this leaves.
+among the victims that this leaves. Damage is the sum of four parts.
 
-    damage = for each victim:  (its lost work + its workload's recent losses + the cost of an eviction)
-                               x LAST_RESORT_FACTOR, if it will not come back or is marked do-not-evict
-                               x FITS_ELSEWHERE_FACTOR, if its replacement has room on another node
-           + for each group that stops or Job that fails, once, in place of its victims' lost work:
-                               (the lost work and recent losses of all its pods + EVICTION_COST)
-                               x LAST_RESORT_FACTOR, if a Job fails, or a member is a last resort
-           + the preemptor's wait, in seconds, x wait_cost_per_second
+1. Each victim:
+       its lost work + its workload's recent losses + the cost of an eviction
+       x LAST_RESORT_FACTOR, if it will not come back or is marked do-not-evict
+       x FITS_ELSEWHERE_FACTOR, if its replacement has room on another node
+2. Each unit that the victims end, which is a group that stops or an owner that fails, once:
+       the lost work and recent losses of all its pods + EVICTION_COST
+       x LAST_RESORT_FACTOR, if an owner fails, or any member is a last resort or is protected
+   A pod that ends a unit alone, or whose unit is lost already, has its work in here. So in part 1 it costs
+   only the eviction, unless it is marked do-not-evict.
+3. Each service:
+       SERVICE_COST x the share of its replicas that is missing, for each victim that will stay Pending
+       + LAST_REPLICA_COST, if the victims take all its Ready replicas
+4. The preemptor's wait, in seconds, x wait_cost_per_second.
 
-The other modules of this package only measure: `lost_work` the work and what is lost together,
-`replacements` the room elsewhere, and `waits` the seconds. `search/pricing.py` adapts it for the search.
+The other modules of this package only measure: `lost_work` the work, `units` what is lost together,
+`services` the replicas, `replacements` the room elsewhere, and `waits` the seconds. `search/pricing.py` puts
+the result in the terms of the search.
 """
 
 from collections import Counter
 from collections.abc import Iterable
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -24,6 +32,8 @@ import numpy as np
 from priority_operator.model.arrays import Floats, Ints, Mask, totals
 from priority_operator.planner.cost.lost_work import losses
 from priority_operator.planner.cost.replacements import ReplacementRoom
+from priority_operator.planner.cost.services import Services
+from priority_operator.planner.cost.units import LOST
 from priority_operator.planner.draft import Draft
 from priority_operator.planner.shields.victim_info import victim_infos
 
@@ -39,6 +49,14 @@ FITS_ELSEWHERE_FACTOR = 0.7
 # or any tenant could make its pods unevictable.
 LAST_RESORT_FACTOR = 100.0
 
+# Node-hours, times the share of a service that is missing once a replica is gone. The first of 10 replicas
+# costs a tenth of this and the second two tenths, so a burst spreads over services by their size. Losing one
+# of three weighs as much as ten minutes of a whole node's work.
+SERVICE_COST = 0.5
+# Node-hours for an outage. It outweighs even the other last resorts, up to a Job that fails with 1,000
+# node-hours of work.
+LAST_REPLICA_COST = 1000 * LAST_RESORT_FACTOR
+
 # Node-hours for each hour that the preemptor waits. Most of it is fixed, since a small pod is no less urgent
 # than a large one: a 30-second wait weighs as much as ten minutes of a whole node's work.
 WAIT_COST = 20.0
@@ -46,7 +64,7 @@ WAIT_COST_PER_NODE = 5.0  # more, for each node's worth of resources that the pr
 
 # When a policy lets us break PDBs, break as few as possible, whatever the victims' priority and the damage.
 # Priority comes next, and damage last. Each of these node-hours is far above any sum of the next.
-PRIORITY_STEP_COST = 1e6
+PRIORITY_STEP_COST = 100 * LAST_REPLICA_COST
 BROKEN_PDB_COST = 1000 * PRIORITY_STEP_COST
 
 
@@ -56,80 +74,144 @@ def wait_cost_per_second(size: float) -> float:
 
 
 class Prices(NamedTuple):
-    """For some rows. A set of them on one node costs at least the sum of `shares`, and each one's `alone`."""
+    """For some rows, if no replacement fitted elsewhere.
 
-    own: Floats  # without the cost of its unit
-    shares: Floats  # with an even part of its unit's, among the rows on its node that would each end it
-    alone: Floats  # were it the only victim
-    unit: Ints  # 0 where there is none, or where it is lost already
-    hits: Ints
+    A set of them on one node costs at least the sum of their `shares`, and at least each one's `alone`.
+    """
+
+    own: Floats  # part 1, and part 3 were it its service's only victim
+    shares: Floats  # `own`, and an even part of each unit among the rows on its node that would each end it
+    alone: Floats  # `own`, and all of each unit that it ends
+    unit: Ints  # the unit that it would end alone, or 0. Of two, its group
+    saving: Floats  # what it costs less if its replacement does fit elsewhere
+
+
+class Ties(NamedTuple):
+    """What links the cost of one victim to the others."""
+
+    units: tuple[tuple[int, int], ...]  # each unit that still stands, and how many evictions this counts as
+    service: int  # 0 if no other victim can be of the same
+    ready: bool
 
 
 class Damage:
     def __init__(self, draft: Draft) -> None:
         self._draft, self._losses, info = draft, losses(draft), victim_infos(draft)
-        marked = draft.templates.column("do not evict", lambda each: each.do_not_evict, intrinsic=True)
-        last_resort = (marked | ~info.comes_back) & ~info.placeholder
-        self._weight = np.where(last_resort, LAST_RESORT_FACTOR, 1)
-        self.replacements = ReplacementRoom(draft, ~last_resort & (self._losses.unit == 0))
+        units = self._units = self._losses.units
+        self._services = Services(draft, units.workload)
         self._recent = _recent_losses(draft)
-
-    def units(self, priority: int) -> Floats:
-        """What each unit costs whole."""
-
-        def compute() -> Floats:
-            draft, loss, info = self._draft, self._losses, victim_infos(self._draft)
-            kinds = draft.running.template[loss.members]
-            precious = (self._weight > 1) | loss.fails_job | info.protected | (info.priority >= priority)
-            last_resort = totals(loss.unit[kinds], precious[kinds], len(loss.whole)) > 0
-            last_resort |= loss.is_job
-            recent = np.bincount(loss.unit[kinds], self._recent[kinds], len(loss.whole))
-            cost: Floats = (loss.whole + recent + EVICTION_COST) * np.where(
-                last_resort, LAST_RESORT_FACTOR, 1
-            )
-            return cost
-
-        return self._draft.memo(("unit costs", priority), compute)
-
-    @property
-    def unit_costs(self) -> Floats:
-        return self.units(2**31)
+        # By template
+        marked = draft.templates.column("do not evict", lambda each: each.do_not_evict, intrinsic=True)
+        self._marked = marked & ~info.placeholder
+        self._last_resort = (marked | ~info.comes_back | units.fails_owner) & ~info.placeholder
+        self.replacements = ReplacementRoom(draft, ~self._last_resort & ~units.in_any)
 
     def of_victims(self, rows: list[int]) -> float:
-        """The damage of evicting these pods on top of the draft, without the preemptor's wait."""
-        prices = self.prices(np.array(rows, np.int64))
-        hits = zip(prices.unit.tolist(), prices.hits.tolist(), strict=True)
-        return float(prices.own.sum()) + self.of_units(hits, self.unit_costs)
+        """Parts 1 to 3, for evicting these pods on top of the draft, if no replacement fitted elsewhere."""
+        victims = np.array(rows, np.int64)
+        together = self.together(filter(None, self.ties(victims)), self.unit_costs)
+        return float(self.prices(victims).own.sum()) + together
+
+    @cached_property
+    def unit_costs(self) -> Floats:
+        """Part 2, by unit."""
+        recent = self._units.sum(self._recent[self._draft.running.template[self._units.members]])
+        costs: Floats = self._losses.whole + recent + EVICTION_COST
+        return costs * np.where(self._is_last_resort_unit, LAST_RESORT_FACTOR, 1)
+
+    @cached_property
+    def _is_last_resort_unit(self) -> Mask:
+        draft, units = self._draft, self._units
+        precious = self._last_resort | victim_infos(draft).protected | units.would_fail_owner
+        found: Mask = units.is_owner | (units.sum(precious[draft.running.template[units.members]]) > 0)
+        return found
+
+    def unit_costs_shared_by(self, preemptors: Ints) -> Floats:
+        """Part 2 for one of several pods that each get room from the same group, by unit.
+
+        A last resort is never shared, and no share is less than the work of one member.
+        """
+        shared = np.maximum(self.unit_costs / preemptors, self._losses.most_of_one_member + EVICTION_COST)
+        return np.where(self._is_last_resort_unit, self.unit_costs, shared)
 
     def prices(self, rows: Ints, unit_costs: Floats | None = None, paid: Mask | None = None) -> Prices:
-        """If no replacement fitted elsewhere. The units in `paid` count as lost already."""
-        draft, loss = self._draft, self._losses
-        unit_costs = self.unit_costs if unit_costs is None else unit_costs
+        """The units in `paid` count as lost already."""
+        draft, units = self._draft, self._units
         kinds = draft.running.template[rows]
-        per_pod = EVICTION_COST + COST_PER_PLAN_IN_FLIGHT * min(len(draft.plans), MOST_PLANS_COUNTED)
-        own = (loss.own(rows) + self._recent[kinds] + per_pod) * self._weight[kinds]
-        if not len(loss.members):
-            nothing = np.zeros(len(rows), np.int64)
-            return Prices(own, own, own, nothing, nothing)
-        unit, hits = loss.unit[kinds], loss.hits[kinds]
-        margins = loss.margins() if paid is None else np.where(paid, -1, loss.margins())
-        ends = (unit > 0) & (hits > margins[unit])
-        own = np.where(ends, per_pod, own)
-        unit = np.where(margins[unit] < 0, 0, unit)
-        ending = np.flatnonzero(ends & (unit > 0))
-        whole, shares, alone = unit_costs[unit[ending]], own.copy(), own.copy()
-        places = unit[ending] * len(draft.nodes) + draft.running.node[rows[ending]]
-        _, place, count = np.unique(places, return_inverse=True, return_counts=True)
-        shares[ending] += whole / count[place]
-        alone[ending] += whole
-        return Prices(own, shares, alone, unit, hits)
+        eviction = EVICTION_COST + COST_PER_PLAN_IN_FLIGHT * min(len(draft.plans), MOST_PLANS_COUNTED)
 
-    def of_units(self, hits: Iterable[tuple[int, int]], unit_costs: Floats) -> float:
-        """The cost of the units that these hits on them end."""
-        dealt, margins = Counter[int](), self._losses.margins()
-        for unit, count in hits:
-            dealt[unit] += count
-        return float(sum(unit_costs[unit] for unit in dealt if unit and dealt[unit] > margins[unit]))
+        # Part 1
+        factor = np.where(self._last_resort, LAST_RESORT_FACTOR, 1)
+        own = (self._losses.own(rows) + (self._recent + eviction)[kinds]) * factor[kinds]
+        saving = own * (1 - FITS_ELSEWHERE_FACTOR)
+        ended: list[Ints] = []
+        if units.memberships:
+            tolerance = self._tolerance(paid)
+            ended = [units.ended_by_one(each, tolerance) for each in units.memberships]
+            counted_in_unit = units.lost_already(tolerance) | np.any(ended, axis=0)
+            own[(counted_in_unit & ~self._marked)[kinds]] = eviction
+
+        # Part 3
+        if self._services.any:
+            service, (wanted, missing, ready) = self._services.of, self._services.replicas()
+            share = (SERVICE_COST * (missing + 1) / wanted)[service] * (service > 0)
+            own += share[kinds]
+            saving += share[kinds]
+            if (has_one_left := (ready == 1)[service] & (service > 0)).any():
+                own[has_one_left[kinds] & draft.running.ready[rows]] += LAST_REPLICA_COST
+
+        # Part 2
+        first_ended = np.zeros(len(rows), np.int64)
+        if not ended:
+            return Prices(own, own, own, first_ended, saving)
+        costs, shares, alone = self.unit_costs if unit_costs is None else unit_costs, own.copy(), own.copy()
+        for by_template in reversed(ended):
+            ending = np.flatnonzero(by_template[kinds])
+            unit = first_ended[ending] = by_template[kinds[ending]].astype(np.int64)
+            places = unit * len(draft.nodes) + draft.running.node[rows[ending]]
+            _, place, count = np.unique(places, return_inverse=True, return_counts=True)
+            shares[ending] += costs[unit] / count[place]
+            alone[ending] += costs[unit]
+        return Prices(own, shares, alone, first_ended, saving)
+
+    def ties(self, rows: Ints, paid: Mask | None = None) -> list[Ties | None]:
+        """For each of a few rows, among which the victims will be. None where its `own` price is all."""
+        running, found = self._draft.running, list[Ties | None]()
+        kinds, tolerance = running.template[rows], self._tolerance(paid)
+        standing = [
+            zip(
+                (unit[kinds] * (tolerance[unit[kinds]] >= 0)).tolist(), counts_as[kinds].tolist(), strict=True
+            )
+            for unit, counts_as in self._units.memberships
+        ]
+        services = self._services.of[kinds].tolist()
+        replicas = Counter(services)
+        for service, ready, *pairs in zip(services, running.ready[rows].tolist(), *standing, strict=True):
+            units = tuple(pair for pair in pairs if all(pair))
+            shared = service if replicas[service] > 1 else 0
+            found.append(Ties(units, shared, bool(shared and ready)) if units or shared else None)
+        return found
+
+    def together(self, victims: Iterable[Ties], unit_costs: Floats) -> float:
+        """What victims cost beyond their `own` prices: part 2, and part 3 for several of one service."""
+        cost, tolerance = 0.0, self._units.tolerance()
+        used: dict[int, int] = {}
+        taken: dict[int, tuple[int, int]] = {}  # by service: victims so far, and Ready ones
+        for units, service, ready in victims:
+            for unit, counts_as in units:
+                used[unit] = used.get(unit, 0) + counts_as
+            if service:
+                earlier, earlier_ready = taken.get(service, (0, 0))
+                taken[service] = earlier + 1, earlier_ready + ready
+                if earlier:
+                    replicas = self._services.replicas()
+                    cost += SERVICE_COST * earlier / replicas.wanted[service]
+                    if ready and earlier_ready and earlier_ready + 1 == replicas.ready[service]:
+                        cost += LAST_REPLICA_COST
+        return float(cost + sum(unit_costs[unit] for unit in used if used[unit] > tolerance[unit]))
+
+    def _tolerance(self, paid: Mask | None) -> Ints:
+        return self._units.tolerance() if paid is None else np.where(paid, LOST, self._units.tolerance())
 
 
 def damage(draft: Draft) -> Damage:

@@ -57,12 +57,13 @@ class ReplacementRoom:
         slot = self._draft.templates.slots[pod.template]
         if not self.may_fit[slot]:
             return ""
-        # Where a running pod repels others, a pod's labels matter too.
-        key = slot if self._draft.templates.repellers else int(self._shape[slot])
+        # If a running pod's anti-affinity may select it, its labels matter too.
+        repelled = any(self._draft.templates.may_repel(pod.template))
+        key = slot if repelled else int(self._shape[slot])
         if key not in self._roomy_nodes:
             self._roomy_nodes[key] = self._find(pod.template)
             if not self._roomy_nodes[key]:
-                self.may_fit[slot if self._draft.templates.repellers else self._shape == key] = False
+                self.may_fit[slot if repelled else self._shape == key] = False
         return next((name for name in self._roomy_nodes[key] if name != pod.node), "")
 
     def _find(self, template: Template) -> list[str]:

@@ -4,8 +4,8 @@ from priority_operator.planner.draft import Draft
 from priority_operator.planner.reasons import Reason
 from priority_operator.planner.rules.fit import Fit
 from priority_operator.planner.search.obstacles import DeadEnd
+from priority_operator.planner.search.options import Option
 from priority_operator.planner.search.scope import Scope
-from priority_operator.planner.search.victims import Option
 from priority_operator.planner.shields.allowance import (
     budget_left,
     budget_name,

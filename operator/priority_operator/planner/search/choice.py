@@ -1,6 +1,7 @@
 """Chooses the node and the victims for one pod: the lowest rank that will do, then the least damage.
 
-A victim's rank is its priority, or its replacement's if that is higher. For each rank, from the lowest up:
+A victim's rank is the highest priority of itself, its replacement and the group that would stop with it.
+For each rank, from the lowest up:
 1. Keep the nodes on which the pod would fit with all candidates up to that rank gone.
 2. Go through them in the order of a lower bound on their damage (`bounds`).
 3. On each, find the cheapest victims (`victims`), until no other node's bound is below the best cost.
@@ -14,7 +15,7 @@ from msgspec.structs import replace
 
 from priority_operator.model.arrays import Ints, Mask
 from priority_operator.model.pods import Pod
-from priority_operator.planner.cost.damage import damage
+from priority_operator.planner.cost.damage import LAST_REPLICA_COST, PRIORITY_STEP_COST, damage
 from priority_operator.planner.cost.lost_work import losses
 from priority_operator.planner.cost.waits import Waits
 from priority_operator.planner.draft import Draft
@@ -24,16 +25,19 @@ from priority_operator.planner.rules.fit import Fit
 from priority_operator.planner.search.bounds import promising_nodes
 from priority_operator.planner.search.caps import Caps
 from priority_operator.planner.search.obstacles import DeadEnd, explain
+from priority_operator.planner.search.options import Option
 from priority_operator.planner.search.pricing import Pricing
 from priority_operator.planner.search.rivals import Rivals
 from priority_operator.planner.search.scope import Scope, candidates
-from priority_operator.planner.search.victims import Option, cheapest
+from priority_operator.planner.search.victims import Reserve, cheapest
 from priority_operator.planner.shields.allowance import charged_pdb, is_past_pdb
 from priority_operator.planner.shields.victim_info import victim_infos
 
 # Nodes that are searched for a cheaper plan once one is known. They come in the order of their bounds, so a
 # later one seldom wins.
 NODE_LIMIT = 24
+# The bounds cannot see that several victims together are all of a service, so that is worth a longer search.
+NODE_LIMIT_BEFORE_AN_OUTAGE = 10 * NODE_LIMIT
 # Plans whose room a higher Pending pod would take. After so many, every node that would suit such a rival is
 # passed over without a search, or one rival could cost a search on each node of the cluster.
 RIVAL_LIMIT = 8
@@ -106,6 +110,7 @@ class _NodeSearch:
     def __init__(self, draft: Draft, pod: Pod, fit: Fit, scope: Scope) -> None:
         self._draft, self._pod, self._fit, self._scope = draft, pod, fit, scope
         self.dead_ends: dict[int, DeadEnd] = {}
+        self._reserve = Reserve()
         self._ceiling = inf  # the cost of the best plan so far
 
     def among(self, rows: Ints, top_rank: int) -> tuple[Assignment, float, int] | None:
@@ -139,7 +144,8 @@ class _NodeSearch:
             elif found:
                 best, self._ceiling = (slot, found[0]), found[1]
             searches += best is not None and bool(open_nodes[slot])
-            if searches > NODE_LIMIT:
+            takes_a_service_down = LAST_REPLICA_COST <= self._ceiling < PRIORITY_STEP_COST
+            if searches > (NODE_LIMIT_BEFORE_AN_OUTAGE if takes_a_service_down else NODE_LIMIT):
                 break
         return best and (self._assignment(*best), self._ceiling, int(nodes.sum()))
 
@@ -148,12 +154,9 @@ class _NodeSearch:
         best, ceiling, options = None, self._ceiling, []
         for shortages in self._fit.shortages(slot, rows):
             need, reliefs = zip(*shortages, strict=True)
-            options = [
-                pricing.option(row, relief, caps.of(row), ceiling)
-                for row, relief in zip(rows.tolist(), zip(*reliefs, strict=True), strict=True)
-                if any(relief)
-            ]
-            if found := cheapest(options, need, tuple(caps.room), ceiling, pricing.surcharge(options)):
+            options = pricing.options(rows, zip(*reliefs, strict=True), caps.of, ceiling)
+            surcharge = pricing.surcharge(options)
+            if found := cheapest(options, need, tuple(caps.room), ceiling, surcharge, self._reserve):
                 best, ceiling = found
         if best is None and ceiling == inf:
             self.dead_ends[slot] = caps.tightest(options)

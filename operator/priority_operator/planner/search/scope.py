@@ -46,6 +46,3 @@ def candidates(draft: Draft, template: Template, fit: Fit, scope: Scope) -> Cand
     for shield in shields:
         unshielded = unshielded & ~shield.rows
     return Candidates(lower, shields, np.flatnonzero(unshielded))
-
-
-exposure = candidates

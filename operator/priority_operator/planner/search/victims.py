@@ -6,31 +6,26 @@ even with every pod of the lower tiers gone.
 
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Sequence
 from itertools import accumulate, groupby
 from math import inf
 from operator import add, sub
-from typing import NamedTuple
 
-# Steps on one node, each of which tries one more victim. This many take a few milliseconds, and find the best
-# set in all that brute force can check.
+from priority_operator.planner.search.greedy import any_victims
+from priority_operator.planner.search.options import Amounts, Option, Surcharge
+
+# Steps on one node. A step tries one more victim, in about 10 microseconds. This many find the best set in
+# all cases that brute force can check.
 STEP_LIMIT = 600
-STEP_LIMIT_UNTIL_FOUND = 5000  # more while no plan is known, since giving up then leaves the pod Pending
-
-Amounts = tuple[int, ...]
-
-
-class Option(NamedTuple):
-    row: int
-    rank: int
-    cost: float
-    relief: Amounts  # for each check that fails on the node
-    caps: Amounts = ()  # indexes of the PDBs and budgets that its eviction draws on
-    tag: Hashable = None  # options with equal tags add the same to the surcharge
+# While no plan is known a node may take more. They come from one reserve for all the nodes of a search.
+RESERVE_STEPS = 10_000
+# Under PDBs and budgets a step looks at every option that is left. So many of those looks count as one step.
+_LOOKS_PER_STEP = 8
 
 
-# What a set costs beyond the sum of its options. With it, a set never costs less than a part of it.
-Surcharge = Callable[[list[Option]], float]
+class Reserve:
+    def __init__(self) -> None:
+        self.steps = RESERVE_STEPS
 
 
 def cheapest(
@@ -39,6 +34,7 @@ def cheapest(
     room: Amounts,
     ceiling: float = inf,
     surcharge: Surcharge | None = None,
+    reserve: Reserve | None = None,
 ) -> tuple[list[Option], float] | None:
     """Victims that relieve `need` within each cap's `room`, and their cost, if that is below `ceiling`."""
     draws = Counter(cap for each in options for cap in each.caps)
@@ -48,29 +44,41 @@ def cheapest(
             each._replace(caps=tuple(binding[cap] for cap in each.caps if cap in binding)) for each in options
         ]
         room = tuple(room[cap] for cap in binding)
-    search = _Search(options, need, ceiling, surcharge)
+    search = _Search(options, need, ceiling, surcharge, reserve or Reserve())
     if search.coverable(0, need, room):
         search.extend(0, 0, need, room, 0.0, [])
-    return (search.best, search.ceiling) if search.best else None
+    if search.best:
+        return search.best, search.ceiling
+    if search.gave_up and (found := any_victims(options, need, room)):
+        cost = sum(each.cost for each in found) + (surcharge(found) if surcharge else 0)
+        return (found, cost) if cost < ceiling else None
+    return None
 
 
 class _Search:
     def __init__(
-        self, options: Sequence[Option], need: Amounts, ceiling: float, surcharge: Surcharge | None
+        self,
+        options: Sequence[Option],
+        need: Amounts,
+        ceiling: float,
+        surcharge: Surcharge | None,
+        reserve: Reserve,
     ) -> None:
-        self.surcharge = surcharge
+        self.surcharge, self.reserve = surcharge, reserve
         self.best: list[Option] | None = None
-        self.ceiling = ceiling
-        self.steps = 0
+        self.ceiling = ceiling  # the cost to beat
+        self.steps, self.gave_up = 0, False
         supply = [
             sum(amounts) for amounts in zip((0,) * len(need), *(each.relief for each in options), strict=True)
         ]
+        # The check that needs the largest part of what all options could relieve guides the order.
         hardest = self.hardest = max(range(len(need)), key=lambda index: need[index] / max(1, supply[index]))
 
         def price(option: Option) -> float:
             return option.cost / max(min(option.relief[hardest], need[hardest]), 1e-9)
 
         ordered = self.options = sorted(options, key=lambda each: (-each.rank, price(each), each.cost))
+        # These are all by the index of an option.
         self.tier_end: list[int] = []
         for _, tier in groupby(ordered, key=lambda each: each.rank):
             size = len(list(tier))
@@ -83,9 +91,15 @@ class _Search:
         self.relief_before = [0, *accumulate(min(each.relief[hardest], need[hardest]) for each in ordered)]
         self.cost_before = [0.0, *accumulate(each.cost for each in ordered)]
 
-    def out_of_steps(self) -> bool:
-        self.steps += 1
-        return self.steps > (STEP_LIMIT if self.ceiling < inf else STEP_LIMIT_UNTIL_FOUND)
+    def out_of_steps(self, looks: int = 0) -> bool:
+        steps = 1 + looks // _LOOKS_PER_STEP
+        self.steps += steps
+        if self.steps > STEP_LIMIT:
+            if self.ceiling == inf and self.reserve.steps > 0:
+                self.reserve.steps -= steps
+            else:
+                self.gave_up = True
+        return self.gave_up
 
     def coverable(self, start: int, need: Amounts, room: Amounts) -> bool:
         """Whether the options from `start` on can relieve the need within the caps, at any cost."""
@@ -93,13 +107,17 @@ class _Search:
             return True
         if max(map(sub, need, self.supply_from[start])) > 0:
             return False
+        if not room:
+            return True
         rest = self.options[start:]
-        tight = [cap for cap, left in enumerate(room) if sum(cap in each.caps for each in rest) > left]
+        if self.out_of_steps(len(rest)):
+            return False
+        draws = Counter(cap for each in rest for cap in each.caps)
+        tight = {cap for cap in draws if draws[cap] > room[cap]}
         return not tight or self._coverable_within(rest, need, room, tight)
 
-    def _coverable_within(
-        self, options: list[Option], need: Amounts, room: Amounts, tight: list[int]
-    ) -> bool:
+    def _coverable_within(self, options: list[Option], need: Amounts, room: Amounts, tight: set[int]) -> bool:
+        """Takes all options that no tight cap limits, and searches among the others."""
         capped = []
         for option in options:
             if not any(cap in tight for cap in option.caps):
@@ -109,16 +127,18 @@ class _Search:
         capped.sort(key=lambda each: -each.relief[self.hardest])
         return self._cover(capped, need, room, tight)
 
-    def _cover(self, options: list[Option], need: Amounts, room: Amounts, tight: list[int]) -> bool:
+    def _cover(self, options: list[Option], need: Amounts, room: Amounts, tight: set[int]) -> bool:
         if max(need) <= 0:
             return True
-        if self.out_of_steps() or _beyond_reach(options, need, room, tight):
+        if self.out_of_steps(len(options)) or _beyond_reach(options, need, room, tight):
             return False
-        return any(
-            (left := _drawn(room, option)) is not None
-            and self._cover(options[index + 1 :], tuple(map(sub, need, option.relief)), left, tight)
-            for index, option in enumerate(options)
-        )
+        for index, option in enumerate(options):
+            if (left := _drawn(room, option)) is not None:
+                if self._cover(options[index + 1 :], tuple(map(sub, need, option.relief)), left, tight):
+                    return True
+                if self.gave_up:
+                    break
+        return False
 
     def extend(
         self, tier: int, start: int, need: Amounts, room: Amounts, cost: float, chosen: list[Option]
@@ -149,6 +169,7 @@ class _Search:
                     self.extend(tier, index + 1, remaining, left, cost + option.cost, more)
 
     def _descend(self, tier: int, need: Amounts, room: Amounts, chosen: list[Option]) -> None:
+        """Spares the victims of this tier that turn out needless, and goes on to the next tier."""
         end, rank = self.tier_end[tier], self.options[tier].rank
         for option in sorted((each for each in chosen if each.rank == rank), key=lambda each: -each.cost):
             spared_need = tuple(map(add, need, option.relief))
@@ -179,14 +200,19 @@ class _Search:
 
 
 def _drawn(room: Amounts, option: Option) -> Amounts | None:
+    """What the caps have left once this option is taken; None if one does not allow it."""
     if not option.caps:
         return room
-    left = tuple(amount - (cap in option.caps) for cap, amount in enumerate(room))
-    return left if all(left[cap] >= 0 for cap in option.caps) else None
+    left = list(room)
+    for cap in option.caps:
+        left[cap] -= 1
+        if left[cap] < 0:
+            return None
+    return tuple(left)
 
 
-def _beyond_reach(options: list[Option], need: Amounts, room: Amounts, tight: list[int]) -> bool:
-    """Even the largest options that each cap allows fall short."""
+def _beyond_reach(options: list[Option], need: Amounts, room: Amounts, tight: set[int]) -> bool:
+    """Whether even the largest options that each cap allows fall short."""
     groups: dict[int, list[Option]] = {}
     for option in options:
         groups.setdefault(min((cap for cap in option.caps if cap in tight), key=room.__getitem__), []).append(

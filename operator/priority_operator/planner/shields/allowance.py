@@ -40,10 +40,15 @@ def budget_name(limit: Limit) -> str:
 def charged_pdb(draft: Draft, row: int) -> str:
     """The PDB of which evicting this pod would use up a disruption, if any."""
     keys = victim_infos(draft).at(row).pdbs
-    return next(iter(draft.pdbs.charged(draft.running.pod(row), keys)), "") if keys else ""
+    if not keys or draft.running.starting[row]:
+        return ""
+    # A pod may be under hundreds, so stop at the first.
+    return next((key for key in keys if draft.pdbs.charged(draft.running.pod(row), (key,))), "")
 
 
 def is_past_pdb(draft: Draft, row: int) -> bool:
     """Whether the Eviction API would refuse this pod: its PDB is used up, or it has several."""
+    if len(victim_infos(draft).at(row).pdbs) > 1:
+        return not draft.running.starting[row]
     pdb = charged_pdb(draft, row)
-    return bool(pdb) and (draft.pdbs.left(pdb) <= 0 or len(victim_infos(draft).at(row).pdbs) > 1)
+    return bool(pdb) and draft.pdbs.left(pdb) <= 0

@@ -7,7 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from priority_operator.model.arrays import Ints, Mask
+from priority_operator.model.groups import Group
 from priority_operator.model.pods import Template
+from priority_operator.planner.cost.units import unit_traits
 from priority_operator.planner.draft import Draft
 from priority_operator.planner.reasons import Obstacle, Reason
 from priority_operator.planner.rules.affinity import partners_of
@@ -45,7 +47,7 @@ def lower_priority(draft: Draft, template: Template) -> Mask:
         return lower
 
     lower = draft.staying & draft.memo(("lower", template.priority), compute)
-    lower[list(draft.late)] = False
+    lower[list(draft.leaving_later)] = False
     return lower
 
 
@@ -66,6 +68,8 @@ def own_shields(draft: Draft, template: Template, terms: Terms, fit: Fit) -> Ite
         yield Shield(
             Reason.NeededByAffinity, needed.templates[running.template] & (needed.spare <= 0)[running.node]
         )
+    if group := template.lifecycle.group:
+        yield from _marked(draft, Reason.OwnGroup, _fellow_members(draft, group))
     if terms.confined:
         elsewhere = ~draft.templates.in_namespace(template.namespace)
         yield from _marked(draft, Reason.OtherNamespace, elsewhere, lambda row: terms.confined)
@@ -95,11 +99,20 @@ def _marked(
         yield Shield(reason, templates[draft.running.template], names)
 
 
+def _fellow_members(draft: Draft, group: Group) -> Mask:
+    """The templates of this group, and of all that follow the same leader."""
+    numbers, traits = draft.templates.units.numbers, unit_traits(draft)
+    found = np.zeros(len(traits), bool)
+    for number in (numbers[key] for key in (group.key, group.part_of) if key in numbers):
+        found |= (traits["group"] == number) | (traits["outer_group"] == number)
+    return found
+
+
 def _needed_by_plans(draft: Draft) -> Mask:
     """Evicting a pod that a held pod's affinity or spread counts on could strand the held pod."""
     needed = np.zeros(len(draft.templates), bool)
     distinct = {
-        (held.placement, held.namespace, *held.labels.items()): held
+        (held.placement, held.namespace, held.stored_labels): held
         for held, holds in draft.holds.items()
         if (held.placement.affinity or held.placement.spread) and any(hold.ours for hold in holds.values())
     }
@@ -175,5 +188,5 @@ def _lasting(draft: Draft, priority: int) -> Iterator[Shield]:
             yield from _marked(draft, reason, templates, lambda row: info.at(row).shielded_by)
     for shield in _marked(draft, Reason.OverlappingPDBs, info.pdb == SEVERAL_PDBS):
         yield Shield(shield.reason, shield.rows & ~running.starting, lambda row: info.at(row).pdbs)
-    returns_higher = (info.rank >= priority) & (info.priority < priority)
+    returns_higher = (info.own_rank >= priority) & (info.priority < priority)
     yield from _marked(draft, Reason.WouldReturnHigher, returns_higher, lambda row: (running.pod(row).key,))

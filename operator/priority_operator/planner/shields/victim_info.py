@@ -1,12 +1,14 @@
 """What a running pod's template and the policies say of it as a victim."""
 
 from collections.abc import Iterator
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from priority_operator.model.arrays import Floats, Ints, Mask
 from priority_operator.model.pods import Template
+from priority_operator.planner.cost.units import unit_traits
 from priority_operator.planner.draft import Draft
 from priority_operator.planner.reasons import Reason
 from priority_operator.policy.cluster import NAME, NAME_LABEL, Cluster
@@ -86,7 +88,7 @@ class VictimInfos:
 
     def __init__(self, draft: Draft) -> None:
         cluster, templates = draft.cluster, draft.templates
-        self._running = draft.running
+        self._draft, self._running = draft, draft.running
         parts = templates.column(
             "victim info",
             once_per_equivalence_class(cluster, lambda each: _parts(victim_info(cluster, each))),
@@ -96,13 +98,33 @@ class VictimInfos:
         self.priority: Ints = templates.column(
             "priority", lambda each: each.priority, np.int64, intrinsic=True
         )
-        self.rank: Ints = parts["rank"]
+        self.own_rank: Ints = parts["rank"]
         self.comes_back: Mask = parts["comes_back"]
         self.placeholder: Mask = parts["placeholder"]
         self._shield: Ints = parts["shield"]
         self.protected: Mask = self._shield == _REASONS.index(Reason.Protected)
         self.min_run_time: Floats = parts["min_run_time"]
         self.pdb: Ints = parts["pdb"]
+
+    @cached_property
+    def rank(self) -> Ints:
+        """What the search goes by: a pod whose loss can stop a group ranks with its highest member.
+
+        That may be above the preemptor. The pod is then chosen last, but a label never shields it.
+        """
+        templates, numbers = self._draft.templates, self._draft.templates.units.numbers
+        if not numbers:
+            return self.own_rank
+        highest = np.full(len(templates.units), self.own_rank.min())
+        used = np.flatnonzero(templates.pods)
+        traits = unit_traits(self._draft)
+        for name in ("group", "outer_group"):
+            np.maximum.at(highest, traits[name][used], self.own_rank[used])
+        for template in self._draft.cluster.pending:
+            if group := template.lifecycle.group:
+                for number in (numbers.get(group.key, 0), numbers.get(group.part_of, 0)):
+                    highest[number] = max(int(highest[number]), template.priority)
+        return np.where(traits["stops_group"], highest[traits["group"]], self.own_rank)
 
     def shields(self) -> Iterator[tuple[Reason, Mask]]:
         """Each `VictimInfo.shield` that occurs, in the order of `Reason`, and the templates that have it."""
