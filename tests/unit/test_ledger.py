@@ -4,10 +4,10 @@ import pytest
 from priority_operator.execution.recovery import resumed_runs
 from priority_operator.execution.run import VictimState
 from priority_operator.planner.reasons import Reason
-from priority_operator.policy import ledger
+from priority_operator.policy import retention
 from priority_operator.policy.budgets import Budgets
 from priority_operator.policy.cluster import Cluster
-from priority_operator.policy.tries import room_served_a_peer, room_was_used
+from priority_operator.policy.freed_room import Room, room_of
 from priority_operator.sandbox.objects import eviction_policy, node
 from tests.support.offline import NOW, OWNER, ago, cluster_of, decision, pending, put, running
 
@@ -76,19 +76,21 @@ def test_a_try_is_forgiven_when_the_room_served_an_equal_or_higher_pod():
 
 
 @pytest.mark.parametrize(
-    ("priority", "age", "served"), [(6, 50, True), (9, 5, True), (5, 5, False), (5, 50, None), (6, 999, None)]
+    ("priority", "age", "room"),
+    [(6, 50, Room.Used), (9, 5, Room.Used), (5, 5, Room.Lost), (5, 50, Room.Free), (6, 999, Room.Free)],
 )
-def test_room_is_judged_by_who_came_after_the_plan(priority, age, served):
+def test_room_is_judged_by_who_came_after_the_plan(priority, age, room):
     ended = record(100, "Withdrawn", node="a")
     ended["status"]["finishedAt"] = ago(20)
     cluster = cluster_of(node("a"), running("other", priority, 1, "a", age=age), ended)
-    assert room_served_a_peer(cluster, cluster.preemptions["record-100"]) is served
+    assert room_of(cluster, cluster.preemptions["record-100"]) is room
 
 
 @pytest.mark.parametrize(("priority", "used"), [(5, False), (6, True), (9, True)])
 def test_room_that_another_plan_holds_is_used_before_its_nomination_shows(priority, used):
     cluster = cluster_of(node("a"), record(100, "Failed", node="a"), pending("taker", priority, 4))
-    assert room_was_used(cluster, cluster.preemptions["record-100"], [cluster.pods["default/taker"]]) == used
+    room = room_of(cluster, cluster.preemptions["record-100"], [cluster.pods["default/taker"]])
+    assert room.serves_a_peer == used
 
 
 @pytest.mark.parametrize(
@@ -148,10 +150,10 @@ def test_retention_spares_what_budgets_and_plans_still_need(monkeypatch):
     cluster = cluster_of(
         *old, record(3000, "Failed", owner="Job/x"), record(2000, "Bound"), record(10, "Bound")
     )
-    assert cluster.ledger.expired(NOW, [300]) == [f"record-{30 * DAY}", f"record-{8 * DAY}"]
-    assert cluster.ledger.expired(NOW, [300, 10 * DAY]) == [f"record-{30 * DAY}"]
-    monkeypatch.setattr(ledger, "RETENTION_COUNT", 1)
-    assert cluster.ledger.expired(NOW, [300])[2:] == ["record-2000"]
+    assert retention.expired(cluster.ledger, NOW, [300]) == [f"record-{30 * DAY}", f"record-{8 * DAY}"]
+    assert retention.expired(cluster.ledger, NOW, [300, 10 * DAY]) == [f"record-{30 * DAY}"]
+    monkeypatch.setattr(retention, "RETENTION_COUNT", 1)
+    assert retention.expired(cluster.ledger, NOW, [300])[2:] == ["record-2000"]
 
 
 def test_a_late_watch_event_does_not_reopen_a_record():

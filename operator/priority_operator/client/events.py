@@ -1,5 +1,6 @@
 """Kubernetes Events. The same news about the same object always gets the same name, so it is told once."""
 
+import time
 from datetime import UTC, datetime
 from typing import NamedTuple
 
@@ -9,8 +10,8 @@ from priority_operator.model.store import Kind
 from priority_operator.model.view import EVENTS
 from priority_operator.model.wire import derived_name
 
-REMIND_AFTER = 1800  # Events expire after an hour
-_MESSAGE_LIMIT = 1024
+REMIND_AFTER = 1800  # seconds; half the hour after which the API server deletes an Event
+MESSAGE_LIMIT = 1024  # characters; what events.k8s.io allows for a note
 
 
 class Subject(NamedTuple):
@@ -18,6 +19,11 @@ class Subject(NamedTuple):
     namespace: str
     name: str
     uid: str
+
+
+def reminder() -> int:
+    """News that changes every REMIND_AFTER, so that an Event about a lasting state is posted again."""
+    return int(time.time() // REMIND_AFTER)
 
 
 async def post_event(
@@ -35,7 +41,7 @@ async def post_event(
         },
         "type": "Warning" if warning else "Normal",
         "reason": reason,
-        "message": message[:_MESSAGE_LIMIT],
+        "message": message,
         "source": {"component": FIELD_MANAGER},
         "firstTimestamp": now,
         "lastTimestamp": now,

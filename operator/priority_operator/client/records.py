@@ -1,7 +1,5 @@
 """Writes Preemption records."""
 
-from collections.abc import Mapping
-
 import msgspec
 
 from priority_operator.client.api import Api, ApiError
@@ -23,7 +21,7 @@ async def create_record(api: Api, record: Preemption) -> None:
 
 
 async def save_status(api: Api, record: Preemption, only_if_open: bool = False) -> None:
-    """Evictions alone leave the outcome as it is, so that they cannot reopen a record by arriving late."""
+    """Of an open record only the evictions are written, so that a late write cannot undo an outcome."""
     status = msgspec.to_builtins(record.status)
     if only_if_open:
         stored = await api.items(PREEMPTIONS.path(), f"metadata.name={record.name}")
@@ -31,11 +29,7 @@ async def save_status(api: Api, record: Preemption, only_if_open: bool = False) 
             return
     if not record.finished:
         status = {name: status[name] for name in ("evicted", "unconfirmed", "evictedAt")}
-    await amend_status(api, record.name, status)
-
-
-async def amend_status(api: Api, name: str, fields: Mapping[str, object]) -> None:
-    await api.patch(f"{PREEMPTIONS.path(name=name)}/status", {"status": fields})
+    await api.patch(f"{PREEMPTIONS.path(name=record.name)}/status", {"status": status})
 
 
 async def delete_record(api: Api, name: str) -> None:

@@ -4,7 +4,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from priority_operator.model.pods import Pod
-from priority_operator.planner.decision import decide
+from priority_operator.planner.decision import decide_for
 from priority_operator.planner.draft import Draft, Unseen
 from priority_operator.planner.eligibility import demand_of
 from priority_operator.planner.plan import Plan, Refusal
@@ -64,5 +64,5 @@ class Planning:
 
 
 def _answer(draft: Draft, pod: Pod) -> tuple[tuple[Pod, ...], Plan | Refusal]:
-    demand = demand_of(draft, pod)
-    return ((pod,), demand) if isinstance(demand, Refusal) else (demand.pods, decide(draft, demand))
+    decision = decide_for(draft, pod)
+    return decision.pods or (pod,), decision

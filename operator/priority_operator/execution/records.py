@@ -1,11 +1,13 @@
 """From plans and runs to Preemption records."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from datetime import UTC, datetime
 
+import msgspec
 from msgspec.structs import replace
 
 from priority_operator.execution.run import Run, VictimState
+from priority_operator.model.names import shortened
 from priority_operator.model.pods import Pod
 from priority_operator.model.wire import derived_name
 from priority_operator.planner.plan import Plan, Victim
@@ -20,9 +22,13 @@ from priority_operator.policy.record import (
     PreemptionStatus,
     RecordMeta,
     VictimRecord,
+    group_name,
 )
 from priority_operator.policy.terms import terms_of
-from priority_operator.policy.tries import room_was_used
+
+_REASON_LIMIT = 1024  # characters; the planner's few sentences may quote names that tenants chose
+# Bytes of JSON for a record's victims, past which their details are left out. etcd stores 1.5 MiB.
+_VICTIMS_LIMIT = 512 * 1024
 
 
 def with_records(
@@ -32,45 +38,22 @@ def with_records(
     names = [derived_name(each.pod.name, each.pod.uid, *(identity or (now,))) for each in plan.assignments]
     records = []
     for name, each in zip(names, plan.assignments, strict=True):
-        policies, gang = {*terms_of(cluster, each.pod.template).policies}, each.pod.template.lifecycle.gang
+        policies = {*terms_of(cluster, each.pod.template).policies}
         spec = PreemptionSpec(
             preemptor=PodRecord(*_particulars(each.pod)),
             planned_at=_moment(now),
             node=each.node,
-            victims=tuple(map(_victim_record, each.victims)),
+            victims=_victim_records(each.victims),
             victim_count=len(each.victims),
             lost_work=round(sum(victim.lost_work for victim in each.victims), 6),
             policies=tuple(sorted(policies.union(*(victim.policies for victim in each.victims)))),
-            reason=plan.why,
-            group=gang.key.partition("/")[2] if gang else "",
+            reason=shortened(plan.why, _REASON_LIMIT),
+            group=group_name(each.pod),
             plan=names[0] if len(names) > 1 else "",
             members=len(names),
         )
         records.append(Preemption(metadata=RecordMeta(name), spec=spec))
     return replace(plan, record=names[0]), tuple(records)
-
-
-def current_records(
-    run: Run, cluster: Cluster, now: float, plans: Callable[[], list[Plan]]
-) -> list[Preemption]:
-    """A run's records as they should read now, given a way to the plans in flight."""
-    if run.evicting:
-        return list(run.records)
-    records = []
-    for record in run.records:
-        evicted, unconfirmed = (
-            [each.uid for each in record.spec.victims if run.victims[each.uid] is state]
-            for state in (VictimState.Evicted, VictimState.Unconfirmed)
-        )
-        record = with_evictions(record, evicted, run.evicted_at or now, unconfirmed)
-        if run.ended:
-            assert run.ending
-            node = run.bound.get(record.spec.preemptor.uid, "")
-            record = closed(record, Reason.Bound if node else run.ending, now, node)
-            if evicted and not node and room_was_used(cluster, record, _held_on(record.spec.node, plans())):
-                record = replace(record, status=replace(record.status, room_used=True))
-        records.append(record)
-    return records
 
 
 def records_of(run: Run, now: float) -> list[Preemption]:
@@ -90,10 +73,6 @@ def records_of(run: Run, now: float) -> list[Preemption]:
             record = closed(record, Reason.Bound if node else run.ending, now, node)
         records.append(record)
     return records
-
-
-def _held_on(node: str, plans: list[Plan]) -> list[Pod]:
-    return [each.pod for plan in plans for each in plan.assignments if each.node == node]
 
 
 def with_evictions(
@@ -131,6 +110,14 @@ def _moment(seconds: float) -> datetime:
 
 def _particulars(pod: Pod) -> tuple[str, str, str, str, int, str]:
     return pod.namespace, pod.name, pod.uid, pod.workload, pod.priority, pod.template.class_name
+
+
+def _victim_records(victims: tuple[Victim, ...]) -> tuple[VictimRecord, ...]:
+    """Of very many victims, a record keeps what budgets, a new leader and the sum of lost work need."""
+    records = tuple(map(_victim_record, victims))
+    if len(msgspec.json.encode(records)) <= _VICTIMS_LIMIT:
+        return records
+    return tuple(replace(each, owner="", priority_class_name="", pdb="", job="") for each in records)
 
 
 def _victim_record(victim: Victim) -> VictimRecord:

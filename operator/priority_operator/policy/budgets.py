@@ -1,17 +1,23 @@
 """Eviction budgets over sliding windows: the policies' hard caps, and the default brake on failure."""
 
-from collections.abc import Iterable
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from math import inf
 from typing import NamedTuple
 
 from priority_operator.policy.cluster import Cluster
 from priority_operator.policy.fields import seconds
+from priority_operator.policy.freed_room import room_of
 from priority_operator.policy.ledger import Spend
-from priority_operator.policy.tries import room_was_used
 
-DEFAULT_WINDOW = 300.0
-DEFAULT_FLOOR = 50
-DEFAULT_SHARE = 0.25
+# The default budget counts evictions that are in flight or were in vain, and stops a fault from doing more.
+DEFAULT_WINDOW = 300.0  # seconds for which an eviction in vain counts
+DEFAULT_SHARE = 0.25  # of the most pods that have run at once: a large burst passes, a runaway does not
+DEFAULT_FLOOR = 50  # evictions; so that a small cluster can empty a node or two at once
+# How much of it one namespace's evictions can take from the others. So one failing namespace stops only
+# itself, and a fault that shows in two stops all.
+DEFAULT_SHARE_PER_NAMESPACE = 0.5
 
 
 class Limit(NamedTuple):
@@ -31,6 +37,21 @@ class Limit(NamedTuple):
             return spend.evictions if spend.priority >= priority else 0
         return spend.by_policy[self.policy]
 
+    def charges(self, spends: Iterable[Spend], priority: int) -> Counter[str]:
+        """By the preemptor's namespace."""
+        charges = Counter[str]()
+        for each in spends:
+            charges[each.namespace] += self.charge(each, priority)
+        return charges
+
+    def left(self, charges: Counter[str], namespace: str | None) -> int:
+        """For a preemptor in this namespace. With None, every eviction counts in full."""
+        if self.hard or namespace is None:
+            return self.max_evictions - charges.total()
+        most = int(DEFAULT_SHARE_PER_NAMESPACE * self.max_evictions)
+        others = sum(min(count, most) for name, count in charges.items() if name != namespace)
+        return self.max_evictions - charges[namespace] - others
+
 
 def limits_of(cluster: Cluster) -> list[Limit]:
     limits = [
@@ -46,40 +67,59 @@ def limits_of(cluster: Cluster) -> list[Limit]:
 
 
 class Budgets:
-    """What the records leave of each limit. Only an observing count includes plans under Observe."""
+    """What the records leave of each limit. Only an observing count includes plans under Observe.
+
+    `unrecorded` is always what the plans that have no record yet will evict.
+    """
 
     def __init__(self, cluster: Cluster, now: float, observing: bool = False) -> None:
         self.limits = limits_of(cluster)
         self._cluster, self._now, self._observing = cluster, now, observing
         self._within: dict[Limit, list[Spend]] = {}
-        self._used: dict[tuple[Limit, int], int] = {}
+        self._recorded: dict[tuple[Limit, int], Counter[str]] = {}
 
-    def left(self, limit: Limit, priority: int, unrecorded: Iterable[Spend] = ()) -> int:
-        if (limit, priority) not in self._used:
-            self._used[limit, priority] = sum(limit.charge(each, priority) for each in self._spends(limit))
-        planned = sum(limit.charge(each, priority) for each in unrecorded)
-        return limit.max_evictions - self._used[limit, priority] - planned
+    def left(
+        self, limit: Limit, priority: int, unrecorded: Iterable[Spend] = (), namespace: str | None = None
+    ) -> int:
+        if (limit, priority) not in self._recorded:
+            self._recorded[limit, priority] = limit.charges(self._spends(limit), priority)
+        charges = limit.charges(unrecorded, priority)
+        charges.update(self._recorded[limit, priority])
+        return limit.left(charges, namespace)
 
-    def returns_at(self, limit: Limit, priority: int) -> float:
-        """When the oldest eviction leaves the window; 0 if there is none."""
-        times = [min(each.time, self._now) for each in self._spends(limit) if limit.charge(each, priority)]
-        return min(times) + limit.window if times else 0
+    def returns_at(
+        self, limit: Limit, priority: int, unrecorded: Sequence[Spend] = (), namespace: str | None = None
+    ) -> float:
+        """When time alone will next allow an eviction more than now; 0 if it never will.
+
+        Evictions in flight leave the default budget when their pod is bound, at a time that nobody knows.
+        """
+        spends = [*self._spends(limit), *(each._replace(time=inf) for each in unrecorded)]
+        if limit.hard:  # evictions that are under way happen about now
+            spends = [each._replace(time=min(each.time, self._now)) for each in spends]
+
+        def left_after(moment: float) -> int:
+            later = (each for each in spends if each.time > moment)
+            return limit.left(limit.charges(later, priority), namespace)
+
+        moments = sorted({each.time for each in spends} - {inf})
+        index = bisect_left(moments, max(0, left_after(-inf)) + 1, key=left_after)
+        return moments[index] + limit.window if index < len(moments) else 0
 
     def _spends(self, limit: Limit) -> list[Spend]:
         if limit not in self._within:
-            spends = self._cluster.ledger.spends.values() if limit.hard else self._unbound()
+            spends = self._cluster.ledger.spends.values() if limit.hard else self._in_flight_or_in_vain()
             start = self._now - limit.window
             self._within[limit] = [
                 each for each in spends if each.time > start and (self._observing or not each.observed)
             ]
         return self._within[limit]
 
-    def _unbound(self) -> Iterable[Spend]:
-        """Evictions in flight, however old, and those in vain."""
+    def _in_flight_or_in_vain(self) -> Iterable[Spend]:
         ledger = self._cluster.ledger
         for name in ledger.unbound:
             record, spend = ledger.records[name], ledger.spends[name]
             if not record.finished:
-                yield spend._replace(time=inf)
-            elif spend.time > self._now - DEFAULT_WINDOW and not room_was_used(self._cluster, record):
+                yield spend._replace(time=inf)  # however old
+            elif spend.time > self._now - DEFAULT_WINDOW and not room_of(self._cluster, record).serves_a_peer:
                 yield spend

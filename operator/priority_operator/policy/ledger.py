@@ -1,7 +1,9 @@
-"""What the operator has evicted, kept from its Preemption records so that it survives a restart."""
+"""What the operator has evicted, kept from its Preemption records so that it survives a restart.
+
+It mirrors the stored records. In the operator, only the RecordKeeper tells it of a record ahead of that.
+"""
 
 from collections import Counter
-from collections.abc import Iterable
 from math import inf
 from typing import NamedTuple
 
@@ -9,26 +11,30 @@ from priority_operator.model.indexes import copies
 from priority_operator.policy.recent_losses import RecentLosses
 from priority_operator.policy.record import Preemption
 
-RETENTION_AGE = 7 * 24 * 3600.0
-RETENTION_COUNT = 5000
-FAILURES_KEPT = 2 * 24 * 3600.0  # past the count limit too: longer than the longest pause
+RETENTION_AGE = 7 * 24 * 3600.0  # seconds; a week covers every weekday's load, for `history`
+RETENTION_COUNT = 5000  # records; about 15 MiB in each replica and in etcd
+LONGEST_PAUSE = 24 * 3600.0  # seconds for which failed tries can pause a workload
 
-Workload = tuple[str, str]
+Workload = tuple[str, str]  # a namespace, and a group or owner as "Kind/name"
 
 
 class Spend(NamedTuple):
+    """What one plan takes from the budgets."""
+
     time: float  # infinite while its evictions are under way
     observed: bool
-    priority: int
+    priority: int  # the preemptor's, as is the namespace
     evictions: int
     by_policy: Counter[str]
+    namespace: str
 
     @staticmethod
-    def of(time: float, observed: bool, priority: int, policies: list[tuple[str, ...]]) -> Spend:
-        """Takes the policies over each victim."""
-        return Spend(
-            time, observed, priority, len(policies), Counter(name for each in policies for name in each)
-        )
+    def of(
+        time: float, observed: bool, priority: int, policies: list[tuple[str, ...]], namespace: str = ""
+    ) -> Spend:
+        """Takes, for each victim, the policies that cover it."""
+        by_policy = Counter(name for each in policies for name in each)
+        return Spend(time, observed, priority, len(policies), by_policy, namespace)
 
 
 class Ledger:
@@ -57,7 +63,7 @@ class Ledger:
 
     def note(self, record: Preemption) -> None:
         known = self.records.get(record.name)
-        if known and (known.finished, not known.evicting) > (record.finished, not record.evicting):
+        if known and known.progress > record.progress:
             return  # the watch is behind what we know
         self.forget(record.name)
         self.records[record.name] = record
@@ -73,7 +79,9 @@ class Ledger:
         ]
         if policies:
             time = inf if record.evicting else record.time
-            self.spends[record.name] = Spend.of(time, record.observed, spec.preemptor.priority, policies)
+            self.spends[record.name] = Spend.of(
+                time, record.observed, spec.preemptor.priority, policies, spec.preemptor.namespace
+            )
             if record.room_unused:
                 self.unbound.add(record.name)
         if record.bound:
@@ -90,22 +98,6 @@ class Ledger:
                 records = index.get(_workload(record), {})
                 if records.pop(name, None) and not records:
                     del index[_workload(record)]
-
-    def expired(self, now: float, budget_windows: Iterable[float]) -> list[str]:
-        """Records past the age or count limit that no budget or try count still needs, oldest first."""
-        window = max(budget_windows)
-        records = sorted(self.records.values(), key=lambda record: record.time)
-        surplus = len(records) - RETENTION_COUNT
-        names: list[str] = []
-        for record in records:
-            age = now - record.time
-            if age < RETENTION_AGE and len(names) >= surplus:
-                break
-            spent = record.name in self.spends and age <= window
-            tried = _workload(record) in self.failures and age <= FAILURES_KEPT
-            if record.finished and not spent and not tried:
-                names.append(record.name)
-        return names
 
 
 def _workload(record: Preemption) -> Workload:

@@ -4,7 +4,9 @@ from datetime import datetime
 from typing import Annotated, Literal
 
 from msgspec import Meta
+from msgspec.structs import replace
 
+from priority_operator.model.pods import Pod
 from priority_operator.model.store import Kind
 from priority_operator.model.wire import Meta as ObjectMeta
 from priority_operator.model.wire import Named, Wire
@@ -93,6 +95,14 @@ class Preemption(Named, frozen=True, kw_only=True):
     spec: PreemptionSpec
     status: PreemptionStatus = PreemptionStatus()
 
+    def with_status(self, **fields: object) -> Preemption:
+        return replace(self, status=replace(self.status, **fields))
+
+    @property
+    def progress(self) -> tuple[bool, bool, bool]:
+        """Of two versions of a record, the later has the greater progress."""
+        return self.finished, not self.evicting, self.status.room_used or bool(self.status.room_needed_until)
+
     @property
     def finished(self) -> bool:
         return self.status.outcome != "InProgress"
@@ -106,7 +116,8 @@ class Preemption(Named, frozen=True, kw_only=True):
         """The victims that were evicted, or that would have been under Observe."""
         if self.observed:
             return self.spec.victims
-        return tuple(victim for victim in self.spec.victims if victim.uid in self.status.evicted)
+        evicted = set(self.status.evicted)
+        return tuple(victim for victim in self.spec.victims if victim.uid in evicted)
 
     @property
     def evicting(self) -> bool:
@@ -129,3 +140,13 @@ class Preemption(Named, frozen=True, kw_only=True):
     @property
     def time(self) -> float:
         return (self.status.evicted_at or self.spec.planned_at).timestamp()
+
+
+def group_name(pod: Pod) -> str:
+    gang = pod.template.lifecycle.gang
+    return gang.key.partition("/")[2] if gang else ""
+
+
+def workload_names(pod: Pod) -> list[str]:
+    """The names by which records know a preemptor's workload."""
+    return list(filter(None, (pod.workload, group_name(pod))))

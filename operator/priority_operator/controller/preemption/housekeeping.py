@@ -14,16 +14,15 @@ from priority_operator.controller.preemption.driver import Driver
 from priority_operator.controller.reporting.recorder import Recorder
 from priority_operator.controller.waking import woken
 from priority_operator.execution.queue import PendingQueue
-from priority_operator.execution.records import closed
 from priority_operator.execution.recovery import resumed_runs
 from priority_operator.execution.waiting import waiting_reason
 from priority_operator.model.pods import Pod
 from priority_operator.planner.reasons import Reason
 
-_TICK = 2.0
-_TICKS_PER_REPAIR = 5
-_TICKS_PER_RECHECK = 30
-_CLEARED_AT_ONCE = 16
+_TICK = 2.0  # seconds between updates of the gauges, and between tries to clear a nomination
+_TICKS_PER_REPAIR = 5  # between looks for open records that nobody carries out
+_TICKS_PER_RECHECK = 30  # between looks at refused pods in a cluster where nothing changes
+_CLEARED_AT_ONCE = 16  # nominations; a withdrawn gang has thousands, and plans need the API server too
 
 
 class Housekeeper:
@@ -59,7 +58,6 @@ class Housekeeper:
                     self._recheck()
                 if tick % _TICKS_PER_REPAIR == 0:
                     self.take_up_open_records()  # a deposed leader's last write can arrive late
-                self._recorder.save_what_is_missing()
                 self._measure()
                 await asyncio.sleep(_TICK)
         finally:
@@ -68,19 +66,9 @@ class Housekeeper:
             self._metrics.in_flight.set(0)
 
     def take_up_open_records(self) -> None:
-        cluster, now = self._cluster, time.time()
-        ours = {record.name for run in self._driver.runs for record in run.records}
-        orphans = []
-        for record in list(cluster.ledger.records.values()):
-            if record.finished or record.spec.by != "Operator" or record.name in ours:
-                continue
-            if record.observed:
-                self._recorder.close(closed(record, Reason.OnlyObserved, now))
-            elif record.name in cluster.preemptions:
-                orphans.append(record)
-            else:
-                cluster.ledger.forget(record.name)  # our own last term ended before it was stored
-        for run in resumed_runs(cluster, orphans, self._driver, now):
+        in_flight = {record.name for run in self._driver.runs for record in run.records}
+        abandoned = self._recorder.records.abandoned(in_flight)
+        for run in resumed_runs(self._cluster, abandoned, self._driver, time.time()):
             self._driver.start(run)
 
     def _measure(self) -> None:

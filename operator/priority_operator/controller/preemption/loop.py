@@ -12,6 +12,7 @@ from priority_operator.controller.context import Context
 from priority_operator.controller.preemption.driver import Driver
 from priority_operator.controller.preemption.housekeeping import Housekeeper
 from priority_operator.controller.preemption.shadows import Shadows
+from priority_operator.controller.reporting.freed_room import FreedRoom
 from priority_operator.controller.reporting.recorder import Recorder
 from priority_operator.controller.waking import observing, woken
 from priority_operator.execution.planning import Answer, Planning
@@ -37,6 +38,7 @@ class PreemptionLoop:
         self._queue = PendingQueue(self._cluster)
         self._shadows = Shadows(self._cluster, recorder)
         self._housekeeper = Housekeeper(context, self._driver, self._queue, recorder, self._anything_changed)
+        self._freed_room = FreedRoom(context, recorder.records, self._driver.planned_on)
         self._denied: dict[str, float] = {}
         self._wake = asyncio.Event()
         self._rules_are_new = False  # the view has a change of which Kopf has yet to tell
@@ -54,6 +56,7 @@ class PreemptionLoop:
         ):
             self._housekeeper.take_up_open_records()
             self._tasks.create_task(self._housekeeper.run())
+            self._tasks.create_task(self._freed_room.run())
             self._rules_changed()
             while True:
                 await self._driver.wants_plans.wait()
@@ -197,13 +200,14 @@ class PreemptionLoop:
     def _run_ended(self, run: Run) -> None:
         assert run.ending
         self._denied = self._denied | run.denied
+        self._freed_room.plan_ended(record.name for record in run.records)
         self._anything_changed()
         for each in run.plan.assignments:
             pod, now = self._cluster.current(each.pod), time.time()
             if pod and self._is_ours(pod):
                 entry = self._queue.plan_ended(pod, run.ending, run.started, now)
                 if entry.failed_plans == FREE_RETRIES + 1 and run.ending is not Reason.LacksPermission:
-                    self._recorder.events.plans_withdrawn(pod, run.ending, now // REMIND_AFTER)
+                    self._recorder.events.plans_withdrawn(pod, run.ending)
                 self._wake.set()
 
 

@@ -1,51 +1,60 @@
-"""Follows the room of each plan that evicted and ended without its pod, to learn if that was in vain."""
+"""Follows the room of each plan that evicted and ended without its pod, and records whether it was used."""
 
 import asyncio
 import logging
 import time
-from functools import partial
+from collections.abc import Callable, Iterable
 
-from priority_operator.client.records import amend_status
 from priority_operator.controller.context import Context
-from priority_operator.controller.waking import observing
+from priority_operator.controller.reporting.record_keeper import RecordKeeper
+from priority_operator.model.pods import Pod
+from priority_operator.policy.freed_room import Room, room_of
 from priority_operator.policy.record import Preemption
-from priority_operator.policy.tries import room_served_a_peer
 
 log = logging.getLogger(__name__)
 
-_CHECK_EVERY = 1.0
-_TAKEN_WITHIN = 60.0  # of when the last victim is due
+_CHECK_EVERY = 1.0  # seconds; pods' start times are no finer
+_TAKEN_WITHIN = 60.0  # seconds after the last victim is due; a pod that comes later did not need the eviction
 
 
 class FreedRoom:
-    def __init__(self, context: Context) -> None:
-        self._context = context
-        self._unsettled: dict[str, tuple[Preemption, float]] = {}  # by name, and until when
+    """The only writer of `status.roomUsed` and of the count of evictions in vain."""
+
+    def __init__(
+        self, context: Context, records: RecordKeeper, planned_on: Callable[[str], Iterable[Pod]]
+    ) -> None:
+        self._context, self._cluster = context, context.cluster
+        self._records, self._planned_on = records, planned_on
+        self._followed: dict[str, float] = {}  # until when, by record
+
+    def plan_ended(self, record_names: Iterable[str]) -> None:
+        for record in filter(None, map(self._cluster.ledger.records.get, record_names)):
+            if not (record.finished and record.status.evicted and record.room_unused):
+                continue
+            if room_of(self._cluster, record, self._planned_on(record.spec.node)).serves_a_peer:
+                self._records.save(record.with_status(room_used=True))
+            else:
+                victims = filter(None, map(self._cluster.current, record.casualties))
+                due = max((record.ended_at, *(each.deadline for each in victims)))
+                self._followed[record.name] = due + _TAKEN_WITHIN
 
     async def run(self) -> None:
-        with observing(self._record_changed, self._context.cluster.preemptions):
-            while True:
-                await asyncio.sleep(_CHECK_EVERY)
-                await self._context.cache.fresh.wait()
-                for record, until in list(self._unsettled.values()):
-                    self._settle(record, until)
+        while True:
+            await asyncio.sleep(_CHECK_EVERY)
+            await self._context.cache.fresh.wait()
+            for name, until in list(self._followed.items()):
+                record = self._cluster.ledger.records.get(name)
+                if not record or self._settle(record, until):
+                    del self._followed[name]
 
-    def _record_changed(self, old: Preemption | None, new: Preemption | None) -> None:
-        """Only a stored outcome counts, since writing that would erase the note."""
-        ended = new and new.finished and not (old and old.finished)
-        if new and ended and new.spec.by == "Operator" and new.status.evicted and new.room_unused:
-            victims = filter(None, map(self._context.cluster.current, new.casualties))
-            due = max((new.ended_at, *(each.deadline for each in victims)))
-            self._unsettled[new.name] = new, due + _TAKEN_WITHIN
-
-    def _settle(self, record: Preemption, until: float) -> None:
-        context = self._context
-        served = room_served_a_peer(context.cluster, record)
-        if served is None and time.time() < until:
-            return
-        del self._unsettled[record.name]
-        if served:
-            context.write_queue.do(partial(amend_status, context.api, record.name, {"roomUsed": True}))
-        else:
-            context.metrics.in_vain.inc(len(record.status.evicted))
+    def _settle(self, record: Preemption, until: float) -> bool:
+        """Returns whether the room's fate is known now."""
+        room = room_of(self._cluster, record)
+        if room is Room.Used:
+            self._records.save(record.with_status(room_used=True))
+        elif room is Room.Lost or time.time() >= until:
+            self._context.metrics.in_vain.inc(len(record.status.evicted))
             log.warning("Evicted in vain", extra={"record": record.name, "cause": record.status.message})
+        else:
+            return False
+        return True

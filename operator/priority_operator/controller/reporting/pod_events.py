@@ -1,6 +1,6 @@
 """What preemptors and victims are told. Tenants read Events, so other namespaces show only kinds and UIDs."""
 
-from priority_operator.client.events import Subject
+from priority_operator.client.events import Subject, reminder
 from priority_operator.controller.reporting.write_queue import WriteQueue
 from priority_operator.model.pods import Pod
 from priority_operator.model.view import PODS
@@ -8,7 +8,9 @@ from priority_operator.planner.plan import Plan, Refusal
 from priority_operator.planner.reasons import Reason, abridged, counted
 from priority_operator.policy.record import PodRecord, Preemption, VictimRecord
 
+# Refusals that are part of normal operation, and so no warning.
 _EXPECTED = (Reason.WaitFor, Reason.AlreadyFits, Reason.GroupIncomplete)
+_VICTIMS_NAMED = 8  # in one Event; the record has them all
 
 
 class PodEvents:
@@ -19,7 +21,7 @@ class PodEvents:
         spec = record.spec
         verb = "Deleted, past its PodDisruptionBudget," if victim.broke_pdb else "Evicted"
         loss = f" {victim.job} {'fails' if victim.fails_job else 'stops'} with it." if victim.job else ""
-        loss += f" {victim.lost_work:.2f} node-hours of work are lost." if victim.lost_work >= 0.005 else ""
+        loss += f" {victim.lost_work:.2f} node-hours of work are lost." if round(victim.lost_work, 2) else ""
         message = (
             f"{verb} from node {spec.node} for {_as_seen_from(victim.namespace, spec.preemptor)} of priority "
             f"{spec.preemptor.priority}. This pod has priority {victim.priority}.{loss} {spec.reason}"
@@ -42,6 +44,10 @@ class PodEvents:
         message = f"Nothing is evicted: {Reason.LacksPermission.value}."
         self._writes.event(_subject(pod), "PermissionDenied", message, warning=True)
 
+    def not_recorded(self, pod: Pod) -> None:
+        message = f"Nothing is evicted: {Reason.NotRecorded.value}."
+        self._writes.event(_subject(pod), "NotRecorded", message, news=reminder(), warning=True)
+
     def would_preempt(self, record: Preemption) -> None:
         message = (
             f"Under Enforce, room would be made on node {record.spec.node} by evicting {_victims(record)}."
@@ -54,11 +60,11 @@ class PodEvents:
             _subject(pod), "NotPreempting", refusal.describe(), news=news, warning=warning
         )
 
-    def plans_withdrawn(self, pod: Pod, ending: Reason, news: object) -> None:
+    def plans_withdrawn(self, pod: Pod, ending: Reason) -> None:
         message = (
             f"Several plans for it have fallen through, the last because {ending.value}. More will be made."
         )
-        self._writes.paced_event(_subject(pod), "PlansWithdrawn", message, news=news, warning=True)
+        self._writes.paced_event(_subject(pod), "PlansWithdrawn", message, news=reminder(), warning=True)
 
     def malformed(self, pod: Pod, annotation: str) -> None:
         message = f"Annotation {annotation} is ignored: a size is a whole number from 1; a time is RFC 3339."
@@ -82,4 +88,4 @@ def _victims(record: Preemption) -> str:
         if each.job
     }
     stops = f", which stops {abridged(tuple(sorted(jobs)))}" if jobs else ""
-    return f"{counted(len(victims), 'pod')} ({abridged(names, 8)}){stops}"
+    return f"{counted(len(victims), 'pod')} ({abridged(names, _VICTIMS_NAMED)}){stops}"

@@ -30,10 +30,13 @@ from priority_operator.policy.terms import terms_of
 
 log = logging.getLogger(__name__)
 
-_MATCH_AFTER = 1.5  # a victim is marked before its preemptor is nominated, or after
-_UNMATCHED_KEPT = 30.0
-_BINDING_AWAITED = 900.0
-_SHADOW_VICTIMS_KEPT = 300.0
+# All in seconds.
+_MATCH_AFTER = 1.5  # of quiet on a node: the scheduler marks victims and nominates in either order
+_MATCH_AT_LAST = 4 * _MATCH_AFTER  # on a node that never goes quiet
+_CHECK_EVERY = _MATCH_AFTER / 3
+_UNMATCHED_KEPT = 30.0  # the scheduler's writes are rate-limited, and lag this much in a burst
+_BINDING_AWAITED = 900.0  # before a record is closed although its pod is still nominated
+_SHADOW_VICTIMS_KEPT = 300.0  # about as long as one burst of preemptions lasts
 
 
 @dataclass(eq=False)
@@ -76,8 +79,9 @@ class SchedulerWatch:
                     self._match(node, history, now)
                     if not history.deletions and not history.nominations:
                         del self._nodes[node]
+                self._shadow_victims = {uid: end for uid, end in self._shadow_victims.items() if end > now}
                 self._open = [each for each in self._open if not each.finished and not self._close(each, now)]
-                await asyncio.sleep(0.5)
+                await asyncio.sleep(_CHECK_EVERY)
 
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
         if not (old and new and old.uid == new.uid):
@@ -104,7 +108,7 @@ class SchedulerWatch:
         if victim.job and any(
             (each.pod.namespace, each.job) == (pod.namespace, victim.job) for each in earlier
         ):
-            victim = replace(victim, lost_work=0, fails_job=False)  # gone before the view showed the job lost
+            victim = replace(victim, lost_work=0, fails_job=False)  # an earlier victim bears the job's loss
         broken = self._pdbs.take(pod, info.pdbs)
         victim = replace(
             victim,
@@ -129,7 +133,6 @@ class SchedulerWatch:
         ):
             return None
         # Shadow victims keep running, and must not serve every shadow plan of a burst.
-        self._shadow_victims = {uid: until for uid, until in self._shadow_victims.items() if until > now}
         unseen = Unseen(denied=self._shadow_victims)
         since = max((each.at for each in history.nominations[:-1]), default=0)
         draft = Draft(cluster, now, observing=True, unseen=unseen)
@@ -146,7 +149,7 @@ class SchedulerWatch:
     def _match(self, node: str, history: _NodeHistory, now: float) -> None:
         """Waits for a lull, so that one preemption's victims stay together, but not for long."""
         moments = [each.at for each in history.deletions] + [each.at for each in history.nominations]
-        if now - max(moments) < _MATCH_AFTER and now - min(moments) < 4 * _MATCH_AFTER:
+        if now - max(moments) < _MATCH_AFTER and now - min(moments) < _MATCH_AT_LAST:
             return
         victims: dict[str, tuple[_Nomination, list[Victim]]] = {}
         for deletion in [each for each in history.deletions if now - each.at >= _MATCH_AFTER]:

@@ -1,24 +1,23 @@
-"""Notes in a record that its room was needed only for minutes: the victims went for little."""
+"""Notes in a record that its room was needed only for minutes, so that its evictions gained little."""
 
 import asyncio
 import time
 from datetime import UTC, datetime
-from functools import partial
 
-from priority_operator.client.records import amend_status
-from priority_operator.controller.context import Context
+from priority_operator.controller.reporting.record_keeper import RecordKeeper
 from priority_operator.controller.waking import observing
 from priority_operator.model.pods import Pod
+from priority_operator.policy.cluster import Cluster
 from priority_operator.policy.record import Preemption
 
-SHORT_STAY = 600.0
-_DEPARTURES_KEPT = 60.0  # longer than a record takes to be written
-_CHECK_EVERY = 1.0
+SHORT_STAY = 600.0  # seconds; about what an autoscaler needs for a node, which would have spared the victims
+_DEPARTURES_KEPT = 60.0  # seconds; longer than a record takes to be written
+_CHECK_EVERY = 1.0  # seconds
 
 
 class ShortStays:
-    def __init__(self, context: Context) -> None:
-        self._context, self._cluster = context, context.cluster
+    def __init__(self, cluster: Cluster, records: RecordKeeper) -> None:
+        self._cluster, self._records = cluster, records
         self._recent: dict[str, Preemption] = {}
         self._departures: dict[str, tuple[float, Pod]] = {}  # by UID, and the latest by Deployment
 
@@ -34,7 +33,7 @@ class ShortStays:
                 self._check(time.time())
 
     def _record_changed(self, old: Preemption | None, new: Preemption | None) -> None:
-        """Only a stored outcome counts, since writing that would erase the note."""
+        """Waits until the outcome is stored, because a later write of the outcome would erase the note."""
         if new and new.bound and new.casualties and not new.status.room_needed_until:
             self._recent[new.name] = new
         elif old:
@@ -52,8 +51,7 @@ class ShortStays:
                 del self._recent[name]
             elif until := self._needed_until(record):
                 del self._recent[name]
-                note = {"roomNeededUntil": datetime.fromtimestamp(until, UTC)}
-                self._context.write_queue.do(partial(amend_status, self._context.api, name, note))
+                self._records.save(record.with_status(room_needed_until=datetime.fromtimestamp(until, UTC)))
         self._departures = {
             key: each for key, each in self._departures.items() if each[0] > now - _DEPARTURES_KEPT
         }

@@ -4,7 +4,6 @@ import asyncio
 
 from priority_operator.controller.context import Context
 from priority_operator.controller.reporting.annotations import report_malformed_annotations
-from priority_operator.controller.reporting.freed_room import FreedRoom
 from priority_operator.controller.reporting.recorder import Recorder
 from priority_operator.controller.reporting.retention import prune_records
 from priority_operator.controller.reporting.scheduler_watch import SchedulerWatch
@@ -13,7 +12,6 @@ from priority_operator.controller.reporting.short_stays import ShortStays
 
 def start_reporting(context: Context, recorder: Recorder, term: asyncio.TaskGroup) -> None:
     term.create_task(SchedulerWatch(context, recorder).run())
-    term.create_task(ShortStays(context).run())
-    term.create_task(FreedRoom(context).run())
+    term.create_task(ShortStays(context.cluster, recorder.records).run())
     term.create_task(report_malformed_annotations(context.cluster, recorder.events))
-    term.create_task(prune_records(context))
+    term.create_task(prune_records(context, recorder.records))
