@@ -14,7 +14,7 @@ from priority_operator.controller.context import Context
 from priority_operator.controller.preemption.loop import PreemptionLoop
 from priority_operator.controller.reporting.recorder import Recorder
 from priority_operator.controller.reporting.scheduler_watch import SchedulerWatch
-from priority_operator.execution.queue import RECENT
+from priority_operator.execution.queue import RECENT_FOR
 from priority_operator.model.view import PODS, SCHEDULER_NAMES
 from priority_operator.sandbox import objects
 from priority_operator.sandbox.install import Replica
@@ -68,7 +68,7 @@ def idle(seed):
         operator = harness.start_operator(sandbox)
         waiting = f'waiting_pods{{reason="Insufficient"}} {HOPELESS}'
         sandbox.processes.wait_until("operator", lambda: waiting in operator.fetch("/metrics"))
-        uvloop.run(_churn(sandbox, "warm-up", RECENT + 5))
+        uvloop.run(_churn(sandbox, "warm-up", RECENT_FOR + 5))
         before = harness.cpu_seconds(operator.process)
         seconds = harness.timed(lambda: uvloop.run(_churn(sandbox, "churn", _SECONDS)))
         return {

@@ -1,6 +1,10 @@
 from math import inf
 
-from priority_operator.execution.queue import CPU_SAVED_AT_MOST, CPU_SHARE, RECENT, PendingQueue
+import pytest
+
+from priority_operator.execution.queue import RECENT_FOR, PendingQueue
+from priority_operator.execution import rechecks
+from priority_operator.execution.rechecks import Cost
 from priority_operator.planner.plan import Refusal, refuse
 from priority_operator.planner.reasons import Obstacle, Reason
 from priority_operator.sandbox.objects import node
@@ -15,7 +19,7 @@ def test_higher_priorities_come_first_and_then_larger_pods():
     queue = PendingQueue(cluster)
     for pod in cluster.pods.values():
         queue.add(pod)
-    assert [queue.next(NOW)[0].pod.name for _ in range(3)] == ["high", "large", "small"]
+    assert [queue.next(NOW).pod.name for _ in range(3)] == ["high", "large", "small"]
 
 
 def test_pods_that_the_scheduler_has_yet_to_try_go_before_their_equals():
@@ -26,7 +30,7 @@ def test_pods_that_the_scheduler_has_yet_to_try_go_before_their_equals():
         queue.add(pod)
     put(cluster, pending("tried-meanwhile", 6, 2))
     queue.add(cluster.pods["default/tried-meanwhile"])
-    assert [queue.next(NOW)[0].pod.name for _ in range(3)] == ["small", "large", "tried-meanwhile"]
+    assert [queue.next(NOW).pod.name for _ in range(3)] == ["small", "large", "tried-meanwhile"]
 
 
 def test_a_refusal_is_looked_at_again_only_after_a_change_or_at_its_time():
@@ -34,24 +38,24 @@ def test_a_refusal_is_looked_at_again_only_after_a_change_or_at_its_time():
     queue = PendingQueue(cluster)
     queue.refused(cluster.pods["default/waits"], refuse(Reason.WaitFor, until=NOW + 60), NOW)
     assert (queue.next(NOW + 59), queue.due_at()) == (None, NOW + 60)
-    assert queue.next(NOW + 60) == (queue.entries["default/waits"], None)
+    assert queue.next(NOW + 60) == queue.entries["default/waits"]
 
 
 def test_thousands_of_hopeless_pods_get_a_small_share_of_time_and_delay_no_other():
     cluster = cluster_of(pending("blocked", 6, 1), *(pending(f"pod-{index}", 6, 9) for index in range(2000)))
     queue, now, spent, looks_at_blocked = PendingQueue(cluster), NOW, 0, 0
     for pod in cluster.pods.values():
-        for moment in (now - RECENT, now):
+        for moment in (now - RECENT_FOR, now):
             queue.refused(pod, BLOCKED if pod.name == "blocked" else HOPELESS, moment)
     while now < NOW + 100:
         queue.cluster_changed()
         now = max(now + 0.001, queue.due_at())
-        entry, round_ = queue.next(now)
-        round_.charge(0.001, now)
+        entry = queue.next(now)
+        queue.charge(entry.pod, Cost(0.001, 0.001), now)
         spent += 0.001
         looks_at_blocked += entry.pod.name == "blocked"
         queue.refused(entry.pod, entry.refusal, now)
-    assert spent < 2.02 * (CPU_SAVED_AT_MOST + 100 * CPU_SHARE)
+    assert spent < 2.02 * (rechecks.CPU_SAVED_AT_MOST + 100 * rechecks.HOPELESS.cpu_share)
     assert looks_at_blocked > 400
 
 
@@ -60,32 +64,35 @@ def test_a_new_refusal_does_not_queue_behind_old_ones():
     queue, now = PendingQueue(cluster), NOW
     for pod in cluster.pods.values():
         if pod.name != "new":
-            for moment in (now - RECENT, now):
+            for moment in (now - RECENT_FOR, now):
                 queue.refused(pod, BLOCKED, moment)
     queue.refused(cluster.pods["default/new"], BLOCKED, now)
     queue.cluster_changed()
-    while (item := queue.next(now := max(now, queue.due_at())))[0].pod.name != "new":
-        item[1].charge(0.005, now)
-        queue.refused(item[0].pod, BLOCKED, now)
+    while (item := queue.next(now := max(now, queue.due_at()))).pod.name != "new":
+        queue.charge(item.pod, Cost(0.005, 0.005), now)
+        queue.refused(item.pod, BLOCKED, now)
     assert now < NOW + 1
 
 
-def test_old_refusals_leave_the_larger_share_without_another_look_and_are_still_looked_at():
+@pytest.mark.parametrize("changes_again", [False, True])
+def test_old_refusals_leave_the_larger_share_without_another_look_and_are_still_looked_at(changes_again):
     cluster = cluster_of(pending("new", 6, 1), *(pending(f"old-{index}", 6, 1) for index in range(100)))
     queue, now, looks = PendingQueue(cluster), NOW, []
-    for moment in (now - RECENT, now):
+    for moment in (now - RECENT_FOR, now):
         queue.refused(cluster.pods["default/old-0"], BLOCKED, moment)
     for index in range(1, 100):
-        queue.refused(cluster.pods[f"default/old-{index}"], BLOCKED, now - RECENT)
+        queue.refused(cluster.pods[f"default/old-{index}"], BLOCKED, now - RECENT_FOR)
     queue.cluster_changed()
     for name in ("old-0", "new"):  # these two have seen the change
         queue.refused(cluster.pods[f"default/{name}"], BLOCKED, now)
+    if changes_again:
+        queue.cluster_changed()
     while (now := max(now, queue.due_at())) < inf:
         if item := queue.next(now):
-            looks.append(item[0].pod.name)
-            item[1].charge(0.005, now)
-            queue.refused(item[0].pod, BLOCKED, now)
-    assert looks.index("new") < 3
+            looks.append(item.pod.name)
+            queue.charge(item.pod, Cost(0.005, 0.005), now)
+            queue.refused(item.pod, BLOCKED, now)
+    assert ("new" in looks[:3]) == changes_again
     assert set(looks) >= {f"old-{index}" for index in range(1, 100)}
 
 
@@ -96,9 +103,9 @@ def test_refused_pods_leave_a_throttled_process_time_for_its_plans():
         queue.refused(pod, BLOCKED, now)
     while now < NOW + 20:
         queue.cluster_changed()
-        entry, round_ = queue.next(now := max(now, queue.due_at()))
+        entry = queue.next(now := max(now, queue.due_at()))
         now, busy = now + 0.05, busy + 0.05
-        round_.charge(0.002, now)
+        queue.charge(entry.pod, Cost(0.002, 0.05), now)
         queue.refused(entry.pod, BLOCKED, now)
     assert busy < 2.5
 

@@ -16,6 +16,9 @@ from priority_operator.model.pods import Pod
 from priority_operator.model.store import Store
 from priority_operator.policy.cluster import Cluster
 
+# Seconds between checks that the cache has a change of which Kopf told. The pause doubles while it has not.
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.01, 2.0
+
 
 @dataclass
 class Topic:
@@ -51,7 +54,7 @@ class Notices:
             self.pod_is_not_pending(old.uid)
 
     def knows(self, pod: Pod) -> bool:
-        """Kopf is spared the events of nominated pods, for which someone is at work already."""
+        """Nominated pods count as known, because their events are kept from Kopf to save CPU."""
         return pod.uid in self._pending or bool(pod.nominated)
 
     def pending_pods(self) -> list[Pod]:
@@ -69,7 +72,7 @@ class Notices:
 
     async def run(self) -> None:
         published: dict[str, dict[str, Any]] = {}
-        pause = 0.01
+        pause = _FIRST_PAUSE
         while await self._has_changes.wait():
             self._has_changes.clear()
             await self._cache.fresh.wait()
@@ -80,8 +83,8 @@ class Notices:
                     current = await self._cache.has_all(store)
                 if not current:
                     self.rule_changed(store)
-                if published.get(kind) != store:  # a new status is no news
+                if published.get(kind) != store:  # stores leave statuses out, so a status write ends here
                     published[kind] = dict(store)
                     self.rules.publish(store)
-            pause = min(2, 2 * pause) if self._changed_kinds else 0.01
+            pause = min(_LONGEST_PAUSE, 2 * pause) if self._changed_kinds else _FIRST_PAUSE
             await asyncio.sleep(pause)

@@ -11,5 +11,5 @@ def waiting_reason(entry: Entry, run: Run | None) -> Reason | None:
     if run is None:
         return entry.refusal.reason if entry.refusal else entry.ending
     if entry.failed_plans > FREE_RETRIES and run.evicting:
-        return entry.ending  # or a pod whose plans all fall through would never be reported for long
+        return entry.ending  # otherwise each new plan would hide that all of them fall through
     return run.plan.instead_of or (Reason.AlreadyFits if run.plan.fits_now else Reason.Terminating)

@@ -7,7 +7,7 @@ from priority_operator.policy.cluster import Cluster
 from priority_operator.policy.terms import terms_of
 
 
-class Shadows:
+class ObservedPlans:
     def __init__(self, cluster: Cluster, recorder: Recorder) -> None:
         self._cluster, self._recorder = cluster, recorder
         self._by_pod = {each.pod.uid: plan for plan in observed_plans(cluster) for each in plan.assignments}
@@ -26,6 +26,7 @@ class Shadows:
                 self._by_pod.pop(each.pod.uid, None)
 
     def drop_unobserved(self) -> None:
+        """Forgets the plans that no Observe policy covers any more."""
         for plan in self.plans:
             pods = (*(each.pod for each in plan.assignments), *(victim.pod for victim in plan.victims))
             if not any(terms_of(self._cluster, pod.template).observed for pod in pods):
