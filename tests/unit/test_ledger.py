@@ -1,3 +1,6 @@
+import pickle
+import re
+
 import msgspec
 import pytest
 
@@ -171,3 +174,65 @@ def test_a_policy_with_a_field_from_a_later_release_stops_evictions():
 
 def test_a_policy_whose_selector_cannot_be_read_covers_every_pod():
     assert replica_after(eviction_policy("odd", podSelector="app=db")).reason is Reason.UnreadablePolicy
+
+
+def of_namespace(namespace, manifest):
+    manifest["spec"]["preemptor"]["namespace"] = namespace
+    return manifest
+
+
+def evictions(namespace, count, outcome, age):
+    """Two for each record. Each record is a tenth of a second older than the last."""
+    made = (record(age + n / 10, outcome, f"Job/{n}", ("v", "w")) for n in range(count // 2))
+    return [of_namespace(namespace, each) for each in made]
+
+
+def test_one_namespace_cannot_use_up_the_default_budget_of_others_but_two_failing_ones_can():
+    noisy = evictions("noisy", 60, "InProgress", 10)
+    assert replica_after(*noisy).victims
+    assert replica_after(*noisy, *evictions("default", 24, "Failed", 20)).victims
+    assert replica_after(*noisy, *evictions("default", 26, "Failed", 20)).reason is Reason.Budget
+    assert replica_after(*noisy, *evictions("third", 26, "Failed", 20)).reason is Reason.Budget
+
+
+def test_the_time_at_which_the_default_budget_returns_is_true_or_is_not_told():
+    assert replica_after(*evictions("default", 60, "InProgress", 10)).until == 0
+    records = [*evictions("default", 40, "InProgress", 10), *evictions("default", 20, "Failed", 100)]
+    until = replica_after(*records).until
+    cluster = cluster_of(*records)
+
+    def left(now):
+        budgets = Budgets(cluster, now)
+        return budgets.left(budgets.limits[0], 6, namespace="default")
+
+    assert left(until - 0.01) <= 0 < left(until + 0.01)
+
+
+def test_a_namespace_pushes_out_only_its_own_records(monkeypatch):
+    monkeypatch.setattr(retention, "RETENTION_COUNT", 10)
+    quiet = [record(DAY + n, "Bound") for n in range(3)]
+    noisy = [of_namespace("noisy", record(1000 + n, "Bound")) for n in range(20)]
+    names = retention.expired(cluster_of(*quiet, *noisy).ledger, NOW, [300])
+    assert names == [f"record-{1000 + n}" for n in range(19, 6, -1)]
+
+
+def test_failures_keep_a_bounded_number_of_records(monkeypatch):
+    monkeypatch.setattr(retention, "RETENTION_COUNT", 2)
+    monkeypatch.setattr(retention, "_COUNT_WITH_TRIES", 4)
+    successes = [record(1000 + n, "Bound") for n in range(20)]
+    cluster = cluster_of(record(2000, "Failed"), *successes)
+    kept = set(cluster.ledger.records) - set(retention.expired(cluster.ledger, NOW, [300]))
+    assert kept == {"record-2000", "record-1000"}
+    cluster = cluster_of(*(record(1000 + n, "Failed") for n in range(20)))
+    assert len(retention.expired(cluster.ledger, NOW, [300])) == 16
+
+
+def test_nothing_of_a_record_stays_once_it_is_gone():
+    records = [record(age, outcome) for age, outcome in enumerate(("Bound", "Failed", "InProgress"))]
+    for each in records:
+        each["spec"]["victims"][0]["job"] = "JobSet/training"
+    cluster = cluster_of(*records)
+    assert cluster.ledger.recent_losses.stopped_at == {"default/JobSet/training": NOW}
+    for name in list(cluster.preemptions):
+        cluster.preemptions.drop(name)
+    assert not re.search(b"record-|default", pickle.dumps(cluster.ledger))

@@ -1,10 +1,12 @@
-from math import inf
+import pickle
+from math import ceil, inf
 
 import pytest
 
 from priority_operator.execution.queue import RECENT_FOR, PendingQueue
 from priority_operator.execution import rechecks
 from priority_operator.execution.rechecks import Cost
+from priority_operator.execution.turns import TURN
 from priority_operator.planner.plan import Refusal, refuse
 from priority_operator.planner.reasons import Obstacle, Reason
 from priority_operator.sandbox.objects import node
@@ -121,3 +123,61 @@ def test_plans_that_fall_through_at_once_slow_down_but_not_those_that_a_higher_p
 
     assert pause_after_ten_plans(0.1) > 0
     assert pause_after_ten_plans(10) == 0
+
+
+def crowd(count, priority=6, **options):
+    return [pending(f"noisy-{index}", priority, 2, namespace="noisy", **options) for index in range(count)]
+
+
+def queue_of(*manifests):
+    queue = PendingQueue(cluster := cluster_of(node("a"), *manifests))
+    for pod in cluster.pods.values():
+        queue.add(pod)
+    return queue
+
+
+def test_namespaces_of_one_priority_take_turns_and_lower_pods_wait_for_all():
+    queue, order = queue_of(*crowd(200), pending("equal", 6, 1), pending("lower", 5, 3)), []
+    while entry := queue.next(NOW):
+        order.append(entry.pod.name)
+        queue.charge(entry.pod, Cost(0.01, 0.01), NOW)
+        queue.planned(entry.pod)
+    assert (order.index("equal"), order.index("lower")) == (ceil(TURN / 0.01), 201)
+
+
+def test_pods_without_room_for_a_plan_are_passed_by_their_equals_only():
+    queue = queue_of(*crowd(2), pending("equal", 6, 1), pending("lower", 5, 1))
+    taken = [queue.next(NOW, has_room=lambda pod: pod.namespace != "noisy") for _ in range(2)]
+    assert (taken[0].pod.name, taken[1]) == ("equal", None)
+
+
+@pytest.mark.parametrize("noise", ["new", "refused"])
+def test_a_refused_pod_is_looked_at_again_soon_whatever_another_namespace_has_waiting(noise):
+    queue, now = queue_of(*crowd(200), pending("blocked", 6, 1)), NOW
+    for entry in queue.entries.values():
+        if noise == "refused" or entry.pod.name == "blocked":
+            queue.refused(entry.pod, BLOCKED, now)
+    for _ in range(3):
+        changed_at = now = now + 1
+        queue.cluster_changed()
+        while (entry := queue.next(now := max(now, queue.due_at()))).pod.name != "blocked":
+            queue.charge(entry.pod, Cost(0.1, 0.1), now := now + 0.1)
+            queue.refused(entry.pod, BLOCKED, now)
+        queue.charge(entry.pod, Cost(0.001, 0.001), now)
+        queue.refused(entry.pod, BLOCKED, now)
+        assert now - changed_at < 0.25
+
+
+def test_nothing_of_a_pod_stays_once_it_is_gone():
+    queue = queue_of(*(pending(f"gone-{index}", index + 1, 1, namespace=f"gone-{index}") for index in range(6)))
+    pods = [each.pod for each in queue.entries.values()]
+    queue.refused(pods[0], refuse(Reason.WaitFor, until=NOW + 86_400), NOW)
+    queue.refused(pods[1], BLOCKED, NOW)
+    queue.await_scheduler(pods[2])
+    queue.plan_ended(pods[3], Reason.ApiFailure, NOW, NOW)
+    queue.cluster_changed()
+    queue.charge(queue.next(NOW + 0.06).pod, Cost(1, 1), NOW)
+    for pod in pods:
+        queue.forget(pod.uid)
+    state = {name: value for name, value in vars(queue).items() if name != "_cluster"}
+    assert b"gone" not in pickle.dumps(state)
