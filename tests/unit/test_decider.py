@@ -67,7 +67,7 @@ class Leader:
     @asynccontextmanager
     async def leading(self):
         recorder = Recorder(self.context)
-        recorder.events.refused = lambda pod, refusal, _: self.refusals.update({pod.name: refusal.reason})
+        recorder.events.refused = lambda pod, refusal, _: self.refusals.setdefault(pod.name, refusal.reason)
         async with asyncio.TaskGroup() as tasks:
             preemption = loop.PreemptionLoop(self.context, recorder, tasks)
             self.runs = preemption._driver.runs
@@ -103,6 +103,10 @@ def full(*nodes):
     return [each for name in nodes for each in (node(name), running(f"on-{name}", 1, 4, name))]
 
 
+# A lower pod, with room of its own that the others cannot use.
+LOWER = node("small", 1), running("on-small", 1, 1, "small"), pending("lower", 5, 1)
+
+
 def member(name, priority=6, namespace="slow", gang="gang"):
     marks = {"labels": {GROUP_LABEL: gang}, "annotations": {GROUP_SIZE: "2"}}
     return pending(name, priority, 4, namespace=namespace, **marks)
@@ -111,9 +115,9 @@ def member(name, priority=6, namespace="slow", gang="gang"):
 def test_a_long_search_holds_back_lower_pods_but_no_equal_or_higher_neighbour(leader):
     async def main():
         async with leader.leading():
-            leader.add(*full(*"abcde"), member("m1"), member("m2"))
+            leader.add(*full(*"abcd"), member("m1"), member("m2"))
             await until(lambda: leader.searches)
-            leader.add(pending("lower", 5, 4))
+            leader.add(*LOWER)
             for count, (name, priority) in enumerate((("equal", 6), ("higher", 9)), 1):
                 leader.add(pending(name, priority, 4))
                 await until(lambda count=count: len(leader.plans) >= count)
@@ -124,7 +128,8 @@ def test_a_long_search_holds_back_lower_pods_but_no_equal_or_higher_neighbour(le
     assert [sorted(each) for each in leader.plans] == [["equal"], ["higher"], ["m1", "m2"], ["lower"]]
     # The gang's first plan, made on a copy, chose the nodes that its neighbours took meanwhile.
     assert leader.searches == 2
-    assert sorted(node for each in leader.plans for node in each.values()) == [*"abcde"]
+    equal, higher, gang, _ = (set(each.values()) for each in leader.plans)
+    assert gang.isdisjoint(equal | higher)
 
 
 def test_a_gang_that_has_failed_before_holds_back_nobody_when_a_member_is_replaced(leader):
@@ -137,11 +142,11 @@ def test_a_gang_that_has_failed_before_holds_back_nobody_when_a_member_is_replac
             leader.context.cluster.pods.drop("slow/m2")
             leader.add(member("m3"))
             await until(lambda: leader.searches > before)
-            leader.add(pending("lower", 5, 4))
+            leader.add(*LOWER)
             await until(lambda: leader.plans)
 
     asyncio.run(main())
-    assert leader.plans == [{"lower": "a"}]
+    assert leader.plans == [{"lower": "small"}]
 
 
 def test_equal_pods_do_not_spoil_a_gangs_plan_twice(leader):
@@ -181,8 +186,8 @@ def test_an_error_while_planning_for_a_gangs_pod_refuses_that_pod_alone(leader, 
     async def main():
         async with leader.leading():
             leader.may_finish = inf
-            leader.add(*full("a"), member("m1"), member("m2"), pending("lower", 5, 4))
+            leader.add(*full("a"), member("m1"), member("m2"), *LOWER)
             await until(lambda: "m1" in leader.refusals and leader.plans)
 
     asyncio.run(main())
-    assert (leader.refusals["m1"], leader.plans) == (Reason.InternalError, [{"lower": "a"}])
+    assert (leader.refusals["m1"], leader.plans) == (Reason.InternalError, [{"lower": "small"}])

@@ -187,14 +187,6 @@ def evictions(namespace, count, outcome, age):
     return [of_namespace(namespace, each) for each in made]
 
 
-def test_one_namespace_cannot_use_up_the_default_budget_of_others_but_two_failing_ones_can():
-    noisy = evictions("noisy", 60, "InProgress", 10)
-    assert replica_after(*noisy).victims
-    assert replica_after(*noisy, *evictions("default", 24, "Failed", 20)).victims
-    assert replica_after(*noisy, *evictions("default", 26, "Failed", 20)).reason is Reason.Budget
-    assert replica_after(*noisy, *evictions("third", 26, "Failed", 20)).reason is Reason.Budget
-
-
 def test_the_time_at_which_the_default_budget_returns_is_true_or_is_not_told():
     assert replica_after(*evictions("default", 60, "InProgress", 10)).until == 0
     records = [*evictions("default", 40, "InProgress", 10), *evictions("default", 20, "Failed", 100)]

@@ -3,8 +3,8 @@ from math import ceil, inf
 
 import pytest
 
-from priority_operator.execution.queue import RECENT_FOR, PendingQueue
 from priority_operator.execution import rechecks
+from priority_operator.execution.queue import RECENT_FOR, PendingQueue
 from priority_operator.execution.rechecks import Cost
 from priority_operator.execution.turns import TURN
 from priority_operator.planner.plan import Refusal, refuse
@@ -79,7 +79,7 @@ def test_a_new_refusal_does_not_queue_behind_old_ones():
 @pytest.mark.parametrize("changes_again", [False, True])
 def test_old_refusals_leave_the_larger_share_without_another_look_and_are_still_looked_at(changes_again):
     cluster = cluster_of(pending("new", 6, 1), *(pending(f"old-{index}", 6, 1) for index in range(100)))
-    queue, now, looks = PendingQueue(cluster), NOW, []
+    queue, now, looks = PendingQueue(cluster), NOW, {}
     for moment in (now - RECENT_FOR, now):
         queue.refused(cluster.pods["default/old-0"], BLOCKED, moment)
     for index in range(1, 100):
@@ -91,10 +91,10 @@ def test_old_refusals_leave_the_larger_share_without_another_look_and_are_still_
         queue.cluster_changed()
     while (now := max(now, queue.due_at())) < inf:
         if item := queue.next(now):
-            looks.append(item.pod.name)
+            looks[item.pod.name] = now
             queue.charge(item.pod, Cost(0.005, 0.005), now)
             queue.refused(item.pod, BLOCKED, now)
-    assert ("new" in looks[:3]) == changes_again
+    assert (looks.get("new", inf) < NOW + 1) == changes_again
     assert set(looks) >= {f"old-{index}" for index in range(1, 100)}
 
 
@@ -169,7 +169,9 @@ def test_a_refused_pod_is_looked_at_again_soon_whatever_another_namespace_has_wa
 
 
 def test_nothing_of_a_pod_stays_once_it_is_gone():
-    queue = queue_of(*(pending(f"gone-{index}", index + 1, 1, namespace=f"gone-{index}") for index in range(6)))
+    queue = queue_of(
+        *(pending(f"gone-{index}", index + 1, 1, namespace=f"gone-{index}") for index in range(6))
+    )
     pods = [each.pod for each in queue.entries.values()]
     queue.refused(pods[0], refuse(Reason.WaitFor, until=NOW + 86_400), NOW)
     queue.refused(pods[1], BLOCKED, NOW)

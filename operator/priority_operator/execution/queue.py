@@ -70,7 +70,7 @@ class PendingQueue:
     # What makes a pod due
 
     def add(self, pod: Pod, afresh: bool = False) -> Entry:
-        """A refusal stands if only the pod's status has changed, or a gang would be planned for each member."""
+        """A refusal outlasts a change of status, or a gang would be planned again for each member."""
         old = self.entries[pod.uid].pod if pod.uid in self.entries else None
         entry = self._entry(pod)
         same = old and (old.template, old.nominated) == (pod.template, pod.nominated)

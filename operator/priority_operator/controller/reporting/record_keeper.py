@@ -44,7 +44,7 @@ class RecordKeeper:
         self._ledger.forget(name)
 
     def abandoned(self, in_flight: Container[str]) -> list[Preemption]:
-        """The stored, open records of enforced plans that nobody carries out. Tidies up the other open ones."""
+        """The stored, open records of plans that nobody carries out. It closes or drops any others."""
         found = []
         for record in list(self._ledger.records.values()):
             if record.finished or record.spec.by != "Operator" or record.name in in_flight:
