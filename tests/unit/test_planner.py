@@ -91,7 +91,7 @@ def test_fragmented_gpus_are_repacked():
 @pytest.mark.parametrize(
     "system",
     [
-        {"owner": "DaemonSet"},
+        {"owner": "DaemonSet", "namespace": "kube-system"},
         {"annotations": {"kubernetes.io/config.mirror": "hash"}},
         {"namespace": "kube-system"},
         {"namespace": "priority-operator", "labels": {"app.kubernetes.io/name": "priority-operator"}},
@@ -100,6 +100,15 @@ def test_fragmented_gpus_are_repacked():
 def test_system_pods_are_never_victims(system):
     cluster = cluster_of(node("a"), running("low", 1, 4, "a", **system), pending("urgent", 6, 4))
     assert decision(cluster).reason is Reason.SystemPod
+
+
+def test_a_daemonsets_pod_goes_only_when_no_other_of_any_priority_would_do():
+    cluster = two_nodes(
+        running("agent", 1, 4, "a", owner="DaemonSet"), running("old", 5, 4, "b", 10**6, None)
+    )
+    assert victims(decision(cluster)) == ["old"]
+    cluster.nodes.drop("b")
+    assert victims(decision(cluster)) == ["agent"]
 
 
 def test_a_victim_is_ranked_by_its_recreated_class():

@@ -10,6 +10,7 @@ from priority_operator.model.quantity import LARGEST
 from priority_operator.planner.devices.usage import usage
 from priority_operator.planner.draft import Draft
 from priority_operator.planner.plan import Victim
+from priority_operator.planner.rules.devices import worth_checking
 from priority_operator.planner.rules.fit import Fit, minds_other_pods, only_room_matters
 from priority_operator.planner.rules.node import suitable
 
@@ -76,6 +77,8 @@ class ReplacementRoom:
             if amount := needs[draft.templates.slots[template]]:
                 roomy = roomy & (self._spare[resource] >= amount)
         if roomy.any() and not only_room_matters(draft, template):
+            if not worth_checking(draft, template):
+                return []
             roomy = roomy & Fit(draft, template).as_is
         slots = np.flatnonzero(roomy)
         return list(map(draft.nodes.name, slots[np.argsort(draft.nodes.name_order[slots])[:2]].tolist()))

@@ -1,7 +1,7 @@
 """Chooses the node and the victims for one pod: the lowest rank that will do, then the least damage.
 
 A victim's rank is the highest priority of itself, its replacement and the group that would stop with it.
-For each rank, from the lowest up:
+A DaemonSet's pod ranks above all. For each rank, from the lowest up:
 1. Keep the nodes on which the pod would fit with all candidates up to that rank gone.
 2. Go through them in the order of a lower bound on their damage (`bounds`).
 3. On each, find the cheapest victims (`victims`), until no other node's bound is below the best cost.
@@ -31,7 +31,7 @@ from priority_operator.planner.search.rivals import Rivals
 from priority_operator.planner.search.scope import Scope, candidates
 from priority_operator.planner.search.victims import Reserve, cheapest
 from priority_operator.planner.shields.allowance import charged_pdb, is_past_pdb
-from priority_operator.planner.shields.victim_info import victim_infos
+from priority_operator.planner.shields.victim_info import DAEMON_RANK, victim_infos
 
 # Nodes that are searched for a cheaper plan once one is known. They come in the order of their bounds, so a
 # later one seldom wins.
@@ -76,6 +76,8 @@ def choose(draft: Draft, pod: Pod, scope: Scope) -> Choice | Refusal:
 def _why(assignment: Assignment, nodes: int, rank_needed: int | None) -> str:
     if broken := sum(victim.broke_pdb for victim in assignment.victims):
         return f"PodDisruptionBudgets alone blocked it, so {counted(broken, 'pod')} must break one."
+    if rank_needed == DAEMON_RANK:
+        return "No node could be freed without a DaemonSet's pod."
     lower = (
         "" if rank_needed is None else f"No node could be freed with victims below priority {rank_needed}. "
     )

@@ -4,6 +4,7 @@ from priority_operator.model.arrays import Ints, Mask
 from priority_operator.model.pods import Pod, Template
 from priority_operator.planner.draft import Draft
 from priority_operator.planner.eligibility import is_managed
+from priority_operator.planner.rules.devices import worth_checking
 from priority_operator.planner.rules.fit import Fit
 from priority_operator.planner.rules.node import suitable
 
@@ -43,7 +44,7 @@ class Rivals:
                 <= draft.free(resource, rival.priority)[slot] + sum(each.get(resource, 0) for each in freed)
                 for resource, amount in rival.requests.items()
             )
-            if roomy:
+            if roomy and worth_checking(draft, rival):
                 if rival not in self._fits:
                     self._fits[rival] = Fit(draft, rival)
                 fit, held = self._fits[rival], draft.holds.get(rival, ())

@@ -1,7 +1,6 @@
 """How many more evictions the budgets and PDBs allow in a draft."""
 
 from priority_operator.planner.draft import Draft
-from priority_operator.planner.plan import Assignment
 from priority_operator.planner.shields.victim_info import VictimInfo, victim_infos
 from priority_operator.policy.budgets import Budgets, Limit
 from priority_operator.policy.ledger import Spend
@@ -11,22 +10,28 @@ def budgets(draft: Draft) -> Budgets:
     return draft.memo("budgets", lambda: Budgets(draft.cluster, draft.now, draft.observing))
 
 
-def budget_left(draft: Draft, limit: Limit, priority: int) -> int:
-    """The evictions that a budget still allows after the draft's plans.
+def budget_left(draft: Draft, limit: Limit, priority: int, namespace: str | None = None) -> int:
+    """The evictions that a budget allows after the draft's plans. Only the default one is per namespace."""
+    return budgets(draft).left(limit, priority, _unrecorded(draft, limit), namespace)
 
-    Only a hard budget counts the plan that is being made: the default one never stops a plan halfway.
-    """
 
-    def spends(parts: list[Assignment]) -> list[Spend]:
-        by_priority: dict[int, list[tuple[str, ...]]] = {}
-        for each in parts:
-            charged = (victim.policies for victim in each.victims if not victim.placeholder)
-            by_priority.setdefault(each.pod.priority, []).extend(charged)
-        return [Spend.of(draft.now, False, *each) for each in by_priority.items()]
+def budget_returns_at(draft: Draft, limit: Limit, priority: int, namespace: str) -> float:
+    """When it next allows an eviction; 0 if that is not known."""
+    return budgets(draft).returns_at(limit, priority, _unrecorded(draft, limit), namespace)
 
+
+def _unrecorded(draft: Draft, limit: Limit) -> list[Spend]:
+    """Only a hard budget counts the plan that is being made: the default one never stops a plan halfway."""
     records = draft.cluster.ledger.records
     parts = [each for plan in draft.plans if plan.record not in records for each in plan.assignments]
-    return budgets(draft).left(limit, priority, spends(parts + draft.unfinished if limit.hard else parts))
+    charged: dict[tuple[int, str], list[tuple[str, ...]]] = {}
+    for each in parts + draft.unfinished if limit.hard else parts:
+        policies = (victim.policies for victim in each.victims if not victim.placeholder)
+        charged.setdefault((each.pod.priority, each.pod.namespace), []).extend(policies)
+    return [
+        Spend.of(draft.now, False, priority, each, namespace)
+        for (priority, namespace), each in charged.items()
+    ]
 
 
 def counts_against(limit: Limit, info: VictimInfo) -> bool:

@@ -18,6 +18,7 @@ from priority_operator.planner.rules.spread import peers_of
 from priority_operator.planner.shields.allowance import (
     budget_left,
     budget_name,
+    budget_returns_at,
     budgets,
     charged_pdb,
     counts_against,
@@ -55,8 +56,8 @@ def passing_shields(draft: Draft, template: Template) -> Iterator[Shield]:
     """The shields that come and go with other plans and recent evictions."""
     yield from _marked(draft, Reason.NeededByPlan, _needed_by_plans(draft))
     for limit in budgets(draft).limits:
-        if budget_left(draft, limit, template.priority) <= 0:
-            yield _budget(draft, limit, template.priority)
+        if budget_left(draft, limit, template.priority, template.namespace) <= 0:
+            yield _budget(draft, limit, template)
     yield from _pdbs(draft)
 
 
@@ -124,7 +125,7 @@ def _needed_by_plans(draft: Draft) -> Mask:
     return needed
 
 
-def _budget(draft: Draft, limit: Limit, priority: int) -> Shield:
+def _budget(draft: Draft, limit: Limit, template: Template) -> Shield:
     infos = victim_infos(draft)
     counted = draft.templates.column(
         ("budget", limit[:2]), lambda each: counts_against(limit, infos.of(each))
@@ -133,7 +134,7 @@ def _budget(draft: Draft, limit: Limit, priority: int) -> Shield:
         Reason.Budget,
         counted[draft.running.template],
         lambda row: (budget_name(limit),),
-        lambda rows: budgets(draft).returns_at(limit, priority),
+        lambda rows: budget_returns_at(draft, limit, template.priority, template.namespace),
     )
 
 

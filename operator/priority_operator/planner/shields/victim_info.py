@@ -17,6 +17,9 @@ from priority_operator.policy.priority import enforced, pod_breaches, replacemen
 from priority_operator.policy.terms import Terms, terms_of
 
 SEVERAL_PDBS = 1  # in `VictimInfos.pdb`, which otherwise has the hash of the one PDB's key, or 0
+# The rank of a DaemonSet's pod, above any priority. It cannot run elsewhere and its node may need it, so it
+# goes only if nothing else will do. It has no shield, since any tenant can make a DaemonSet.
+DAEMON_RANK = 2**31
 _REASONS = (None, *Reason)  # an array holds a reason as its place in here
 _PARTS = np.dtype(
     [
@@ -47,7 +50,7 @@ class VictimInfo(NamedTuple):
 def victim_info(cluster: Cluster, template: Template) -> VictimInfo:
     terms = terms_of(cluster, template)
     placeholder = template.lifecycle.pause_only or terms.placeholder
-    shield, names = _shield(cluster, template, terms, placeholder)
+    shield, names = _shield(cluster, template, terms)
     return VictimInfo(
         rank=max(template.priority, replacement_priority(cluster, template)),
         comes_back=bool(template.owner_kind) and not enforced(pod_breaches(cluster, template)),
@@ -59,15 +62,12 @@ def victim_info(cluster: Cluster, template: Template) -> VictimInfo:
     )
 
 
-def _shield(
-    cluster: Cluster, template: Template, terms: Terms, placeholder: bool
-) -> tuple[Reason | None, tuple[str, ...]]:
+def _shield(cluster: Cluster, template: Template, terms: Terms) -> tuple[Reason | None, tuple[str, ...]]:
     """Of several, the one that is hardest to lift."""
     ours = template.namespace == cluster.home and template.labels.get(NAME_LABEL) == NAME
     system = (
         template.class_name.startswith("system-")
         or template.owner_kind == "Node"
-        or (template.owner_kind == "DaemonSet" and not placeholder)
         or (template.namespace == "kube-system" and not template.lifecycle.pause_only)
     )
     if ours or system:
@@ -108,10 +108,14 @@ class VictimInfos:
 
     @cached_property
     def rank(self) -> Ints:
-        """What the search goes by: a pod whose loss can stop a group ranks with its highest member.
+        """What the search goes by. It may be above the preemptor's priority, which shields nothing."""
+        daemons = self._draft.templates.column(
+            "of a DaemonSet", lambda each: each.owner_kind == "DaemonSet", intrinsic=True
+        )
+        return np.where(daemons & ~self.placeholder, DAEMON_RANK, self._rank_with_group())
 
-        That may be above the preemptor. The pod is then chosen last, but a label never shields it.
-        """
+    def _rank_with_group(self) -> Ints:
+        """A pod whose loss can stop a group ranks with its highest member, running or Pending."""
         templates, numbers = self._draft.templates, self._draft.templates.units.numbers
         if not numbers:
             return self.own_rank
