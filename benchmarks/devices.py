@@ -15,6 +15,7 @@ from priority_operator.planner.decision import decide_for
 from priority_operator.planner.draft import Draft
 from priority_operator.policy.cluster import Cluster
 from priority_operator.sandbox import devices, objects
+from priority_operator.selector_process.blocking import BlockingEvaluator
 
 _PER_NODE = 8
 _WAITING = 100
@@ -106,6 +107,7 @@ def _percent(records, victims):
 def decisions(seed):
     """Each on a fresh draft, as after any change. The first also evaluates the selectors."""
     workload, cluster, times = claimed(seed, nodes=1000, urgent=40), Cluster(), []
+    cluster.devices.selections.evaluator = BlockingEvaluator()
     urgent = [
         workload.urgent_pod(f"urgent-{index}", "managed", index) for index in range(len(workload.urgent))
     ]

@@ -6,8 +6,9 @@ import pytest
 
 from priority_operator.sandbox import devices, objects
 from priority_operator.sandbox.install import Replica
-from tests.support.devices import gpu_node, gpus, needs_devices, on
+from tests.support.devices import TAINT_GATES, TAINT_RULE_API, gpu_node, gpus, needs_devices, on
 from tests.support.kube import until
+from tests.support.noisy_tenant import NoisyTenant
 from tests.support.plugin import answer, prose
 
 pytestmark = needs_devices
@@ -157,6 +158,40 @@ def test_a_selector_that_fails_affects_its_own_pod_only(scene):
     assert scene.survivors() == {"low"}
     scene.submit("urgent", "m6", **gpus(scene, 1))
     assert [each["name"] for each in scene.record("urgent")["spec"]["victims"]] == ["low"]
+
+
+def test_costly_claims_are_refused_alone_while_another_namespace_is_served(scene):
+    start(scene, "low", "p1", gpu_node(scene, 1), **gpus(scene, 1))
+    scene.classes("m5")
+    tenant = NoisyTenant(scene.new_namespace(), scale=10)
+    scene.create(*tenant.device_nodes(nodes=2)[1:], *tenant.growing_selectors(), *tenant.many_selectors())
+    scene.submit("urgent", "m5", **gpus(scene, 1, "device.attributes['gpu.nvidia.com'].uuid != 'new'"))
+    assert [each["name"] for each in scene.record("urgent")["spec"]["victims"]] == ["low"]
+    scene.refused_for("growing-0", "MiB of memory", tenant.namespace)
+    scene.refused_for("selectors-0", "requests take over 32 KiB", tenant.namespace)
+
+
+def test_an_idle_device_that_a_rule_taints_is_no_room(private):
+    scene = private(feature_gates=TAINT_GATES)
+    start(scene, "low", "p1", gpu_node(scene, 1), **gpus(scene, 1))
+    idle = gpu_node(scene, 1)
+    rule = devices.taint_rule("repair", api=TAINT_RULE_API, pool=idle)
+    scene.sandbox.apply([rule])
+    # The scheduler of 1.36.2 misses changes of rules while it runs.
+    scene.sandbox.processes.kill("scheduler")
+    scene.sandbox.start_scheduler()
+    scene.operator = Replica(scene.sandbox)
+    scene.operator.start()
+    scene.submit("urgent", "m6", **gpus(scene, 1))
+    assert [each["name"] for each in scene.record("urgent")["spec"]["victims"]] == ["low"]
+
+    # Whatever the API's docs say, a rule with no selector taints every device, so nobody goes for nothing.
+    del rule["spec"]["deviceSelector"]
+    scene.sandbox.apply([rule])
+    scene.sandbox.processes.kill("scheduler")
+    scene.sandbox.start_scheduler()
+    scene.submit("higher", "m9", **gpus(scene, 1))
+    scene.refused_for("higher", "2 nodes: there are too few devices of the kind")
 
 
 def test_the_plugin_covers_devices_live_and_from_a_snapshot(scene, tmp_path):

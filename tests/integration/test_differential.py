@@ -14,7 +14,8 @@ from priority_operator.planner.rules import devices, fit, node
 from priority_operator.policy.cluster import Cluster
 from priority_operator.sandbox.control_plane import Options, Sandbox
 from priority_operator.sandbox.programs import default_version
-from tests.support.devices import needs_devices
+from priority_operator.selector_process.blocking import BlockingEvaluator
+from tests.support.devices import TAINT_GATES, needs_devices
 from tests.support.oracle import Oracle
 from tests.support.random_cases import Case
 from tests.support.random_devices import DEVICE_FEATURES
@@ -55,6 +56,7 @@ def load(stored, without=None):
         return [strip(each) for each in value] if isinstance(value, list) else value
 
     cluster = Cluster()
+    cluster.devices.selections.evaluator = BlockingEvaluator()
     for kind, items in stored.items():
         for item in items:
             item["metadata"].pop("managedFields", None)
@@ -101,7 +103,7 @@ def test_the_planner_and_the_scheduler_agree(batch, monkeypatch):
 @pytest.mark.parametrize("batch", range(DEVICE_BATCHES))
 def test_they_agree_on_devices(batch, monkeypatch):
     cases = [Case(seed, DEVICE_FEATURES) for seed in range(batch * DEVICE_BATCH, (batch + 1) * DEVICE_BATCH)]
-    gates = "DRAExtendedResource=true,DRADeviceTaints=true"
+    gates = f"DRAExtendedResource=true,{TAINT_GATES}"
     with Sandbox(
         Options(controllers="resource-claim-controller", scheduler_qps=5000, feature_gates=gates)
     ) as sandbox:
@@ -116,6 +118,7 @@ def test_they_agree_on_devices(batch, monkeypatch):
     helped = {feature for case, plan in plans if plan and plan.victims for feature in case.features}
     assert [each.__name__ for each in DEVICE_FEATURES if each not in helped] == []
     if batch == 0:
+        assert any(disagreements(load(stored | {"DeviceTaintRule": []}), cases, verdicts))
         assert (
             unnoticed_breakages(stored, cases, verdicts, monkeypatch, [devices.devices], DEVICE_FIELDS) == []
         )

@@ -3,9 +3,14 @@
 import pytest
 
 from priority_operator.sandbox import devices
-from priority_operator.sandbox.programs import default_version, own_version
+from priority_operator.sandbox.programs import default_version
 
-HAS_DEVICES = (own_version() or default_version()) >= "1.34"
+_VERSION = default_version()
+HAS_DEVICES = _VERSION >= "1.34"
+TAINT_GATES = "DRADeviceTaints=true" + ",DRADeviceTaintRules=true" * (_VERSION >= "1.35")
+TAINT_RULE_API = "resource.k8s.io/" + (
+    "v1" if _VERSION >= "1.37" else "v1beta2" if _VERSION == "1.36" else "v1alpha3"
+)
 needs_devices = pytest.mark.skipif(not HAS_DEVICES, reason="resource.k8s.io/v1 came with Kubernetes 1.34")
 
 

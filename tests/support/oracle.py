@@ -4,10 +4,11 @@ import asyncio
 import copy
 import time
 from collections import defaultdict
+from dataclasses import replace
 
 import msgspec
 
-from priority_operator.client.api import Api
+from priority_operator.client.api import Api, ApiError
 from priority_operator.client.credentials import Credentials
 from priority_operator.model.store import Kind
 from priority_operator.policy.cluster import Cluster
@@ -171,10 +172,15 @@ class Oracle:
 
     def _list(self, kind, fields=""):
         async def fetch(api):
-            return [msgspec.json.decode(each) for each in await api.items(KINDS[kind].path(), fields)]
+            for version in KINDS[kind].versions():
+                try:
+                    return [msgspec.json.decode(each) for each in await api.items(version.path(), fields)]
+                except ApiError as error:
+                    if not (error.status == 404 and version.optional):
+                        raise
+            return []
 
-        served = not KINDS[kind].optional or self._sandbox.options.version >= "1.34"
-        return self._with_api(fetch) if served else []
+        return self._with_api(fetch)
 
     def _send(self, requests):
         requests = iter(requests)
@@ -194,9 +200,9 @@ class Oracle:
 
 
 def _path(manifest):
-    return _ALL_KINDS[manifest["kind"]].path(
-        manifest["metadata"].get("namespace", ""), manifest["metadata"]["name"]
-    )
+    kind = _ALL_KINDS[manifest["kind"]]
+    kind = replace(kind, api_version=manifest.get("apiVersion", kind.api_version))
+    return kind.path(manifest["metadata"].get("namespace", ""), manifest["metadata"]["name"])
 
 
 def _create(manifest):

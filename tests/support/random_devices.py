@@ -4,6 +4,7 @@ from functools import wraps
 
 from priority_operator.model.devices.claims import FINALIZER
 from priority_operator.sandbox import devices
+from tests.support.devices import TAINT_RULE_API
 from tests.support.random_cases import cpu
 
 _SELECTORS = (
@@ -149,6 +150,20 @@ def tainted_devices(case):
 
 
 @feature
+def taint_rules(case):
+    """Each names this case's driver or one of its pools, so that other cases are not tainted."""
+    rng, pools = case.rng, [each["spec"]["pool"]["name"] for each in case.slices]
+    for index in range(rng.choice((1, 2, 3)) if pools else 0):
+        driver, pool = {"driver": case.driver}, {"pool": rng.choice(pools)}
+        device = {"device": f"gpu-{rng.randrange(3)}"}
+        selector = rng.choice((pool, pool | device, driver | device, driver | pool | device, driver))
+        effect = rng.choice(("NoSchedule", "NoSchedule", "NoExecute"))
+        case.others.append(devices.taint_rule(f"{case.name}-{index}", effect, TAINT_RULE_API, **selector))
+    tolerations = case.some([{"key": "faulty", "operator": "Exists", "effect": "NoSchedule"}], 0.3)
+    _claim(case, _asking(case, selects=0, tolerations=tolerations))
+
+
+@feature
 def admin_access(case):
     if len(case.features) > 1:  # it is modelled only as a pod's one request
         return
@@ -166,4 +181,5 @@ def only_cpu_is_short(case):
 DEVICE_FEATURES = [
     *(counts, selectors, all_devices, first_available, overlapping_requests, matching_attributes),
     *(allocated_claim, outdated_slices, extended_resource, tainted_devices, admin_access, only_cpu_is_short),
+    taint_rules,
 ]

@@ -19,7 +19,6 @@ from priority_operator.planner.review import why_withdraw
 from priority_operator.sandbox import devices
 from priority_operator.sandbox.devices import asking
 from priority_operator.sandbox.objects import node
-from tests.support.noisy_tenant import growing_selector
 from tests.support.offline import NOW, cluster_of, decision, pending, put, running, terminating, victims
 from tests.support.plugin import answer, prose, write_snapshot
 
@@ -96,10 +95,9 @@ def test_devices_share_an_evaluation_only_if_the_selector_cannot_tell_them_apart
         (f"{ATTRIBUTES}.nothing == 1", "nothing"),
         ("url('https://example.com').getScheme() == 'https'", "undeclared reference"),
         (f"{MEMORY}.isLessThan(semver('1.0.0'))", "mixed up"),
-        (growing_selector(0), "MiB of memory"),
     ],
 )
-def test_a_selector_that_fails_or_is_too_costly_affects_only_its_own_pod(expression, told):
+def test_a_selector_that_fails_affects_only_its_own_pod(expression, told):
     nodes = [each for n in range(10) for each in (*machine(f"n{n}"), *one_each(4, f"n{n}"))]
     odd = wanting(asking(4, expression, "device.attributes.size() == 0"), name="odd", priority=9)
     cluster = cluster_of(CLASS, *nodes, *odd, *wanting(asking(1)))
@@ -115,6 +113,8 @@ def test_a_selector_that_fails_or_is_too_costly_affects_only_its_own_pod(express
         ({"consumesCounters": [{"counterSet": "a"}]}, {}, {}, "partitionable"),
         ({"allowMultipleAllocations": True}, {}, {}, "in shares"),
         ({"inventedNextYear": 1}, {}, {}, "inventedNextYear"),
+        ({"nodeAllocatableResources": {"cpu": {"overhead": {"perPod": "1"}}}}, {}, {}, "nodeAllocatable"),
+        ({}, {"derivedAttributes": [{"name": "a", "expression": "1"}]}, {}, "derivedAttributes"),
         ({}, {"capacity": {"requests": {"memory": "1Gi"}}}, {}, "a claim with capacity"),
         ({}, {}, {"resourceSliceCount": 2}, "incomplete"),
     ],
@@ -129,6 +129,41 @@ def test_what_is_not_modelled_evicts_nothing_and_says_so(fields, request_fields,
         "findings"
     ]
     assert told in finding["message"]
+
+
+@pytest.mark.parametrize(
+    ("selector", "effect", "tolerated", "evicted"),
+    [
+        ({"device": "gpu-1"}, "NoSchedule", False, ["low-n0"]),
+        ({"driver": devices.DRIVER, "pool": "n", "device": "gpu-1"}, "NoExecute", False, ["low-n0"]),
+        ({"device": "gpu-1"}, "NoSchedule", True, []),
+        ({"device": "gpu-1"}, "None", False, []),
+        ({"pool": "other"}, "NoSchedule", False, []),
+        ({"driver": "other"}, "NoSchedule", False, []),
+        ({}, "NoSchedule", False, Reason.NoDevice),
+        ({"deviceClassName": "any"}, "NoSchedule", False, Reason.DeviceNotModelled),
+    ],
+)
+def test_an_idle_device_that_a_rule_taints_is_no_room(selector, effect, tolerated, evicted):
+    request = asking(1, tolerations=[{"key": "faulty", "operator": "Exists"}] * tolerated)
+    cluster = cluster_of(CLASS, *machine(gpus=2), *one_each(1), *wanting(request))
+    assert decision(cluster).fits_now
+    outcome = decision(put(cluster, devices.taint_rule("repair", effect, **selector)).fork())
+    assert (victims(outcome) if isinstance(outcome, Plan) else outcome.reason) == evicted
+    cluster.device_taint_rules.drop("repair")
+    assert decision(cluster).fits_now
+
+
+def test_devices_match_on_a_list_attribute_if_they_have_a_value_in_common():
+    lists = ([0], [1, 2], [2, 3])
+    gpus = [devices.gpu("n", index) for index in range(3)]
+    for gpu, numbers in zip(gpus, lists, strict=True):
+        gpu["attributes"]["numa"] = {"ints": numbers}
+    urgent = wanting(asking(2, f"size({ATTRIBUTES}.numa) > 0"), matching=f"{devices.DRIVER}/numa")
+    assert victims(decision(cluster_of(CLASS, *machine(gpus=gpus), *one_each(3), *urgent))) == [
+        "low-n1",
+        "low-n2",
+    ]
 
 
 def test_a_device_on_the_network_is_used_while_free_and_never_freed():
@@ -314,6 +349,6 @@ def test_simulate_gives_each_device_to_one_pod(tmp_path):
         assert ("too few devices are free" in text) == bool(exits)
 
 
-def test_the_cel_library_is_loaded_only_for_a_selector():
+def test_the_cel_library_is_not_loaded_into_the_operator():
     code = "import sys, priority_operator.controller.run; sys.exit('cel_expr_python' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
