@@ -23,7 +23,7 @@ from priority_operator.sandbox.devices import asking
 from priority_operator.selector_process import blocking
 from tests.support.kube import until
 from tests.support.noisy_tenant import growing_selector
-from tests.support.offline import NOW, cluster_of, decision, put, victims
+from tests.support.offline import NOW, cluster_of, decision, put, victims, with_classes
 from tests.support.plugin import prose, write_snapshot
 from tests.unit.test_devices import ATTRIBUTES, CLASS, holding, machine, one_each, wanting
 
@@ -200,7 +200,7 @@ def test_the_process_starts_only_with_a_claim_and_answers_before_the_pod_asks():
         for _ in range(20):
             await asyncio.sleep(0)
         assert evaluator.child.pid is None and not evaluator._queues
-        put(cluster, *one_each())
+        put(cluster, *with_classes(one_each()))
         while not alternative.selection.selected.devices:
             await asyncio.sleep(0.01)
         assert victims(decision(cluster)) == ["low-n0"]
