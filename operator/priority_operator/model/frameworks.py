@@ -97,6 +97,7 @@ FRAMEWORKS = (
             Label("training.kubeflow.org/replica-index", "0"),  # where elastic workers meet
         ),
         minimum=(Variable("PET_NNODES", ":", owner="PyTorchJob"),),
+        fails_owner=(Owner("TFJob"), Owner("JAXJob"), Owner("XGBoostJob")),  # these default to no restarts
     ),
     Framework(
         "JobSet",
