@@ -50,9 +50,9 @@ FITS_ELSEWHERE_FACTOR = 0.7
 LAST_RESORT_FACTOR = 100.0
 
 # Node-hours, times the share of a service that is missing once a replica is gone. The first of 10 replicas
-# costs a tenth of this and the second two tenths, so a burst spreads over services by their size. Losing one
-# of three weighs as much as ten minutes of a whole node's work.
-SERVICE_COST = 0.5
+# costs a tenth of this and the second two tenths, so a burst spreads over services by their size. A larger
+# weight spreads it no better in the `replicas` benchmark, and takes more victims.
+SERVICE_COST = 0.1
 # Node-hours for an outage. It outweighs even the other last resorts, up to a Job that fails with 1,000
 # node-hours of work.
 LAST_REPLICA_COST = 1000 * LAST_RESORT_FACTOR
@@ -178,13 +178,15 @@ class Damage:
         """For each of a few rows, among which the victims will be. None where its `own` price is all."""
         running, found = self._draft.running, list[Ties | None]()
         kinds, tolerance = running.template[rows], self._tolerance(paid)
+        services = self._services.of[kinds].tolist()
+        if not self._units.memberships and (not self._services.any or len(set(services)) == len(services)):
+            return [None] * len(rows)
         standing = [
             zip(
                 (unit[kinds] * (tolerance[unit[kinds]] >= 0)).tolist(), counts_as[kinds].tolist(), strict=True
             )
             for unit, counts_as in self._units.memberships
         ]
-        services = self._services.of[kinds].tolist()
         replicas = Counter(services)
         for service, ready, *pairs in zip(services, running.ready[rows].tolist(), *standing, strict=True):
             units = tuple(pair for pair in pairs if all(pair))

@@ -1,5 +1,7 @@
 """The PDBs, budgets and needed pods that limit how many victims one node can give."""
 
+from typing import NamedTuple
+
 from priority_operator.planner.draft import Draft
 from priority_operator.planner.reasons import Reason
 from priority_operator.planner.rules.fit import Fit
@@ -17,29 +19,39 @@ from priority_operator.planner.shields.victim_info import victim_infos
 from priority_operator.policy.budgets import Limit
 
 
+class HardBudget(NamedTuple):
+    limit: Limit
+    left: int
+    returns_at: float
+
+
+def hard_budgets(draft: Draft, priority: int, scope: Scope) -> list[HardBudget]:
+    """The budgets that one plan may not exceed. They are the same on every node."""
+
+    def left(limit: Limit) -> int:
+        if not scope.fresh_budgets:
+            return budget_left(draft, limit, priority)
+        taken = (
+            victim_infos(draft).of(each.pod.template) for part in draft.unfinished for each in part.victims
+        )
+        return limit.max_evictions - sum(counts_against(limit, each) for each in taken)
+
+    return [
+        HardBudget(limit, left(limit), budgets(draft).returns_at(limit, priority))
+        for limit in budgets(draft).limits
+        if limit.hard
+    ]
+
+
 class Caps:
+    """A cap is known by what a refusal would say of it, and by how many evictions it allows."""
+
     def __init__(
-        self, draft: Draft, priority: int, fit: Fit, slot: int, candidates: int, scope: Scope
+        self, draft: Draft, hard: list[HardBudget], fit: Fit, slot: int, candidates: int, scope: Scope
     ) -> None:
         self._draft, self._fit, self._slot = draft, fit, slot
         self._pdbs_hold = bool(draft.cluster.pdbs) and not scope.breaks_pdbs
-
-        def left(limit: Limit) -> int:
-            if not scope.fresh_budgets:
-                return budget_left(draft, limit, priority)
-            taken = (
-                victim_infos(draft).of(each.pod.template)
-                for part in draft.unfinished
-                for each in part.victims
-            )
-            return limit.max_evictions - sum(counts_against(limit, each) for each in taken)
-
-        hard = [(limit, left(limit)) for limit in budgets(draft).limits if limit.hard]
-        self._budgets = [
-            (limit, room, budgets(draft).returns_at(limit, priority))
-            for limit, room in hard
-            if room < candidates
-        ]
+        self._budgets = [each for each in hard if each.left < candidates]
         self._indexes: dict[tuple[DeadEnd, int], int] = {}
         self.room: list[int] = []
 
@@ -63,6 +75,8 @@ class Caps:
         return tuple(self._indexes[cap] for cap in caps)
 
     def tightest(self, options: list[Option]) -> DeadEnd:
+        """The cap that these options exceed the most."""
+
         def overdraft(cap: tuple[DeadEnd, int]) -> int:
             return sum(self._indexes[cap] in each.caps for each in options) - cap[1]
 

@@ -23,7 +23,7 @@ from priority_operator.planner.plan import Assignment, Refusal
 from priority_operator.planner.reasons import Reason, counted
 from priority_operator.planner.rules.fit import Fit
 from priority_operator.planner.search.bounds import promising_nodes
-from priority_operator.planner.search.caps import Caps
+from priority_operator.planner.search.caps import Caps, hard_budgets
 from priority_operator.planner.search.obstacles import DeadEnd, explain
 from priority_operator.planner.search.options import Option
 from priority_operator.planner.search.pricing import Pricing
@@ -112,7 +112,7 @@ class _NodeSearch:
     def __init__(self, draft: Draft, pod: Pod, fit: Fit, scope: Scope) -> None:
         self._draft, self._pod, self._fit, self._scope = draft, pod, fit, scope
         self.dead_ends: dict[int, DeadEnd] = {}
-        self._reserve = Reserve()
+        self._reserve, self._budgets = Reserve(), hard_budgets(draft, pod.priority, scope)
         self._ceiling = inf  # the cost of the best plan so far
 
     def among(self, rows: Ints, top_rank: int) -> tuple[Assignment, float, int] | None:
@@ -152,7 +152,8 @@ class _NodeSearch:
         return best and (self._assignment(*best), self._ceiling, int(nodes.sum()))
 
     def _search(self, slot: int, rows: Ints, pricing: Pricing) -> tuple[list[Option], float] | None:
-        caps = Caps(self._draft, self._pod.priority, self._fit, slot, len(rows), self._scope)
+        self._draft.check_time()
+        caps = Caps(self._draft, self._budgets, self._fit, slot, len(rows), self._scope)
         best, ceiling, options = None, self._ceiling, []
         for shortages in self._fit.shortages(slot, rows):
             need, reliefs = zip(*shortages, strict=True)

@@ -121,21 +121,22 @@ class Pricing:
     ) -> list[Option]:
         """For the rows of one node, but for those whose eviction would relieve nothing."""
         draft, prices, index, options = self._draft, self._prices, self._index[rows], []
+        kinds, replacements = self._kinds[index], self._damage.replacements
         for row, relief, ties, rank, own, cost, saving, wait in zip(
             rows.tolist(),
             reliefs,
             self._damage.ties(rows, self._scope.paid),
-            victim_infos(draft).rank[self._kinds[index]].tolist(),
+            victim_infos(draft).rank[kinds].tolist(),
             prices.own[index].tolist(),
             prices.shares[index].tolist(),
-            prices.saving[index].tolist(),
+            (prices.saving[index] * replacements.may_fit[kinds]).tolist(),
             [0.0] * len(rows) if self._wait is None else self._wait[index].tolist(),
             strict=True,
         ):
             if not any(relief):
                 continue
             prepaid, pdb = cost - own, ""
-            if cost - saving < ceiling and self._damage.replacements.of(draft.running.pod(row)):
+            if saving and cost - saving < ceiling and replacements.of(draft.running.pod(row)):
                 cost -= saving
             if self._penalty is not None:
                 cost, rank = cost + float(self._penalty[self._index[row]]), 0

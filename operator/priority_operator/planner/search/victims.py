@@ -37,8 +37,8 @@ def cheapest(
     reserve: Reserve | None = None,
 ) -> tuple[list[Option], float] | None:
     """Victims that relieve `need` within each cap's `room`, and their cost, if that is below `ceiling`."""
-    draws = Counter(cap for each in options for cap in each.caps)
-    if draws:  # a cap that all options together would not exceed only slows the search
+    if room:  # a cap that all options together would not exceed only slows the search
+        draws = Counter(cap for each in options for cap in each.caps)
         binding = {cap: index for index, cap in enumerate(cap for cap in draws if draws[cap] > room[cap])}
         options = [
             each._replace(caps=tuple(binding[cap] for cap in each.caps if cap in binding)) for each in options
