@@ -5,14 +5,34 @@ import json
 from pathlib import Path
 from statistics import mean, median
 
-from benchmarks import devices, live, optimum, placement, plugin, scale, steady, training, webhook
+from benchmarks import (
+    devices,
+    live,
+    noisy_neighbour,
+    optimum,
+    placement,
+    plugin,
+    scale,
+    steady,
+    training,
+    webhook,
+)
 from benchmarks.workloads import services, stateless, trace, with_grace_periods
 
 RESULTS = Path(__file__).parent / "results"
 SIZES = (500, 1000, 2500, 5000)
 FAST = {"scheduler_qps": 5000}
 # Lost work for 40 pods differs fourfold between seeds. A scale row takes its medians within one cluster.
-SEEDS_PER_ROW = {"single": 9, "burst": 5, "fast": 5, "scale": 1, "training": 8, "gang": 1, "live": 5}
+SEEDS_PER_ROW = {
+    "single": 9,
+    "burst": 5,
+    "fast": 5,
+    "scale": 1,
+    "training": 8,
+    "gang": 1,
+    "live": 5,
+    "noisy": 1,
+}
 
 
 def gap_to_optimum(seed):
@@ -60,6 +80,7 @@ def rows(traces):
         "hard": lambda seed: placement.compare(services(seed, hard=True), probe=True),
         **{f"scale-{nodes}": lambda seed, nodes=nodes: scale.measure(seed, nodes) for nodes in SIZES},
         "scale-own-labels": lambda seed: scale.measure(seed, SIZES[-1], own_labels=True),
+        "noisy-neighbour": noisy_neighbour.measure,
         "replay": steady.replay,
         "idle": steady.idle,
         "failover": steady.failover,
