@@ -1,12 +1,15 @@
-"""Faults, failovers and churn at random, judged afterwards from the API server's audit log."""
+"""Faults, failovers, churn, a noisy tenant and a slow API server, judged from the audit log."""
 
 import copy
+import itertools
 import os
 import random
 import shutil
 import signal
+import socket
 import tempfile
 import time
+from math import inf
 
 import pytest
 
@@ -18,6 +21,7 @@ from priority_operator.sandbox.install import Replica
 from tests.support import audit
 from tests.support.devices import HAS_DEVICES, gpu_node, gpus
 from tests.support.kube import until
+from tests.support.noisy_tenant import NoisyTenant
 from tests.support.proxy import FaultyApi, spare_address
 
 SECONDS = float(os.environ.get("CHAOS_SECONDS", 40))
@@ -51,6 +55,42 @@ FAULTS = [
     {"status": 429, "headers": {"Retry-After": "1"}},
     {"lose_reply": True},
 ]
+
+
+SLOW_ROUND_TRIP = 1.2
+
+
+class Noise:
+    """A tenant that does a little of all that once stopped the operator, on nodes of its own."""
+
+    GANG = 60
+
+    def __init__(self, scene, webhook_url):
+        self.scene, self.serial = scene, itertools.count()
+        self.tenant = tenant = NoisyTenant(scene.new_namespace(), urgent="m6", scale=0.04)
+        scene.create(
+            tenant.events_webhook(webhook_url),
+            *tenant.labelled_pods(),
+            *tenant.long_group_names(),
+            *tenant.slow_victims(NODE_CPU),
+            *tenant.hopeless_gangs(self.GANG, nodes=1),
+            *tenant.jobs_without_rules(),
+        )
+        if HAS_DEVICES:
+            _class, *nodes = tenant.device_nodes(2)
+            scene.create(*nodes, *tenant.growing_selectors(), *tenant.many_selectors())
+
+    def churn(self):
+        """Replaces a member of its gang, and lets a pod with new resource names come and go."""
+        number, tenant = next(self.serial), self.tenant
+        namer = tenant.resource_namer(number)
+        self.scene.create(tenant.gang_member(self.GANG + number, size=self.GANG), namer)
+        for pod in (tenant.gang_member(number), namer):
+            self.scene.delete("Pod", pod["metadata"]["name"], tenant.namespace)
+
+    def end_its_long_wait(self):
+        """Its records are to close too, and its victims would take a day."""
+        self.scene.delete("Pod", "slow-0-urgent", self.tenant.namespace)
 
 
 class Chaos:
@@ -94,7 +134,7 @@ class Chaos:
         ]
         for replica in reversed(self.replicas):
             replica.start()
-        self.undo = []
+        self.undo, self.slow_spells, self.noise = [], [], None
 
     def new_node(self):
         return gpu_node(self.scene, NODE_GPUS, NODE_CPU) if HAS_DEVICES else self.scene.node(NODE_CPU)
@@ -116,6 +156,24 @@ class Chaos:
             self.scene.patch("Deployment", "infer", {"spec": {"replicas": 2}})
             until(lambda: len(self.scene.replicas("infer")) == 2)
 
+    def preempt_on_a_slow_server(self):
+        """So that even a short run has an eviction through it. No other class outranks this pod."""
+        self.slow_down(SLOW_ROUND_TRIP)
+        self.scene.submit("despite-slowness", "m10", NODE_CPU // 2)
+        self.scene.running("despite-slowness", timeout=120)
+        self.speed_up()
+        self.scene.delete("Pod", "despite-slowness")
+
+    def slow_down(self, round_trip):
+        self.slow_spells.append([time.time(), inf, round_trip])
+        for api in self.apis:
+            api.round_trip = round_trip
+
+    def speed_up(self):
+        for api in self.apis:
+            api.round_trip = 0
+        self.slow_spells[-1][1] = time.time()
+
     def step(self):
         while self.undo and self.undo[0][0] < time.monotonic():
             self.undo.pop(0)[1]()
@@ -127,6 +185,7 @@ class Chaos:
             self.kill_pod: 6,
             self.replace_node: 2,
             self.upset: 3,
+            self.noise.churn: 4,
         }
         self.rng.choices(list(actions), list(actions.values()))[0]()
 
@@ -158,7 +217,7 @@ class Chaos:
         self.nodes.append(self.new_node())
 
     def upset(self):
-        """Takes a replica out for a while, one at a time."""
+        """Takes one replica out for a while, or slows the API server for both."""
         if self.undo:
             return
         api, mortal, process = (
@@ -179,6 +238,7 @@ class Chaos:
                 (lambda: process.send_signal(signal.SIGSTOP), lambda: process.send_signal(signal.SIGCONT)),
                 (lambda: set_api(down=True), lambda: set_api(down=False)),
                 (lambda: set_api(stalled=("/pods", "/nodes")), lambda: set_api(stalled=())),
+                (lambda: self.slow_down(self.rng.choice((SLOW_ROUND_TRIP, 3))), self.speed_up),
             ]
         )
         start()
@@ -204,6 +264,7 @@ class Chaos:
             end()
         for api in self.apis:
             api.faults.clear()
+        self.noise.end_its_long_wait()
         for name, count in AT_REST.items():
             self.scene.patch("Deployment", name, {"spec": {"replicas": count}})
 
@@ -211,9 +272,15 @@ class Chaos:
 @pytest.mark.timeout(SECONDS * 1.5 + 720)
 def test_no_promise_is_broken_in_a_chaos_run(private):
     scene = private(audit=True, stop_seconds=0.3, scheduler_qps=500)
-    with FaultyApi(scene.sandbox) as first, FaultyApi(scene.sandbox) as second:
+    with (
+        FaultyApi(scene.sandbox) as first,
+        FaultyApi(scene.sandbox) as second,
+        socket.create_server(("127.0.0.1", 0)) as silent,  # the tenant's webhook, which never answers
+    ):
         chaos = Chaos(scene, [first, second])
         chaos.open_with_a_gang()
+        chaos.noise = Noise(scene, f"https://127.0.0.1:{silent.getsockname()[1]}")
+        chaos.preempt_on_a_slow_server()
         survivor, started, warm = chaos.replicas[0], time.monotonic(), None
         tasks = scene.metric("tasks", survivor)
         while time.monotonic() < started + SECONDS:
@@ -244,10 +311,11 @@ def test_no_promise_is_broken_in_a_chaos_run(private):
         until(lambda: scene.metric("tasks", survivor) <= tasks + 25)  # a leader has a few more than a standby
         growth = (scene.metric("process_resident_memory_bytes", survivor) - warm) / 2**20
         assert growth < 20 + len(scene.list("Preemption")) * RECORD_MIB
+        assert scene.metric("process_resident_memory_bytes", survivor) < 512 * 2**20
         assert not any("Traceback" in replica.log for replica in chaos.replicas)
 
     entries = audit.read(scene.sandbox.audit_log)
-    verdict = judge(entries)
+    verdict = judge(entries, chaos.slow_spells)
     print(
         f"{len(verdict.evictions)} evictions ({verdict.for_gangs} for gangs, "
         f"{verdict.for_devices} for devices), {len(scene.records())} records; memory grew by {growth:.0f} MiB"
@@ -264,11 +332,11 @@ def test_no_promise_is_broken_in_a_chaos_run(private):
     assert verdict.for_devices or not HAS_DEVICES
     for forge, complaint in FORGERIES.items():
         forged = [each for entry in entries[:5000] if (each := forge(copy.deepcopy(entry)))]
-        assert any(complaint in each for each in judge(forged).violations), complaint
+        assert any(complaint in each for each in judge(forged, chaos.slow_spells).violations), complaint
 
 
-def judge(entries):
-    return audit.Audit(entries, NODE_CPU * 1000, NODE_GPUS, BUDGET, WINDOW)
+def judge(entries, slow_spells):
+    return audit.Audit(entries, NODE_CPU * 1000, NODE_GPUS, BUDGET, WINDOW, slow_spells)
 
 
 def _without(resource, verb):

@@ -165,11 +165,11 @@ def test_a_write_that_the_server_rejected_is_made_again(shaky, step, status):
     assert rejected.hits
 
 
-def test_nothing_is_evicted_without_its_record(shaky):
+def test_nothing_is_evicted_without_its_record_and_the_pod_is_told(shaky):
     two_choices(shaky)
     broken = shaky.api.inject(*RECORD, status=500, times=inf)
     shaky.submit("urgent", "m6", 4)
-    until(lambda: broken.hits >= 4)
+    assert "record could not be stored" in shaky.event("urgent", "PlansWithdrawn")
     assert not evictions(shaky.api)
     broken.times = 0
     ends_well(shaky)

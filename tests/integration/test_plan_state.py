@@ -1,10 +1,17 @@
 """A plan's state follows what the cluster confirms, whatever happens around it."""
 
+import asyncio
 import json
 from math import inf
 
 import pytest
 
+from priority_operator.client.api import Api
+from priority_operator.client.credentials import Credentials
+from priority_operator.controller.context import Context
+from priority_operator.controller.preemption.requests import Requests
+from priority_operator.execution.actions import Done, DryRun, Failure
+from priority_operator.model.pods import read_pod
 from priority_operator.sandbox import objects
 from priority_operator.sandbox.install import Replica
 from priority_operator.sandbox.processes import free_port
@@ -51,6 +58,21 @@ def test_an_eviction_webhook_that_is_down_costs_no_false_record_and_another_vict
     assert shaky.metric('evictions_total{by="Operator"}') == 1
     assert shaky.list("Event", guarded, fieldSelector="source=priority-operator") == []
     assert sum(f"/{guarded}/pods/" in line and "/eviction" in line for line in shaky.api.requests) == 1
+
+
+def test_a_dry_run_touches_no_pod_even_past_a_pdb_and_with_the_right_to_delete(scene):
+    node = scene.node()
+    pods = [scene.run(name, "p1", 1, node, labels={"app": name}) for name in ("free", "guarded")]
+    scene.pdb("guarded", {"app": "guarded"}, healthy=1, minAvailable=1)
+
+    async def dry_run(manifest):
+        async with Api(Credentials(scene.kubeconfig)) as api:
+            requests = Requests(Context(api, "priority-operator", ("default-scheduler",)))
+            return (await requests.perform(DryRun(read_pod(json.dumps(manifest).encode())), "any")).outcome
+
+    free, guarded = (asyncio.run(dry_run(each)) for each in pods)
+    assert (free, guarded.failure) == (Done(), Failure.PDB)
+    assert [each["metadata"] for each in scene.list("Pod")] == [each["metadata"] for each in pods]
 
 
 def test_evictions_that_fail_are_never_told_as_evictions(shaky):

@@ -14,7 +14,7 @@ from math import inf
 OPERATOR = "system:serviceaccount:priority-operator:priority-operator"
 SCHEDULER = "system:kube-scheduler"
 LAG = 3.0  # how old a view may be; a promise is kept if it was true at some moment this recent
-LEASE_SECONDS = 15
+LEASE_SECONDS = 15  # unless the Lease says otherwise
 
 
 @dataclass
@@ -95,7 +95,9 @@ def _recorded_without_a_reply(entries):
 
 
 class Audit:
-    def __init__(self, entries, node_cpu, node_gpus, budget, window):
+    def __init__(self, entries, node_cpu, node_gpus, budget, window, slow_spells=()):
+        """A slow spell is the start, the end and the round trip of a time when the server was slow."""
+        self.slow_spells = slow_spells
         self.node_cpu, self.node_gpus, self.budget, self.window = node_cpu, node_gpus, budget, window
         self.pods, self.named, self.records, self.renewals = {}, {}, defaultdict(list), []
         self.evictions, self.violations, self.moments = [], [], []
@@ -140,6 +142,7 @@ class Audit:
             gpus = sum(
                 int(each["resourceClaimTemplateName"].split("-")[1])
                 for each in spec.get("resourceClaims", ())
+                if "resourceClaimTemplateName" in each  # the noisy tenant's own claims are never allocated
             )
             life = Life(spec["priority"], millis, gpus, shielded, now, gang, size)
             self.pods[meta["uid"]] = self.named[meta["namespace"], meta["name"]] = life
@@ -168,7 +171,8 @@ class Audit:
             for victim in spec["victims"]:
                 self.records[victim["uid"]].append((now, spec))
         elif action == ("update", "leases", "") and reference["name"] == "priority-operator":
-            self.renewals.append((now, replica if reply["spec"].get("holderIdentity") else None))
+            holder = replica if reply["spec"].get("holderIdentity") else ""
+            self.renewals.append((now, holder, reply["spec"].get("leaseDurationSeconds", LEASE_SECONDS)))
 
     def _record_of(self, uid, now):
         """The plan made last, not the one stored last: a withdrawn plan's record may come late."""
@@ -179,8 +183,10 @@ class Audit:
         if uid not in self.pods:
             yield "no UID precondition"
             return
-        renewed, holder = max((each for each in self.renewals if each[0] <= now), default=(0, None))
-        if holder != replica or now - renewed > LEASE_SECONDS:
+        renewed, holder, duration = max(
+            (each for each in self.renewals if each[0] <= now), default=(0, "", 0)
+        )
+        if holder != replica or now - renewed > duration:
             yield "evicted without the Lease"
         if not (record := self._record_of(uid, now)):
             yield "evicted without a record"
@@ -190,8 +196,9 @@ class Audit:
             yield "not of lower priority"
         if victim.shielded:
             yield "a shielded pod"
-        recent = [now - LAG, *self.moments[bisect(self.moments, now - LAG) : bisect(self.moments, now)], now]
-        self._around = [pod for pod in self.pods.values() if pod.created <= now and pod.gone >= now - LAG]
+        since = now - self._lag(now)
+        recent = [since, *self.moments[bisect(self.moments, since) : bisect(self.moments, now)], now]
+        self._around = [pod for pod in self.pods.values() if pod.created <= now and pod.gone >= since]
         held = [
             moment
             for moment in recent
@@ -218,6 +225,12 @@ class Audit:
             for each in recent
         ):
             yield "the victim could have been spared"
+
+    def _lag(self, now):
+        """A slow check may be 2 s older than its round trip. It and the eviction take as long to arrive."""
+        return max(
+            [LAG, *(2 + trip for start, end, trip in self.slow_spells if start <= now <= end + trip + LAG)]
+        )
 
     def _starts_whole(self, member, parts, victims, moment):
         """All its members exist, each Pending one is nominated, and those of this plan fit together."""

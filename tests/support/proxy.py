@@ -72,6 +72,7 @@ class Fault:
     after: object = None  # called once the server has answered
     lose_request: bool = False
     lose_reply: bool = False
+    hang: bool = False  # neither passed on nor answered, as behind a webhook that hangs
     times: float = 1
     hits: int = 0
 
@@ -86,6 +87,7 @@ class FaultyApi(_Background):
         self.faults, self.requests = [], []
         self.stalled = ()  # watches on these plurals stay open, and deliver nothing
         self.down = False
+        self.round_trip = 0  # seconds added, half on each way; watch events take the way back
         self._watches = set()
 
     def inject(self, *matching, **options):
@@ -121,6 +123,9 @@ class FaultyApi(_Background):
         if fault.status:
             failure = {"kind": "Status", "code": fault.status, "message": "injected fault"}
             return web.json_response(fault.body or failure, status=fault.status, headers=fault.headers)
+        if fault.hang:
+            await asyncio.Future()
+        await self._one_way()
         transport = request.transport
         with suppress(aiohttp.ClientError, OSError):
             if fault.before:
@@ -129,6 +134,10 @@ class FaultyApi(_Background):
                 return await self._forward(request, body, fault)
         transport.abort()
         return web.Response()
+
+    async def _one_way(self):
+        if self.round_trip:
+            await asyncio.sleep(self.round_trip / 2)
 
     async def _forward(self, request, body, fault):
         kept = ("Authorization", "Content-Type", "User-Agent", "Accept")
@@ -142,6 +151,7 @@ class FaultyApi(_Background):
             passed = {
                 name: reply.headers[name] for name in ("Content-Type", "Retry-After") if name in reply.headers
             }
+            await self._one_way()
             if "watch" not in request.query:
                 return web.Response(status=reply.status, body=await reply.read(), headers=passed)
             response = web.StreamResponse(status=reply.status, headers=passed)
@@ -151,6 +161,7 @@ class FaultyApi(_Background):
                 async for chunk in reply.content.iter_any():
                     if request.path.endswith(self.stalled):
                         await asyncio.Future()
+                    await self._one_way()  # whatever arrives meanwhile comes as the next chunk
                     await response.write(chunk)
             finally:
                 self._watches.discard(transport)

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import random
 import time
+from collections import deque
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import aclosing
 from typing import Any
@@ -84,6 +85,8 @@ class Reflector:
         self._api, self._on_state = api, on_state
         self._error_log = ErrorLog("A watch failed") if error_log is None else error_log
         self._fields = UNFINISHED_PODS if store.kind is PODS else ""
+        self._api_versions = deque(store.kind.versions())  # the one in use comes first
+        self._not_found = 0  # API versions in a row that the server does not have
 
     async def run(self) -> None:
         delay = 0.0
@@ -99,7 +102,7 @@ class Reflector:
             except (ApiError, msgspec.DecodeError) as error:
                 status = error.status if isinstance(error, ApiError) else 0
                 if status == 404 and self.store.kind.optional:
-                    await self._do_without()
+                    await self._try_next_api_version()
                     continue
                 self.silences += self.live and time.monotonic() - self.heard_at > WATCH_SECONDS
                 self._set_live(False)
@@ -112,11 +115,20 @@ class Reflector:
                 await asyncio.sleep(wait or delay * random.uniform(0.5, 1))
                 delay = min(_LONGEST_BACK_OFF, delay * 2 + _FIRST_BACK_OFF)
 
+    async def _try_next_api_version(self) -> None:
+        """Goes round and round, since an upgrade of the cluster can bring a kind or move it."""
+        if self.version:
+            self._set_live(False)
+        self._api_versions.rotate(-1)
+        self.store.kind, self.version = self._api_versions[0], ""
+        self._not_found += 1
+        if self._not_found % len(self._api_versions) == 0:
+            await self._do_without()
+
     async def _do_without(self) -> None:
-        """Until an upgrade of the cluster brings the kind."""
         for key in list(self.store):
             self.store.drop(key)
-        self.version, self.heard_at = "", time.monotonic()
+        self.heard_at = time.monotonic()
         self._set_live(True)
         await asyncio.sleep(WATCH_SECONDS)
 
@@ -141,7 +153,7 @@ class Reflector:
         async with aclosing(self._api.lines(self.store.kind.path(), params, _SILENCE)) as stream:
             async for lines in stream:
                 self.absorb(lines)
-                self.heard_at = time.monotonic()
+                self.heard_at, self._not_found = time.monotonic(), 0
                 self._set_live(True)
                 await asyncio.sleep(0)
 
