@@ -8,7 +8,9 @@ from math import inf
 from typing import NamedTuple
 
 from priority_operator.controller.context import Context
+from priority_operator.controller.waking import woken
 from priority_operator.execution.actions import Result, Review, Reviewed
+from priority_operator.execution.proofs import PROOF_LASTS
 from priority_operator.planner.draft import Draft
 from priority_operator.planner.review import why_withdraw
 
@@ -17,72 +19,86 @@ from priority_operator.planner.review import why_withdraw
 _PAUSE_PER_PLAN = 0.0002
 _LONGEST_PAUSE = 0.03
 
+_SLOW_REVIEW = 0.1  # seconds of CPU; a usual one takes a millisecond or two
+_LONGEST_REST = PROOF_LASTS / 2  # or the proofs of a plan that waits for its review would always expire
 
-class _Asked(NamedTuple):
+
+class Asked(NamedTuple):
     review: Review
     answer: asyncio.Future[Reviewed]
 
 
-class _Line:
-    """The most urgent first, and among those each namespace in turn. It holds one request per run at most."""
+class ReviewQueue:
+    """The most urgent first, and among those each namespace in turn. A run has one request in it at most."""
 
     def __init__(self) -> None:
-        self._by_urgency = defaultdict[float, dict[str, deque[_Asked]]](dict)
+        self._by_urgency = defaultdict[float, dict[str, deque[Asked]]](dict)
+        self._resting_until: dict[str, float] = {}  # by namespace
 
-    def __bool__(self) -> bool:
-        return bool(self._by_urgency)
-
-    def add(self, asked: _Asked) -> None:
+    def add(self, asked: Asked) -> None:
         plan = asked.review.plan
         # Plans that are about to evict go by priority, ahead of all that only wait for a binding.
         urgency = plan.priority if asked.review.remaining else -inf
         self._by_urgency[urgency].setdefault(plan.pod.namespace, deque()).append(asked)
 
-    def take(self) -> _Asked:
-        urgency = max(self._by_urgency)
-        namespaces = self._by_urgency[urgency]
-        namespace = next(iter(namespaces))
-        waiting = namespaces.pop(namespace)
-        asked = waiting.popleft()
-        if waiting:
-            namespaces[namespace] = waiting  # at the back
-        if not namespaces:
-            del self._by_urgency[urgency]
-        return asked
+    def take(self, now: float) -> Asked | None:
+        self._resting_until = {name: until for name, until in self._resting_until.items() if until > now}
+        for urgency in sorted(self._by_urgency, reverse=True):
+            namespaces = self._by_urgency[urgency]
+            if name := next((each for each in namespaces if each not in self._resting_until), None):
+                waiting = namespaces.pop(name)
+                asked = waiting.popleft()
+                if waiting:
+                    namespaces[name] = waiting  # at the back
+                if not namespaces:
+                    del self._by_urgency[urgency]
+                return asked
+        return None
+
+    def charge(self, namespace: str, seconds: float, now: float) -> None:
+        """A slow review blocks the event loop, so its namespace then rests for as long."""
+        if seconds > _SLOW_REVIEW:
+            self._resting_until[namespace] = now + min(seconds, _LONGEST_REST)
+
+    def due_at(self) -> float:
+        waiting = (name for namespaces in self._by_urgency.values() for name in namespaces)
+        return min((self._resting_until.get(name, -inf) for name in waiting), default=inf)
 
 
 class Reviewer:
     def __init__(self, context: Context, draft_from: Callable[[int], Draft]) -> None:
         """Takes a way to make a draft with the plans from some priority up."""
         self._context, self._draft_from = context, draft_from
-        self._line = _Line()
-        self._has_requests = asyncio.Event()
+        self._queue = ReviewQueue()
+        self._has_news = asyncio.Event()
 
     async def perform(self, review: Review) -> Result:
         started, answer = time.time(), asyncio.get_running_loop().create_future()
-        self._line.add(_Asked(review, answer))
-        self._has_requests.set()
+        self._queue.add(Asked(review, answer))
+        self._has_news.set()
         return Result(await answer, started)
 
     async def run(self) -> None:
-        while await self._has_requests.wait():
+        while True:
+            while (pause := self._queue.due_at() - time.monotonic()) > 0:
+                await woken(self._has_news, min(pause, _LONGEST_REST))
             await self._context.cache.fresh.wait()
             async with self._context.time_slices.take() as lasts:
                 plans = self._review_while(lasts)
-            if not self._line:
-                self._has_requests.clear()
             await asyncio.sleep(min(_LONGEST_PAUSE, plans * _PAUSE_PER_PLAN))
 
     def _review_while(self, lasts: Callable[[], bool]) -> int:
         """Returns how many plans the largest draft held."""
         drafts: dict[int, Draft] = {}
-        while self._line:
-            review, answer = self._line.take()
+        while asked := self._queue.take(time.monotonic()):
+            review, answer = asked
             # Plans of lower priority are left out: their room is not on offer until it is really free.
             priority = review.plan.priority
             try:
                 draft = drafts[priority] = drafts.get(priority) or self._draft_from(priority)
+                started = time.thread_time()
                 reason = why_withdraw(draft, review.plan, review.remaining, review.closely)
+                self._queue.charge(review.plan.pod.namespace, time.thread_time() - started, time.monotonic())
             except Exception as error:  # it ends this plan, and no other
                 answer.set_exception(error)
                 break
