@@ -11,7 +11,7 @@ from tests.support.kube import until
 from tests.support.noisy_tenant import NoisyTenant
 
 ROUND_TRIP = float(os.environ.get("ROUND_TRIP", 1.2))
-HUGE_PODS = int(os.environ.get("HUGE_PODS", 60))
+HUGE_PODS = int(os.environ.get("HUGE_PODS", 22))  # more than one page may hold
 
 
 def test_a_slow_api_server_slows_preemption_and_does_not_end_it(shaky):
@@ -68,5 +68,5 @@ def test_a_flood_of_huge_pods_takes_little_memory_on_the_watch_and_at_start_up(s
     shaky.running("urgent", tenant.namespace, timeout=120)
     at_start_up = peak_mib(shaky.operator)
     print(f"peak MiB: {quiet:.0f} quiet, {on_the_watch:.0f} on the watch, {at_start_up:.0f} at start-up")
-    assert max(on_the_watch, at_start_up) < quiet + 100
+    assert max(on_the_watch, at_start_up) < quiet + 50
     assert "Lost the Lease" not in shaky.operator.log
