@@ -40,8 +40,10 @@ _EVICTIONS_AT_ONCE = 2 * VICTIMS_AT_ONCE  # in flight for one namespace's plans;
 
 @dataclass(eq=False)
 class _Driven:
+    """A run in flight, with what the driver keeps beside it."""
+
     run: Run
-    contested: frozenset[str]
+    contested: frozenset[str]  # its nodes and PDBs
     bindings: dict[str, str] = field(default_factory=dict)
     news: asyncio.Event = field(default_factory=asyncio.Event)
 
@@ -62,11 +64,10 @@ class Driver:
         self._by_pod: dict[str, _Driven] = {}
         self._by_node: defaultdict[str, set[_Driven]] = defaultdict(set)
         self._evicting_by_namespace = Counter[str]()
+        self._busy = False  # from `_BUSY_AT` evicting plans, until they are down to `_BUSY_UNTIL`
         self._evictions = Allowance(_EVICTIONS_AT_ONCE)
         self._watch_proof: Proof | None = None  # the newest of any run
         self.on_room: Callable[[], None] = lambda: None  # called when `has_room_for` may have become true
-        self.wants_plans = asyncio.Event()
-        self.wants_plans.set()
         tasks.create_task(self._reviewer.run())
         tasks.create_task(self._waker.run())
 
@@ -87,7 +88,7 @@ class Driver:
 
     def has_room_for(self, pod: Pod) -> bool:
         """Whether a plan for this pod could start now."""
-        return self.wants_plans.is_set() or (
+        return not self._busy or (
             self._evicting_by_namespace[pod.namespace] < _FAIR_SHARE and len(self._evicting) < _MOST_EVICTING
         )
 
@@ -102,7 +103,7 @@ class Driver:
             self._evicting.append(driven)
             self._evicting_by_namespace[driven.namespace] += 1
             if len(self._evicting) >= _BUSY_AT:
-                self.wants_plans.clear()
+                self._busy = True
         self._tasks.create_task(self._drive(driven))
 
     def pod_changed(self, old: Pod | None, new: Pod | None) -> None:
@@ -186,7 +187,7 @@ class Driver:
                     each.news.set()
             self._evicting_by_namespace -= Counter([driven.namespace])
             if len(self._evicting) <= _BUSY_UNTIL:
-                self.wants_plans.set()
+                self._busy = False
             self.on_room()
 
     def _remove(self, driven: _Driven) -> None:
