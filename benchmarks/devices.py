@@ -17,8 +17,8 @@ from priority_operator.policy.cluster import Cluster
 from priority_operator.sandbox import devices, objects
 from priority_operator.selector_process.blocking import BlockingEvaluator
 
-_PER_NODE = 8
-_WAITING = 100
+_PER_NODE = 8  # GPUs
+_WAITING = 100  # lower pods that would take any GPU as soon as it is freed
 _SMALL = Shape(1000, 1024)
 _BIG_GPUS = "device.capacity['gpu.nvidia.com'].memory.compareTo(quantity('40Gi')) >= 0"
 

@@ -37,6 +37,12 @@ _AUDITED = [
     {"group": "priorityoperator.dev", "resources": ["*"]},
 ]
 _ETCD_BATCH = 128  # writes in one transaction: etcd's own limit
+_ETCD_QUOTA_BYTES = 8 * 2**30  # the most that etcd advises; the largest benchmarks pass its default
+_ETCD_REQUEST_BYTES = 8 * 2**20  # room for one batch of pods
+_START_SECONDS = 600  # a server that starts on a stored cluster of 150,000 pods needs minutes
+_REPLY_SECONDS = 30  # a healthy server on a busy machine answers well within this
+_AUDIT_LOG_MEGABYTES = 8000  # so that it is never rotated: tests read one file
+_CONTROLLER_QPS = 200  # ten times its default, so that tests do not wait for their replicas
 # Feature gates for every sandbox, as "GenericWorkload=true,DRADeviceTaintRules=true".
 GATES_VARIABLE = "PRIORITY_SANDBOX_FEATURE_GATES"
 
@@ -94,8 +100,8 @@ class Sandbox:
             etcd_beside(self.programs),
             f"--data-dir={self.folder / 'etcd'}",
             *(f"--listen-client-urls={url}", f"--advertise-client-urls={url}", f"--listen-peer-urls={peer}"),
-            *("--unsafe-no-fsync", "--log-level=warn", f"--quota-backend-bytes={8 * 2**30}"),
-            f"--max-request-bytes={8 * 2**20}",
+            *("--unsafe-no-fsync", "--log-level=warn", f"--quota-backend-bytes={_ETCD_QUOTA_BYTES}"),
+            f"--max-request-bytes={_ETCD_REQUEST_BYTES}",
         )
         self.processes.wait_until("etcd", lambda: fetch(f"{url}/health"))
 
@@ -133,7 +139,7 @@ class Sandbox:
             f"--runtime-config={'api/all=true' if self.options.feature_gates else ''}",
             f"--feature-gates={self.options.feature_gates}",
         )
-        self.processes.wait_until("apiserver", lambda: fetch(f"{self.server}/readyz"), timeout=600)
+        self.processes.wait_until("apiserver", lambda: fetch(f"{self.server}/readyz"), timeout=_START_SECONDS)
 
     def flags_for_nodes(self) -> list[str]:
         """The API server's flags that would differ with real nodes."""
@@ -160,7 +166,7 @@ class Sandbox:
         return [
             f"--audit-policy-file={policy_file}",
             f"--audit-log-path={self.audit_log}",
-            "--audit-log-maxsize=8000",
+            f"--audit-log-maxsize={_AUDIT_LOG_MEGABYTES}",
         ]
 
     def start_kubelets(self) -> None:
@@ -177,7 +183,8 @@ class Sandbox:
             *(f"--kubeconfig={self.kubeconfig}", f"--root-ca-file={self.ca_file}"),
             f"--controllers={self.options.controllers}",
             f"--feature-gates={self.options.feature_gates}",
-            *("--leader-elect=false", "--secure-port=0", "--kube-api-qps=200", "--kube-api-burst=400"),
+            *("--leader-elect=false", "--secure-port=0"),
+            *(f"--kube-api-qps={_CONTROLLER_QPS}", f"--kube-api-burst={2 * _CONTROLLER_QPS}"),
         )
 
     def start_scheduler(self) -> None:
@@ -203,7 +210,7 @@ class Sandbox:
         )
         probe = "healthz" if self.options.version.startswith("1.30") else "readyz"  # new in 1.31
         self.processes.wait_until(
-            "scheduler", lambda: fetch(f"https://127.0.0.1:{port}/{probe}"), timeout=600
+            "scheduler", lambda: fetch(f"https://127.0.0.1:{port}/{probe}"), timeout=_START_SECONDS
         )
 
     def write_kubeconfig(self, name: str, token: str, server: str = "") -> Path:
@@ -243,7 +250,7 @@ def fetch(url: str, body: bytes | None = None) -> str | None:
     unverified.check_hostname, unverified.verify_mode = False, ssl.CERT_NONE
     opener = request.build_opener(request.ProxyHandler({}), request.HTTPSHandler(context=unverified))
     try:
-        with opener.open(url, body, timeout=30) as response:
+        with opener.open(url, body, timeout=_REPLY_SECONDS) as response:
             return str(response.read(), "utf-8")
     except OSError:
         return None

@@ -9,7 +9,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-VERSIONS = ("1.30", "1.31", "1.32", "1.33", "1.34")
+VERSIONS = ("1.30", "1.31", "1.32", "1.33", "1.34")  # those that conda-forge has
 FOLDER_VARIABLE = "PRIORITY_SANDBOX_PROGRAMS"
 _NEEDED = ("kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubectl")
 

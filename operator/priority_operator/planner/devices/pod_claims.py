@@ -17,7 +17,7 @@ from priority_operator.planner.draft import Draft
 from priority_operator.planner.reasons import Reason
 
 MOST_USERS = 256  # of one claim: Kubernetes' own limit
-_STEPS_FOR_A_TOTAL = 2  # on each node, where it is compared with the free devices
+_STEPS_FOR_A_TOTAL = 4  # on each node, where it is compared with the free devices
 _SERVED_BY_A_PLUGIN = Match(NOTHING_NEEDED, 0)
 
 Failure = tuple[Reason, str]

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Container, Iterable, Iterator
+from heapq import nsmallest
 from itertools import chain, combinations, islice
 
 import numpy as np
@@ -21,6 +22,9 @@ from priority_operator.planner.rules.node import suitable
 # A claim that pods share is freed only by evicting them all, so sets of such claims are tried in turn.
 _SHARED_SETS_SEEN = 1024  # on one node, for all its options together: every set of ten claims
 _SHARED_SETS_TRIED = 16  # of those that free enough; each is a search for victims
+# Each option on each node is a search for victims too, of about 0.05 ms for each of its totals. After this
+# many totals for one pod, the remaining nodes offer only their most promising option.
+_TOTALS_SEARCHED_IN_FULL = 512
 
 
 def devices(draft: Draft, template: Template) -> Iterator[Check]:
@@ -98,6 +102,7 @@ class _EnoughDevices:
     def __init__(self, draft: Draft, claims: PodClaims, options: dict[int, Options]) -> None:
         self._draft, self._claims, self._options = draft, claims, options
         self._can_be_met: dict[tuple[Options, int], bool] = {}
+        self._totals_searched = 0
 
     def passes(self, slot: int, gone: Container[int]) -> bool:
         if not (options := self._options.get(slot)):
@@ -120,6 +125,11 @@ class _EnoughDevices:
         for each in holders:
             alone[each.rows[0]] |= each.devices if len(each.rows) == 1 else 0
         at_most, options = free | sum(alone.values()), self._options[slot].each
+        if options[1:] and self._totals_searched >= _TOTALS_SEARCHED_IN_FULL:
+            freeable = free | _devices(holders)
+            possible = (each for each in options if each.shortfall(freeable) <= 0)
+            options = tuple(nsmallest(1, possible, key=lambda each: each.shortfall(free)))
+        self._totals_searched += sum(len(each.totals) for each in options)
         for option in options:
             shared = [
                 each
