@@ -27,6 +27,10 @@ from priority_operator.sandbox.objects import (
     Object,
 )
 
+_LONGEST_SECONDS = 1e10  # some 300 years; much more would leave the range of a timestamp
+_REQUESTS_AT_ONCE = 32  # enough for a burst, without crowding out the operator's own
+_RETRY_SECONDS = 0.5  # after a request that failed, as while the API server restarts
+
 
 class _Script(Wire, frozen=True):
     age: str = field(name=AGE, default="0")
@@ -38,7 +42,7 @@ class _Script(Wire, frozen=True):
     def __post_init__(self) -> None:
         """With a bad number the pod is logged as unreadable, rather than ending every kubelet later."""
         for seconds in (self.age, self.startup_seconds, self.stop_seconds or "0"):
-            if not abs(float(seconds)) < 1e10:
+            if not abs(float(seconds)) < _LONGEST_SECONDS:
                 raise ValueError(f"{seconds} seconds is too long")
         int(self.exit_code)
 
@@ -73,7 +77,7 @@ class _Pod(Named, frozen=True):
 class Kubelets:
     def __init__(self, api: Api, tasks: asyncio.TaskGroup, stop_seconds: float) -> None:
         self._api, self._tasks, self._stop_seconds = api, tasks, stop_seconds
-        self._requests = asyncio.Semaphore(32)
+        self._requests = asyncio.Semaphore(_REQUESTS_AT_ONCE)
         self.pods, self.nodes = Store(PODS, reader(_Pod)), Store(NODES, reader(Named))
         self.pods.observers.append(self._pod_changed)
         self.nodes.observers.append(self._node_changed)
@@ -105,7 +109,7 @@ class Kubelets:
                 except ApiError as error:
                     if error.status in (404, 409, 422):
                         return
-                await asyncio.sleep(0.5)
+                await asyncio.sleep(_RETRY_SECONDS)
 
         self._tasks.create_task(run())
 

@@ -28,7 +28,7 @@ class Holder(NamedTuple):
 
 
 class Usage:
-    """Plans do not change it. A device that is about to be deallocated counts as free."""
+    """Worked out once for a draft. A device that is about to be deallocated counts as free."""
 
     def __init__(self, draft: Draft) -> None:
         self._draft, self._table = draft, draft.cluster.devices
@@ -46,6 +46,7 @@ class Usage:
             for part in self.layout.on(slot).parts:
                 for devices, claim in self._table.holders(part.slice):
                     rows = tuple([row_of[uid] for uid in claim.users if uid in row_of])
+                    # A user that is still Pending is about to be bound.
                     binding = len(rows) < len(claim.users) and any(
                         uid in self._pending for uid in claim.users
                     )
@@ -67,7 +68,7 @@ class Usage:
         return ~taken
 
     def free_now(self, slot: int) -> int:
-        """As `free`, and remembered for the many nodes from which nothing leaves."""
+        """As `free`, but remembered for the many nodes from which no pod is leaving."""
         busy = self._draft.memo(
             ("nodes being left", self._draft.version),
             lambda: set(self._draft.running.node[list(self._draft.leaving)].tolist()),
