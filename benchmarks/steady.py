@@ -1,7 +1,10 @@
-"""What the operator costs while it has nothing to evict, and how fast a standby takes over."""
+"""What the operator costs while it has nothing to evict, how fast a standby takes over, and its memory."""
 
 import asyncio
+import os
+import re
 import time
+from pathlib import Path
 
 import msgspec
 import uvloop
@@ -15,13 +18,20 @@ from priority_operator.controller.preemption.loop import PreemptionLoop
 from priority_operator.controller.reporting.recorder import Recorder
 from priority_operator.controller.reporting.scheduler_watch import SchedulerWatch
 from priority_operator.execution.queue import RECENT_FOR
-from priority_operator.model.view import PODS, SCHEDULER_NAMES
+from priority_operator.model.view import NODES, PODS, SCHEDULER_NAMES
+from priority_operator.policy.ledger import RETENTION_COUNT
+from priority_operator.policy.record import PREEMPTIONS
 from priority_operator.sandbox import objects
 from priority_operator.sandbox.install import Replica
 
 HOPELESS, SHAPES = 5000, 1000
 CHURN_PER_SECOND = 10  # each pod is created, started, deleted and removed
 _SECONDS = 20
+
+PREEMPTIONS_IN_ALL = int(os.environ.get("PREEMPTIONS", 3 * RETENTION_COUNT))
+# Slow enough that the five minutes of records which the default budget needs are within RETENTION_COUNT.
+_PREEMPTIONS_PER_SECOND = 15
+_CHURNING_NODES, _SAMPLES = 10, 10
 
 
 def replay(seed):
@@ -121,3 +131,47 @@ def failover(seed):
         leader.start()
         crash = harness.timed(lambda: (standby.process.kill(), leader.wait_until_leading()))
     return {"clean stop": {"seconds": clean}, "crash": {"seconds": crash}}
+
+
+def memory(seed):
+    """Resident memory at intervals, while preemptions go on far past the number of records that is kept."""
+    with harness.loaded(workloads.services(seed, nodes=50, urgent=0), scheduler_qps=5000) as sandbox:
+        operator = harness.start_operator(sandbox)
+        return uvloop.run(_preempt_on_and_on(sandbox, operator.process.pid))
+
+
+async def _preempt_on_and_on(sandbox, pid):
+    samples, step, started = {}, PREEMPTIONS_IN_ALL // _SAMPLES, time.monotonic()
+    async with Api(Credentials(str(sandbox.kubeconfig))) as api:
+
+        async def keep_preempting(node, numbers):
+            for number in numbers:
+                await asyncio.sleep(started + number / _PREEMPTIONS_PER_SECOND - time.monotonic())
+                await _preempt_once(api, node, number)
+
+        nodes = [f"churning-{index}" for index in range(_CHURNING_NODES)]
+        for node in nodes:
+            await api.send("POST", NODES.path(), objects.node(node, 1))
+        for done in range(step, PREEMPTIONS_IN_ALL + 1, step):
+            numbers = iter(range(done - step, done))
+            await asyncio.gather(*(keep_preempting(node, numbers) for node in nodes))
+            resident = re.search(r"VmRSS:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1]
+            samples[f"after {done:,} preemptions"] = sample = {
+                "minutes": (time.monotonic() - started) / 60,
+                "records": len(await api.items(PREEMPTIONS.path())),
+                "resident_mib": int(resident) / 1024,
+            }
+            print(done, sample, flush=True)
+    return samples
+
+
+async def _preempt_once(api, node, number):
+    """Each pod has a name and labels of its own, so that whatever is kept for one adds up."""
+    namespace, low, urgent = f"team-{number % 20}", f"low-{number}", f"urgent-{number}"
+    pinned = {"nodeSelector": {workloads.HOSTNAME: node}, "labels": {"app": urgent}}
+    await api.send("POST", PODS.path(namespace), objects.pod(low, "p100", 1, node, labels={"app": low}))
+    await api.send("POST", PODS.path(namespace), objects.pod(urgent, "managed", 1, **pinned))
+    async with asyncio.timeout(harness.GIVE_UP_AFTER):
+        while not (await api.get(PODS.path(namespace, urgent)))["spec"].get("nodeName"):
+            await asyncio.sleep(0.1)
+    await api.send("DELETE", PODS.path(namespace, urgent), {"gracePeriodSeconds": 0})

@@ -1,9 +1,10 @@
-"""What the release at commit 11bac97 stored opens whole, and its plans go on. That very code stores it."""
+"""What each release stored opens whole, and its plans go on. That very code stores it."""
 
 import json
 import sys
 
 import msgspec
+import pytest
 
 from priority_operator.policy.cluster import NAME, Cluster
 from priority_operator.sandbox import objects
@@ -11,7 +12,7 @@ from priority_operator.sandbox.install import DEPLOY, Replica, keep_pods_out
 from priority_operator.sandbox.processes import free_port
 from tests.support.kube import until
 from tests.support.proxy import FaultyApi
-from tests.support.release import check_out_the_release, within
+from tests.support.release import FIRST_RELEASE, RELEASE, check_out_the_release, within
 
 BUDGET = {"maxEvictions": 3, "per": "1h"}
 SELECTOR = {"matchLabels": {}, "matchExpressions": [{"key": "never", "operator": "DoesNotExist"}]}
@@ -38,8 +39,9 @@ POLICIES = [
 KINDS = ("EvictionPolicy", "PriorityPolicy", "Preemption")
 
 
-def test_policies_and_records_open_whole_and_a_plan_in_progress_is_resumed(private, tmp_path):
-    check_out_the_release(tmp_path)
+@pytest.mark.parametrize("release", [FIRST_RELEASE, RELEASE])
+def test_policies_and_records_open_whole_and_a_plan_in_progress_is_resumed(private, tmp_path, release):
+    check_out_the_release(tmp_path, release)
     scene = private(installed=False)
     keep_pods_out(scene.sandbox)
     scene.kubectl("apply", "-k", tmp_path / "deploy")
@@ -64,7 +66,7 @@ def test_policies_and_records_open_whole_and_a_plan_in_progress_is_resumed(priva
         scene.submit("second", "m6", 4)
         process.wait(30)
     stored = {kind: scene.list(kind) for kind in KINDS}
-    assert "members" not in stored["Preemption"][0]["spec"]  # it really was the old code
+    assert ("members" in stored["Preemption"][0]["spec"]) == (release == RELEASE)  # it really was that code
 
     scene.kubectl("apply", "-k", DEPLOY)
     for kind, items in stored.items():

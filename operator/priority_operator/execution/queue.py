@@ -30,6 +30,7 @@ class Entry:
     refusal: Refusal | None = None
     refused_since: float = 0  # for the same reason
     pdb_blocked_since: float = 0
+    awaits_selectors_since: float = 0  # while its device selectors are evaluated in the background
     last_event: object = None  # what its last Event was about
 
     ending: Reason | None = None  # of its last plan
@@ -167,7 +168,7 @@ class PendingQueue:
 
     def planned(self, pod: Pod) -> None:
         entry = self._decided(pod, None)
-        entry.searched_in_vain, entry.wanted_nodes = False, frozenset()
+        entry.searched_in_vain, entry.wanted_nodes, entry.awaits_selectors_since = False, frozenset(), 0
 
     def refused(self, pod: Pod, refusal: Refusal, now: float) -> Entry:
         before = self.entries[pod.uid].refusal if pod.uid in self.entries else None

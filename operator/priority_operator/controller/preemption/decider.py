@@ -13,6 +13,7 @@ from priority_operator.controller.preemption.driver import Driver
 from priority_operator.controller.preemption.long_searches import LongSearches, Search
 from priority_operator.controller.preemption.observed_plans import ObservedPlans
 from priority_operator.controller.reporting.recorder import Recorder
+from priority_operator.controller.time_slices import QUICK_DECISION, TimeLimit
 from priority_operator.execution.planning import Answer, Interrupted, Planning
 from priority_operator.execution.queue import Entry, PendingQueue
 from priority_operator.execution.rechecks import Cost
@@ -26,10 +27,8 @@ from priority_operator.policy.cluster import Cluster
 
 log = logging.getLogger(__name__)
 
-# Seconds of CPU for which one decision may hold the event loop, before it starts again as a long search.
-# A lone pod among 5,000 nodes needs far less, and so does a gang of dozens.
-QUICK_DECISION = 0.1
-_ASK_AGAIN_AFTER = 0.25  # seconds, for a pod whose room a long search has the first claim to
+_ASK_AGAIN_AFTER = 0.25  # seconds, for a pod that waits for another's long search or for device selectors
+_SELECTORS_AWAITED = 5.0  # seconds before the pod is told of that wait; it normally lasts milliseconds
 
 
 def is_ours(cluster: Cluster, pod: Pod) -> bool:
@@ -100,7 +99,7 @@ class Decider:
         """Returns whether `planning` can serve the next pod too."""
         pod, cpu, clock = entry.pod, time.thread_time(), time.monotonic()
         try:
-            answer = planning.answer(pod, _TimeLimit(QUICK_DECISION).check)
+            answer = planning.answer(pod, TimeLimit(QUICK_DECISION).check)
         except Interrupted:
             self._search_for(entry)
             return False
@@ -125,7 +124,7 @@ class Decider:
         try:
             if not isinstance(decision, Plan):
                 for entry in filter(None, map(self._entry_of, answer.pods)):
-                    entry.searched_in_vain = True
+                    entry.searched_in_vain |= not decision.names(Reason.SelectorsPending)
                 self._act_on(answer)
                 if self._queue.changes != search.changes:
                     self._queue.cluster_changed()  # the refusal has not seen those
@@ -162,6 +161,13 @@ class Decider:
                 return True
             decision = refuse(Reason.AlreadyFits)
         for entry in entries:
+            if decision.names(Reason.SelectorsPending):
+                entry.awaits_selectors_since = entry.awaits_selectors_since or now
+                if now < entry.awaits_selectors_since + _SELECTORS_AWAITED:
+                    self._queue.postpone(entry.pod, now + _ASK_AGAIN_AFTER)
+                    continue
+            else:
+                entry.awaits_selectors_since = 0
             self.report_refusal(self._queue.refused(entry.pod, decision, now))
             if entry.pod.nominated:
                 self._clear_nominations()
@@ -191,23 +197,6 @@ class Decider:
             if entry.last_event != news:
                 entry.last_event = news
                 self._events.refused(entry.pod, refusal, news)
-
-
-class _TimeLimit:
-    """Counts CPU time from its first check, so that a throttled process takes no pod for slow."""
-
-    def __init__(self, seconds: float) -> None:
-        self._seconds = seconds
-        self._cpu_end = self._read_cpu_at = -inf  # the CPU clock costs a system call, so it is read seldom
-
-    def check(self) -> None:
-        if (now := time.monotonic()) >= self._read_cpu_at:
-            cpu = time.thread_time()
-            if self._cpu_end == -inf:
-                self._cpu_end = cpu + self._seconds
-            if cpu >= self._cpu_end:
-                raise Interrupted
-            self._read_cpu_at = now + self._cpu_end - cpu
 
 
 def _answer_or_fail(planning: Planning, pod: Pod, check_time: Callable[[], None]) -> Answer:

@@ -55,6 +55,7 @@ class PreemptionLoop:
             observing(self._note_new_rules, *rules),
             observing(self._namespace_changed, cluster.namespaces),
             observing(self._anything_changed, *others),
+            context.selectors.notifying(self._selectors_answered),
         ):
             self._housekeeper.take_up_open_records()
             self._tasks.create_task(self._housekeeper.run())
@@ -93,6 +94,11 @@ class PreemptionLoop:
     def _namespace_changed(self, old: Named | None, new: Named | None) -> None:
         if old and new and old.metadata.labels != new.metadata.labels:
             self._rules_changed()
+
+    def _selectors_answered(self, namespace: str) -> None:
+        for entry in list(self._queue.entries.values()):
+            if entry.awaits_selectors_since and entry.pod.namespace == namespace:
+                self._consider(entry.pod, afresh=True)
 
     def _anything_changed(self, *_: object) -> None:
         if self._queue.cluster_changed():

@@ -14,7 +14,9 @@ from msgspec.structs import replace
 
 from priority_operator.controller.context import Context
 from priority_operator.controller.reporting.recorder import Recorder
+from priority_operator.controller.time_slices import LONG_SLICE, QUICK_DECISION, TimeLimit
 from priority_operator.controller.waking import observing
+from priority_operator.execution.planning import Interrupted
 from priority_operator.execution.records import closed, with_evictions, with_records
 from priority_operator.model.disruptions import PdbCount
 from priority_operator.model.objects import DisruptionBudget
@@ -37,6 +39,11 @@ _CHECK_EVERY = _MATCH_AFTER / 3
 _UNMATCHED_KEPT = 30.0  # the scheduler's writes are rate-limited, and lag this much in a burst
 _BINDING_AWAITED = 900.0  # before a record is closed although its pod is still nominated
 _SHADOW_VICTIMS_KEPT = 300.0  # about as long as one burst of preemptions lasts
+# A shadow plan is made inside the pod watch. A namespace's slow ones get this share of the time, of which
+# they may use some seconds' worth in advance. Past that, the scheduler's preemption has no shadow plan.
+_SLOW_SHADOWS_SHARE, _SLOW_SHADOWS_AHEAD = 0.1, 3.0
+
+_NOT_YET = (Reason.GroupIncomplete, Reason.SelectorsPending)  # the operator would have asked again
 
 
 @dataclass(eq=False)
@@ -66,6 +73,7 @@ class SchedulerWatch:
         self._nodes: defaultdict[str, _NodeHistory] = defaultdict(_NodeHistory)
         self._pdbs = PdbCount(self._cluster.pdbs)
         self._shadow_victims: dict[str, float] = {}
+        self._shadows_paid_until: dict[str, float] = {}  # by namespace
         self._open = [each for each in self._cluster.ledger.records.values() if each.spec.by == "Scheduler"]
 
     async def run(self) -> None:
@@ -79,7 +87,8 @@ class SchedulerWatch:
                     self._match(node, history, now)
                     if not history.deletions and not history.nominations:
                         del self._nodes[node]
-                self._shadow_victims = {uid: end for uid, end in self._shadow_victims.items() if end > now}
+                self._shadow_victims = _unexpired(self._shadow_victims, now)
+                self._shadows_paid_until = _unexpired(self._shadows_paid_until, now)
                 self._open = [each for each in self._open if not each.finished and not self._close(each, now)]
                 await asyncio.sleep(_CHECK_EVERY)
 
@@ -130,6 +139,7 @@ class SchedulerWatch:
         if (
             not terms_of(cluster, pod.template).observed
             or pod.waiting.scheduler not in cluster.scheduler_names
+            or self._shadows_paid_until.get(pod.namespace, 0) > now + _SLOW_SHADOWS_AHEAD
         ):
             return None
         # Shadow victims keep running, and must not serve every shadow plan of a burst.
@@ -140,11 +150,24 @@ class SchedulerWatch:
             draft.put("Pod", each.victim.pod.key, each.victim.pod)
             for pdb in each.pdbs:
                 draft.put("PodDisruptionBudget", pdb.key, pdb)
-        decision = decide_for(draft, pod, as_if_adopted=True)
+        decision = self._decide_quickly(draft, pod)
+        if decision is None or (isinstance(decision, Refusal) and decision.names(*_NOT_YET)):
+            return None
         if isinstance(decision, Refusal):
             return Plan((Assignment(pod, ""),), decision.describe(with_names=True))
         self._shadow_victims |= {victim.pod.uid: now + _SHADOW_VICTIMS_KEPT for victim in decision.victims}
         return decision
+
+    def _decide_quickly(self, draft: Draft, pod: Pod) -> Plan | Refusal | None:
+        started, draft.check_time = time.thread_time(), TimeLimit(QUICK_DECISION).check
+        try:
+            return decide_for(draft, pod, as_if_adopted=True)
+        except Interrupted:
+            return None
+        finally:
+            if (spent := time.thread_time() - started) > LONG_SLICE:
+                paid_until = max(draft.now, self._shadows_paid_until.get(pod.namespace, 0))
+                self._shadows_paid_until[pod.namespace] = paid_until + spent / _SLOW_SHADOWS_SHARE
 
     def _match(self, node: str, history: _NodeHistory, now: float) -> None:
         """Waits for a lull, so that one preemption's victims stay together, but not for long."""
@@ -187,6 +210,10 @@ class SchedulerWatch:
         record = with_evictions(record, [each.uid for each in record.spec.victims], record.time)
         self._recorder.close(closed(record, reason, now, pod.node if pod else ""))
         return True
+
+
+def _unexpired(ends: dict[str, float], now: float) -> dict[str, float]:
+    return {key: end for key, end in ends.items() if end > now}
 
 
 def _by_preemption(pod: Pod) -> bool:
