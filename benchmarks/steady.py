@@ -155,14 +155,17 @@ async def _preempt_on_and_on(sandbox, pid):
         for done in range(step, PREEMPTIONS_IN_ALL + 1, step):
             numbers = iter(range(done - step, done))
             await asyncio.gather(*(keep_preempting(node, numbers) for node in nodes))
-            resident = re.search(r"VmRSS:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1]
             samples[f"after {done:,} preemptions"] = sample = {
                 "minutes": (time.monotonic() - started) / 60,
                 "records": len(await api.items(PREEMPTIONS.path())),
-                "resident_mib": int(resident) / 1024,
+                "resident_mib": _resident_mib(pid),
             }
             print(done, sample, flush=True)
     return samples
+
+
+def _resident_mib(pid):
+    return int(re.search(r"VmRSS:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) / 1024
 
 
 async def _preempt_once(api, node, number):

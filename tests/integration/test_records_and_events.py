@@ -3,6 +3,7 @@
 import asyncio
 import socket
 import uuid
+from math import inf
 
 from msgspec.structs import replace
 
@@ -73,7 +74,7 @@ def test_long_names_and_a_webhook_that_hangs_on_events_cost_no_record_even_at_a_
 
 
 def test_a_pod_whose_plan_cannot_be_recorded_is_told_so_and_nothing_is_evicted(shaky):
-    shaky.api.inject("POST", "/preemptions", status=422, times=10**6)
+    shaky.api.inject("POST", "/preemptions", status=422, times=inf)
     shaky.run("low", "p1", 4, shaky.node())
     shaky.submit("urgent", "m6", 4)
     shaky.event("urgent", "NotRecorded")
