@@ -228,3 +228,11 @@ def test_nothing_of_a_record_stays_once_it_is_gone():
     for name in list(cluster.preemptions):
         cluster.preemptions.drop(name)
     assert not re.search(b"record-|default", pickle.dumps(cluster.ledger))
+
+
+def test_one_namespace_cannot_use_up_the_default_budget_of_others_but_two_failing_ones_can():
+    noisy = evictions("noisy", 60, "InProgress", 10)
+    assert replica_after(*noisy).victims
+    assert replica_after(*noisy, *evictions("default", 24, "Failed", 20)).victims
+    assert replica_after(*noisy, *evictions("default", 26, "Failed", 20)).reason is Reason.Budget
+    assert replica_after(*noisy, *evictions("third", 26, "Failed", 20)).reason is Reason.Budget
