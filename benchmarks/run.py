@@ -32,6 +32,7 @@ SEEDS_PER_ROW = {
     "gang": 1,
     "live": 5,
     "noisy": 1,
+    "memory": 1,
 }
 
 
@@ -82,6 +83,7 @@ def rows(traces):
         "scale-own-labels": lambda seed: scale.measure(seed, SIZES[-1], own_labels=True),
         "noisy-neighbour": noisy_neighbour.measure,
         "replay": steady.replay,
+        "memory": steady.memory,
         "idle": steady.idle,
         "failover": steady.failover,
         "webhook": webhook.added_latency,
