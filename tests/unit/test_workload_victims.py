@@ -95,6 +95,14 @@ def test_a_recorded_stop_makes_a_group_cheap_only_while_it_restarts(stopped_ago,
     assert loss(cluster, "m0") == [(recorded, "Group/x", False)]
 
 
+def test_pods_that_wait_together_do_not_share_the_cost_of_a_last_resort():
+    members = [running(f"m{n}", 1, 4, f"n{n}", HOUR, annotations=DO_NOT_EVICT, **GROUP) for n in range(3)]
+    waiting = [pending(f"urgent-{n}", 6, 4) for n in range(2)]
+    assert victims(decision(with_urgent(4, *members, *waiting, running("lone", 1, 4, "n3", 300 * HOUR)))) == [
+        "lone"
+    ]
+
+
 def test_one_members_checkpoint_saves_the_gangs_work():
     saved = running("m0", 1, 4, "n0", DAY, annotations={CHECKPOINTED_AT: ago(HOUR)}, **GROUP)
     assert loss(with_urgent(2, saved, running("m1", 1, 4, "n1", DAY, **GROUP)), "m1") == [

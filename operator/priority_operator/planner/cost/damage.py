@@ -12,6 +12,7 @@ among the victims that this leaves. Damage is the sum of four parts.
        x LAST_RESORT_FACTOR, if an owner fails, or any member is a last resort or is protected
    A pod that ends a unit alone, or whose unit is lost already, has its work in here. So in part 1 it costs
    only the eviction, unless it is marked do-not-evict.
+   Pods that wait together, and that would each get room from one group, share its cost.
 3. Each service:
        SERVICE_COST x the share of its replicas that is missing, for each victim that will stay Pending
        + LAST_REPLICA_COST, if the victims take all its Ready replicas
@@ -129,10 +130,9 @@ class Damage:
     def unit_costs_shared_by(self, preemptors: Ints) -> Floats:
         """Part 2 for one of several pods that each get room from the same group, by unit.
 
-        A last resort is never shared, and no share is less than the work of one member.
+        Together they still pay for all of it. A last resort is never shared.
         """
-        shared = np.maximum(self.unit_costs / preemptors, self._losses.most_of_one_member + EVICTION_COST)
-        return np.where(self._is_last_resort_unit, self.unit_costs, shared)
+        return self.unit_costs / np.where(self._is_last_resort_unit, 1, preemptors)
 
     def prices(self, rows: Ints, unit_costs: Floats | None = None, paid: Mask | None = None) -> Prices:
         """The units in `paid` count as lost already."""

@@ -1,7 +1,5 @@
 """What owners really lose by an eviction, in node-hours. Records show this figure, without any weight."""
 
-from functools import cached_property
-
 import numpy as np
 
 from priority_operator.model.arrays import Floats, Ints
@@ -34,13 +32,6 @@ class Losses:
         self._unit_size = units.sum(self._size[kinds])
         age = np.where(units.working_since > 0, draft.now - units.working_since, 0)
         self.whole: Floats = np.maximum(units.sum(self.own(rows)), self._unit_size * age / 3600)
-
-    @cached_property
-    def most_of_one_member(self) -> Floats:
-        """By group, the largest work of one pod."""
-        rows, most = self.units.members, np.zeros(len(self.units))
-        np.maximum.at(most, self.units.group.unit[self._draft.running.template[rows]], self.own(rows))
-        return most
 
     def own(self, rows: Ints) -> Floats:
         """The work of each pod alone, since its start or its last checkpoint."""
