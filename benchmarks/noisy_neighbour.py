@@ -24,6 +24,13 @@ TIMED_PODS = 5  # before a restart, and as many after it
 _PROBE_PERIOD = 0.2  # seconds
 _BATCH_BYTES = 4 * 2**20  # half of what the sandbox's etcd takes in one request
 _FOLDERS = {"Node": "minions", "DeviceClass": "deviceclasses"}  # in etcd; any other is the kind and an "s"
+_CREATOR = {
+    "manager": "kubectl",
+    "operation": "Update",
+    "apiVersion": "v1",
+    "fieldsType": "FieldsV1",
+    "fieldsV1": {"f:spec": {"f:priorityClassName": {}}},
+}
 _UNSCHEDULABLE = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}
 
 
@@ -158,6 +165,8 @@ def _as_stored(manifest):
             manifest["status"] = {"phase": "Running", "startTime": now, "conditions": [ready]}
         else:
             spec |= {"priority": workloads.URGENT, "preemptionPolicy": "Never"}
+            # The API server notes who wrote a nomination only on a pod that already has `managedFields`.
+            manifest["metadata"]["managedFields"] = [_CREATOR]
             verdicts = [] if "schedulingGates" in spec else [_UNSCHEDULABLE | {"lastTransitionTime": now}]
             manifest["status"] = {"phase": "Pending", "conditions": verdicts}
     return _FOLDERS.get(manifest["kind"], f"{manifest['kind'].lower()}s"), manifest
