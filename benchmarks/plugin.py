@@ -45,9 +45,12 @@ def lint(seed):
 def _pose_as_the_operator(sandbox):
     """Without a leader, nobody would preempt for the managed class, and simulations would be too easy."""
     spec = {"holderIdentity": "benchmark", "renewTime": micro_time()}
-    metadata = {"name": "priority-operator", "namespace": "kube-system"}
+    metadata = {"name": "priority-operator", "namespace": "priority-operator"}
     sandbox.apply(
-        [{"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": metadata, "spec": spec}]
+        [
+            objects.namespace("priority-operator"),
+            {"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": metadata, "spec": spec},
+        ]
     )
 
 

@@ -23,8 +23,8 @@ AS_INTENDED = {("classless", "p1"), ("forbidden", "refused by the policy"), ("gl
 def released(tmp_path):
     """Uninstalls today's operator, and installs the release."""
     manifests = check_out_the_release(tmp_path) / "deploy"
-    deployment = manifests / "operator.yaml"
-    deployment.write_text(deployment.read_text().replace(IMAGE, RELEASED_IMAGE))
+    for file in manifests.glob("*.yaml"):
+        file.write_text(file.read_text().replace(IMAGE, RELEASED_IMAGE))
     kube = Kube(EXISTING)
     kube.kubectl("delete", "-k", DEPLOY, "--timeout=120s")
     Installed(kube).apply(manifests)

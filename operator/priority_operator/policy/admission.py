@@ -41,6 +41,7 @@ class _Rule(Wire, frozen=True):
 
 
 class _Service(Wire, frozen=True):
+    namespace: str = ""
     path: str = "/"
 
 

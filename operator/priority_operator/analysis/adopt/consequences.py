@@ -9,7 +9,7 @@ import msgspec
 from priority_operator.analysis.checks.devices import unmodelled_devices
 from priority_operator.analysis.inputs.admission import Request, checked_against, mismatches, scheduler_fix
 from priority_operator.analysis.inputs.inventory import Inventory, WorkloadId
-from priority_operator.analysis.inputs.manifests import Manifest
+from priority_operator.analysis.inputs.manifests import Manifest, dig
 from priority_operator.model.objects import PriorityClass
 from priority_operator.model.pods import Template, read_pod
 from priority_operator.planner.draft import Draft
@@ -46,7 +46,7 @@ def problems(inventory: Inventory, old: PriorityClass, new: PriorityClass) -> li
                 found[problem].append(str(id))
     for problem in _unserved_class(inventory, old) if new.annotated else ():
         found.setdefault(problem, [])
-    return [each._replace(workloads=tuple(sorted(names))) for each, names in found.items()]
+    return [each._replace(workloads=tuple(sorted({*names}))) for each, names in found.items()]
 
 
 def _unserved_class(inventory: Inventory, adopted: PriorityClass) -> Iterator[Problem]:
@@ -69,10 +69,13 @@ def _unserved(
 ) -> Iterator[Problem]:
     if (scheduler := request.scheduler_name) not in inventory.cluster.scheduler_names:
         yield Problem(f"{_NOBODY} pods of the scheduler {scheduler}", scheduler_fix(scheduler))
-    metadata = {"namespace": id.namespace, "labels": template.get("metadata", {}).get("labels") or {}}
-    pod = read_pod(
-        msgspec.json.encode({"metadata": metadata, "spec": template.get("spec", {}) | {"nodeName": ""}})
-    )
+    metadata = {"namespace": id.namespace, "labels": dig(template, "metadata", "labels")}
+    try:
+        pod = read_pod(
+            msgspec.json.encode({"metadata": metadata, "spec": dig(template, "spec") | {"nodeName": ""}})
+        )
+    except ValueError:  # a custom resource may hold a template of which no pod can be made
+        return
     features = (*(pod.waiting.unmodelled if pod.waiting else ()), unmodelled_devices(draft, pod.template))
     for feature in filter(None, features):
         yield Problem(f"{_NOBODY} pods that use {feature}", "move them to a class that is not managed")

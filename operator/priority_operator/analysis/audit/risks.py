@@ -1,8 +1,9 @@
 """What is wrong, or at risk, in a running cluster."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator
 
+from priority_operator.analysis.audit.pdbs import pdb_risks
 from priority_operator.analysis.audit.tenancy import is_system_namespace, unlimited_classes
 from priority_operator.analysis.checks.class_rules import class_breaches
 from priority_operator.analysis.checks.devices import unmodelled_devices
@@ -31,7 +32,6 @@ def audit(inventory: Inventory, admission: Admission | None) -> list[Finding]:
     cluster, draft = inventory.cluster, Draft(inventory.cluster, 0)
     groups = Counter((pod.template, pod.workload) for pod in cluster.pods.values() if not pod.finished)
     pods: Counter[tuple[str, ...]] = Counter()
-    covered: defaultdict[str, Counter[int]] = defaultdict(Counter)
     for (template, workload), count in groups.items():
         pdbs = cluster.pdb_index.over(template)
         for problem in _pod_problems(cluster, template, pdbs):
@@ -39,15 +39,15 @@ def audit(inventory: Inventory, admission: Admission | None) -> list[Finding]:
         if is_managed(cluster, template) and (gap := unmodelled_devices(draft, template)):
             problem = "unmodelled-devices", f"nobody preempts for {gap}", "use a class that is not managed"
             pods[template.namespace, workload, *problem] += count
-        for pdb in pdbs:
-            covered[pdb.key][template.priority] += count
     findings = [
         Finding(rule, f"{counted(count, 'pod')}: {message}", fix, namespace=namespace, object=workload)
         for (namespace, workload, rule, message, fix), count in pods.items()
     ]
     known = {(each.namespace, each.object, each.rule) for each in findings}
     findings += [
-        each for each in _workloads(inventory) if (each.namespace, each.object, each.rule) not in known
+        each
+        for each in dict.fromkeys(_workloads(inventory))
+        if (each.namespace, each.object, each.rule) not in known
     ]
     findings += [
         *_classes_and_policies(cluster),
@@ -55,8 +55,7 @@ def audit(inventory: Inventory, admission: Admission | None) -> list[Finding]:
         *unlimited_classes(inventory),
     ]
     findings += _enforcement(cluster, admission) if admission else ()
-    for key, pdb in cluster.pdbs.items():
-        findings += _pdb(cluster, pdb, covered[key])
+    findings += pdb_risks(inventory)
     return sorted(findings, key=lambda each: (each.rule, each.namespace, each.object, each.message))
 
 
@@ -143,27 +142,3 @@ def _without_operator(inventory: Inventory) -> Iterator[Finding]:
             message = "it is managed, but no operator is running, so nobody preempts for it"
             fix = "start the operator, or hand the class back with `kubectl priority release`"
             yield Finding("no-operator", message, fix, object=f"PriorityClass/{each.name}")
-
-
-def _pdb(cluster: Cluster, pdb: DisruptionBudget, pods_by_priority: Counter[int]) -> Iterator[Finding]:
-    where = {"namespace": pdb.metadata.namespace, "object": f"PodDisruptionBudget/{pdb.name}"}
-    if pods_by_priority and pdb.status.desired_healthy >= pdb.status.expected_pods > 0:
-        message = (
-            f"it needs {pdb.status.desired_healthy} healthy of {counted(pdb.status.expected_pods, 'pod')}"
-        )
-        yield Finding(
-            "pdb-never-allows", message, "add a replica, or allow one to be unavailable", "", 0, **where
-        )
-    # The system classes outrank everything and cannot be adopted, so naming them would say nothing.
-    threats = [
-        each
-        for each in cluster.classes.values()
-        if each.preemption_policy != "Never" and not each.name.startswith("system-")
-        if each.value > min(pods_by_priority, default=each.value)
-    ]
-    if threats:
-        threats.sort(key=lambda each: -each.value)
-        exposed = sum(count for priority, count in pods_by_priority.items() if priority < threats[0].value)
-        names = abridged(tuple(each.name for each in threats))
-        message = f"stock preemption could delete {counted(exposed, 'pod')} for {names}"
-        yield Finding("pdb-exposed", message, f"kubectl priority adopt {threats[0].name}", "", 0, **where)

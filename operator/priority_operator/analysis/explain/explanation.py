@@ -1,8 +1,10 @@
 """Why a pod is Pending, what protects it while it runs, and what happened if it was evicted."""
 
+from collections import Counter
+
 import msgspec
 
-from priority_operator.model.pods import Pod
+from priority_operator.model.pods import Pod, Template
 from priority_operator.planner.cost.lost_work import losses
 from priority_operator.planner.decision import decide_for, queue_order
 from priority_operator.planner.draft import Draft
@@ -17,6 +19,8 @@ from priority_operator.policy.terms import terms_of
 
 # Pods ahead in the queue take room first, so they are planned first. This many take a few seconds.
 _PLANNED_AHEAD = 500
+# A refused pod takes no room, so one namespace's hopeless pods are not worth more time than this.
+_REFUSALS_PER_NAMESPACE = _PLANNED_AHEAD // 10
 
 
 class PlannedVictim(msgspec.Struct, rename="camel"):
@@ -91,18 +95,7 @@ def _pending(cluster: Cluster, pod: Pod, now: float) -> Explanation:
         answer.summary.insert(1, f"Room is held for it on node {pod.nominated}.")
 
     draft = Draft(cluster, now, observing=bool(terms_of(cluster, pod.template).observed))
-    place = queue_order(cluster.node_table, pod)
-    queue = (each for pods in cluster.pending.values() for each in pods.values() if not each.nominated)
-    ahead = sorted(
-        (queue_order(cluster.node_table, each), each) for each in queue if not why_not_ours(cluster, each)
-    )
-    for order, other in ahead[:_PLANNED_AHEAD]:
-        if (
-            order < place
-            and not draft.is_planned(other)
-            and not pod.template.lifecycle.same_gang(other.template.lifecycle)
-        ):
-            decide_for(draft, other)
+    _plan_those_ahead(draft, pod)
     decision = decide_for(draft, pod, as_if_adopted=True)
     if not isinstance(decision, Plan):
         answer.summary.append(f"{decision.verdict}.")
@@ -134,6 +127,25 @@ def _pending(cluster: Cluster, pod: Pod, now: float) -> Explanation:
     return answer
 
 
+def _plan_those_ahead(draft: Draft, pod: Pod) -> None:
+    cluster, nodes = draft.cluster, draft.cluster.node_table
+    place = queue_order(nodes, pod)
+    queue = (each for pods in cluster.pending.values() for each in pods.values() if not each.nominated)
+    ahead = [each for each in queue if queue_order(nodes, each) < place and not why_not_ours(cluster, each)]
+    ahead.sort(key=lambda each: queue_order(nodes, each))
+    refused, refusals, plans = set[Template](), Counter[str](), 0
+    for other in ahead:
+        if other.template in refused or refusals[other.namespace] >= _REFUSALS_PER_NAMESPACE:
+            continue
+        if draft.is_planned(other) or pod.template.lifecycle.same_gang(other.template.lifecycle):
+            continue
+        if not isinstance(decision := decide_for(draft, other), Plan):
+            refused |= {each.template for each in (other, *decision.pods)}
+            refusals[other.namespace] += 1
+        elif (plans := plans + 1) == _PLANNED_AHEAD:
+            return
+
+
 def _fate_of_job(victim: Victim) -> str:
     return f"{victim.pod.namespace}/{victim.job} would {'fail' if victim.fails_job else 'stop whole'}."
 
@@ -146,6 +158,8 @@ def _running(cluster: Cluster, pod: Pod, now: float) -> Explanation:
         summary.append(_fate_of_job(victim))
     if info.rank != pod.priority:
         summary.append(f"The operator ranks it at {info.rank}, which its replacement would get.")
+    if (rank := victim_infos(draft).rank_at(row)) > info.rank:
+        summary.append(f"The operator ranks it at {rank}, with the highest member of its group.")
     if pod.deadline:
         summary.append(f"It is being deleted; its grace period ends at {timestamp(pod.deadline)}.")
 

@@ -11,6 +11,7 @@ from priority_operator.model.wire import Named, Wire
 
 EVICTED, MADE_ROOM = "Preempted", "Preempting"
 
+_MESSAGE_LIMIT = 2048  # characters: twice what the scheduler may write, and a tenant may write a megabyte
 _UID = re.compile(r"(?:with UID )?([0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})")
 
 
@@ -62,7 +63,7 @@ def pod_events(events: Iterable[Event], pods: Iterable[Pod]) -> list[PodEvent]:
             each.involved_object.uid,
             "Operator" if each.source.component == FIELD_MANAGER else "Scheduler",
             each.reason,
-            _UID.sub(lambda found: names.get(found[1], found[0]), each.message),
+            _UID.sub(lambda found: names.get(found[1], found[0]), each.message[:_MESSAGE_LIMIT]),
         )
         for each in about_pods
         if each.source.component == FIELD_MANAGER or each.reason in (EVICTED, "FailedScheduling")

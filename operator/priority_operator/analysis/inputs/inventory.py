@@ -7,15 +7,23 @@ from typing import Any, NamedTuple
 import msgspec
 
 from priority_operator.analysis.inputs.admission import Request
-from priority_operator.analysis.inputs.manifests import WORKLOAD_KINDS, Manifest, dig, pod_template
+from priority_operator.analysis.inputs.manifests import (
+    FRAMEWORK_KINDS,
+    WORKLOAD_KINDS,
+    Manifest,
+    dig,
+    pod_templates,
+)
 from priority_operator.analysis.inputs.pod_details import PodDetails
-from priority_operator.analysis.inputs.quotas import QUOTAS, Quota
+from priority_operator.analysis.inputs.quotas import QUOTAS, Quota, read_quota
 from priority_operator.model.pods import Pod
 from priority_operator.model.store import Json, Keyed, Kind, Store
 from priority_operator.model.view import reader
 from priority_operator.model.weak import weakly
-from priority_operator.model.wire import Named
+from priority_operator.model.wire import Named, forget_labels
 from priority_operator.policy.cluster import Cluster
+
+_ENDINGS = ("Complete", "Completed", "Succeeded", "Failed")  # of Jobs, JobSets and Kubeflow's jobs
 
 
 class WorkloadId(NamedTuple):
@@ -34,12 +42,12 @@ class Inventory:
     def __init__(self) -> None:
         self.cluster = cluster = Cluster()
         self.workloads: dict[str, Store[Any]] = {
-            kind.name: Store(kind, reader(Named)) for kind in WORKLOAD_KINDS
+            kind.name: Store(kind, _read_name) for kind in (*WORKLOAD_KINDS, *FRAMEWORK_KINDS)
         }
         self.workloads["Job"] = cluster.jobs
-        self.quotas = Store(QUOTAS, reader(Quota))
-        self.limit_ranges = Store(Kind("v1", "LimitRange", "limitranges"), reader(Named))
-        self.runtime_classes = Store(Kind("node.k8s.io/v1", "RuntimeClass", "runtimeclasses"), reader(Named))
+        self.quotas = Store(QUOTAS, read_quota)
+        self.limit_ranges = Store(Kind("v1", "LimitRange", "limitranges"), _read_name)
+        self.runtime_classes = Store(Kind("node.k8s.io/v1", "RuntimeClass", "runtimeclasses"), _read_name)
         self.operator_runs: bool | None = None  # None where the source does not show it
         own: list[Store[Any]] = [self.quotas, self.limit_ranges, self.runtime_classes]
         self.stores: dict[str, Store[Any]] = self.workloads | {each.kind.name: each for each in own}
@@ -81,7 +89,7 @@ class Inventory:
 
     def _index_quota(self, old: Quota | None, new: Quota | None) -> None:
         if new:
-            self._quotas[new.metadata.namespace].add(new.key)
+            self._quotas[new.namespace].add(new.key)
 
     def details(self, pod: Pod) -> PodDetails:
         return self._details[_replicas_of(pod)]
@@ -92,8 +100,8 @@ class Inventory:
             for namespace, _, name in (key.partition("/") for key in store):
                 id = WorkloadId(namespace, f"{kind}/{name}")
                 if (manifest := self.workload(id)) and not has_ended(manifest):
-                    template = pod_template(manifest)
-                    yield id, Request.of(template.get("spec", {})), template
+                    for _, template in pod_templates(manifest):
+                        yield id, Request.of(dig(template, "spec")), template
         latest = {WorkloadId.of(pod): pod for pod in sorted(self.cluster.pods.values(), key=_start)}
         for id, pod in latest.items():
             if not self.is_listed(id) and not pod.finished and pod.template.owner_kind != "Node":
@@ -101,8 +109,14 @@ class Inventory:
 
 
 def has_ended(workload: Manifest) -> bool:
-    conditions = workload.get("status", {}).get("conditions") or ()
-    return any(each["type"] in ("Complete", "Failed") and each["status"] == "True" for each in conditions)
+    conditions = dig(workload, "status").get("conditions") or ()
+    return any(each.get("type") in _ENDINGS and each.get("status") == "True" for each in conditions)
+
+
+def _read_name(json: Json) -> Named:
+    named = reader(Named)(json)
+    forget_labels(named.metadata)
+    return named
 
 
 def _shows_the_right_to_delete(policy: Manifest) -> bool:

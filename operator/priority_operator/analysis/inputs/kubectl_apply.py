@@ -17,9 +17,10 @@ _MERGE_KEYS = {
 
 
 def last_applied(stored: Manifest) -> Manifest:
+    """Its owner may have written anything there."""
     try:
         last = json.loads(dig(stored, "metadata", "annotations").get(LAST_APPLIED, "{}"))
-    except ValueError:
+    except ValueError, RecursionError:
         return {}
     return last if isinstance(last, dict) else {}
 

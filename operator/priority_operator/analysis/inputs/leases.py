@@ -10,6 +10,7 @@ from priority_operator.model.wire import Meta, Named, Wire
 from priority_operator.policy.cluster import NAME, SCHEDULER_NAMES_ANNOTATION
 
 _STALE_AFTER = 60  # seconds without a renewal; it allows for a failover, and for clocks that differ
+_SYSTEM_NAMESPACES = ("kube-node-lease", "kube-system")
 
 
 class _Annotations(Wire, frozen=True):
@@ -34,10 +35,19 @@ class Lease(Named, frozen=True):
         return self.spec.renew_time.timestamp() if self.spec.renew_time else 0
 
 
-def note_operator(inventory: Inventory, leases: Iterable[Lease], now: float) -> None:
-    lease = max(
-        (each for each in leases if each.name == NAME), key=lambda each: each.renewed, default=Lease()
-    )
+def operators_lease(leases: Iterable[Lease], home: str) -> Lease:
+    """Any tenant can make a Lease of that name. `home` is where the webhooks lead, if that can be seen."""
+    named = [each for each in leases if each.name == NAME and home in ("", each.metadata.namespace)]
+    return max(named, key=lambda each: (each.metadata.namespace == NAME, each.renewed), default=Lease())
+
+
+def snapshot_time(leases: Iterable[Lease], operators: Lease) -> float:
+    """Kubelets and the control plane renew their Leases every few seconds."""
+    trusted = [each for each in leases if each.metadata.namespace in _SYSTEM_NAMESPACES]
+    return max(each.renewed for each in (operators, *trusted))
+
+
+def note_operator(inventory: Inventory, lease: Lease, now: float) -> None:
     inventory.operator_runs = bool(lease.spec.holder_identity) and now - lease.renewed < _STALE_AFTER
     inventory.cluster.home = lease.metadata.namespace or NAME
     if names := lease.metadata.annotations.scheduler_names:

@@ -29,6 +29,31 @@ _TEMPLATE_PATHS: dict[tuple[str, str], tuple[str, ...]] = {
     ("batch/v1", "CronJob"): ("spec", "jobTemplate", *_TEMPLATE),
 }
 
+JOBSETS = Kind("jobset.x-k8s.io/v1alpha2", "JobSet", "jobsets", optional=True)
+PYTORCH_JOBS = Kind("kubeflow.org/v1", "PyTorchJob", "pytorchjobs", optional=True)
+MPI_JOBS = Kind("kubeflow.org/v2beta1", "MPIJob", "mpijobs", optional=True, older=("kubeflow.org/v1",))
+LEADER_WORKER_SETS = Kind("leaderworkerset.x-k8s.io/v1", "LeaderWorkerSet", "leaderworkersets", optional=True)
+RAY_CLUSTERS = Kind("ray.io/v1", "RayCluster", "rayclusters", optional=True)
+# Where each keeps its pod templates. A star stands for each item of a list or mapping.
+_FRAMEWORK_PATHS = {
+    JOBSETS: ("spec.replicatedJobs.*.template.spec.template",),
+    PYTORCH_JOBS: ("spec.pytorchReplicaSpecs.*.template",),
+    MPI_JOBS: ("spec.mpiReplicaSpecs.*.template",),
+    LEADER_WORKER_SETS: (
+        "spec.leaderWorkerTemplate.leaderTemplate",
+        "spec.leaderWorkerTemplate.workerTemplate",
+    ),
+    RAY_CLUSTERS: ("spec.headGroupSpec.template", "spec.workerGroupSpecs.*.template"),
+}
+FRAMEWORK_KINDS = list(_FRAMEWORK_PATHS)
+_PATHS_BY_VERSION = {
+    (each.api_version, each.name): paths
+    for kind, paths in _FRAMEWORK_PATHS.items()
+    for each in kind.versions()
+}
+
+type Path = tuple[str | int, ...]
+
 
 def version_and_kind(manifest: Mapping[str, Any]) -> tuple[str, str]:
     return str(manifest.get("apiVersion")), str(manifest.get("kind"))
@@ -53,8 +78,30 @@ def pod_template(manifest: Manifest) -> Manifest:
     return dig(manifest, *template_path(manifest) or ())
 
 
+def is_framework(manifest: Mapping[str, Any]) -> bool:
+    return version_and_kind(manifest) in _PATHS_BY_VERSION
+
+
+def pod_templates(manifest: Manifest) -> Iterator[tuple[Path, Manifest]]:
+    """Each with the keys that lead to it, of a built-in workload or of a framework's resource."""
+    if (path := template_path(manifest)) is not None:
+        yield path, pod_template(manifest)
+    for pattern in _PATHS_BY_VERSION.get(version_and_kind(manifest), ()):
+        yield from _matches(manifest, pattern.split("."), ())
+
+
+def _matches(value: Any, pattern: list[str], path: Path) -> Iterator[tuple[Path, Manifest]]:
+    if not pattern:
+        if isinstance(value, dict):
+            yield path, value
+    elif isinstance(value, dict | list):
+        for key, child in value.items() if isinstance(value, dict) else enumerate(value):
+            if pattern[0] in ("*", key):
+                yield from _matches(child, pattern[1:], (*path, key))
+
+
 def embedded_pod_specs(value: Any) -> Iterator[Any]:
-    """Those of a custom resource, such as a Rollout or a JobSet."""
+    """Those of a custom resource, such as an Argo Rollout."""
     if isinstance(value, dict) and isinstance(value.get("containers"), list):
         yield value
     elif isinstance(value, dict | list):

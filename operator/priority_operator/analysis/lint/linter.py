@@ -13,8 +13,11 @@ from priority_operator.analysis.inputs.inventory import Inventory, WorkloadId
 from priority_operator.analysis.inputs.kubectl_apply import applied
 from priority_operator.analysis.inputs.manifests import (
     POD_KINDS,
+    Path,
     embedded_pod_specs,
+    is_framework,
     is_kind,
+    pod_templates,
     template_path,
     without_nulls,
 )
@@ -73,6 +76,9 @@ class Linter:
                 self._report(file, [spelling.syntax_mistake(manifest)])
             elif (path := template_path(manifest)) is not None:
                 self._workload(file, manifest, path)
+            elif is_framework(manifest):
+                for each, _ in pod_templates(manifest):
+                    self._workload(file, manifest, each)
             elif is_kind(manifest, CLASSES):
                 self._class(file, manifest)
             elif is_kind(manifest, PRIORITY_POLICIES):
@@ -107,11 +113,9 @@ class Linter:
         self._findings += found
         return bool(found)
 
-    def _workload(self, file: str, manifest: Map, path: tuple[str, ...]) -> None:
-        sound, spec = not self._report(file, spelling.workload_mistakes(manifest, path)), manifest
-        for step in (*path, "spec"):
-            spec = spec.child(step)
-        self._pod_spec(file, manifest, spec, sound)
+    def _workload(self, file: str, manifest: Map, path: Path) -> None:
+        sound = not self._report(file, spelling.workload_mistakes(manifest, path))
+        self._pod_spec(file, manifest, spelling.maps_along(manifest, path)[-1], sound)
 
     def _pod_spec(self, file: str, manifest: Map, spec: Map, sound: bool) -> None:
         metadata, name = manifest.child("metadata"), spec.get("priorityClassName") or ""

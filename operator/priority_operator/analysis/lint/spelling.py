@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from priority_operator.analysis.inputs.documents import QUOTED_LENGTH, Map, RepeatedKey, Unreadable
-from priority_operator.analysis.inputs.manifests import version_and_kind, without_nulls
+from priority_operator.analysis.inputs.manifests import Path, version_and_kind, without_nulls
 from priority_operator.model.store import Kind
 from priority_operator.model.unmodelled import KNOWN_SPEC_FIELDS
 from priority_operator.model.view import CLASSES
@@ -142,18 +142,27 @@ def _preemption_policy_mistakes(parent: Map) -> Iterator[Mistake]:
         yield invalid(parent, "preemptionPolicy", "a preemption policy", f"write {meant}")
 
 
-def workload_mistakes(manifest: Map, path: tuple[str, ...]) -> Iterator[Mistake]:
-    outside = [manifest]
+def maps_along(manifest: Map, path: Path) -> list[Map]:
+    """From the manifest to the pod's spec. An empty one stands in for any that is missing."""
+    maps = [manifest]
+    value: Any = manifest
     for step in (*path, "spec"):
-        outside += [outside[-1].child("metadata"), outside[-1].child(step)]
-    spec = outside.pop()
+        value = value[step] if isinstance(step, int) else maps[-1].get(step)
+        if not isinstance(value, list) or step == "spec":
+            maps.append(value if isinstance(value, Map) else maps[-1].child(str(step)))
+    return maps
+
+
+def workload_mistakes(manifest: Map, path: Path) -> Iterator[Mistake]:
+    *outside, spec = maps_along(manifest, path)
+    outside += [each.child("metadata") for each in outside]
     for group in ("containers", "initContainers"):
         if isinstance(containers := spec.get(group), list):
             outside += [each for each in containers if isinstance(each, Map)]
     for parent in outside:
         for key in _POD_FIELDS:
             if key in parent:
-                fix = f"move it to {'.'.join((*path, 'spec', key))}"
+                fix = f"move it to {'.'.join(map(str, (*path, 'spec', key)))}"
                 yield Mistake("misplaced-field", parent.line_of(key), f"{key} is not in the pod's spec", fix)
     for key in spec.keys() - KNOWN_SPEC_FIELDS:
         if _closest(key, _POD_FIELDS):

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from priority_operator.analysis.checks.devices import unmodelled_devices
 from priority_operator.analysis.inputs.admission import Request, checked_against, mismatches
 from priority_operator.analysis.inputs.inventory import Inventory, WorkloadId
-from priority_operator.analysis.inputs.manifests import POD_KINDS, dig, pod_template
+from priority_operator.analysis.inputs.manifests import POD_KINDS, Manifest, dig, pod_template
 from priority_operator.analysis.inputs.pod_details import PodDetails
 from priority_operator.model.arrays import Floats
 from priority_operator.model.jobs import Job
@@ -39,8 +39,9 @@ class Baseline:
     ) -> None:
         """`origins` are those of the pods that an earlier simulation made."""
         self.inventory, self.cluster, self.now = inventory, cluster, now
-        self._simulated = origins or {}
-        self._origins: dict[tuple[str, int], Origin] = {}
+        self.origins = origins or {}
+        self._shared_origins: dict[tuple[str, int], Origin] = {}
+        self._container_defaults: dict[str, tuple[Manifest, Manifest]] = {}
         self._admitted: dict[tuple[Template, Request], Template | str] = {}
 
     @cached_property
@@ -48,7 +49,8 @@ class Baseline:
         pods = defaultdict(list)
         for pod in self.cluster.pods.values():
             if not pod.finished and not pod.deadline:
-                pods[WorkloadId.of(pod)].append(pod)
+                known = self.origins.get(pod.key)
+                pods[known.workload if known else WorkloadId.of(pod)].append(pod)
         return pods
 
     @cached_property
@@ -69,23 +71,43 @@ class Baseline:
         """Fills the caches, so that forked workers inherit them."""
         _ = self.pods_of, self.watched_namespaces, self._work
 
+    def count_as(self, workload: WorkloadId, pods: list[Pod]) -> None:
+        """For the pods of a resource that makes them through others, as a JobSet does through Jobs."""
+        keys, owners = {pod.key for pod in pods}, {self.origin(pod).workload for pod in pods}
+        for owner in owners:
+            self.pods_of[owner] = [pod for pod in self.pods_of[owner] if pod.key not in keys]
+        self.pods_of[workload] += pods
+        for pod in pods:
+            self.origins[pod.key] = self.origin(pod)._replace(workload=workload)
+
+    def container_defaults(self, namespace: str) -> tuple[Manifest, Manifest]:
+        """The requests and limits that its LimitRanges give a container. The first to set one wins."""
+        if namespace not in self._container_defaults:
+            ranges, requests, limits = self.inventory.limit_ranges, dict[str, Any](), dict[str, Any]()
+            for key in reversed([each for each in ranges if each.startswith(f"{namespace}/")]):
+                for each in reversed(
+                    dig(self.inventory.stored(ranges.kind, key) or {}, "spec").get("limits") or ()
+                ):
+                    if each.get("type") == "Container":
+                        most = dig(each, "max") | dig(each, "default")
+                        requests |= dig(each, "min") | most | dig(each, "defaultRequest")
+                        limits |= most
+            self._container_defaults[namespace] = requests, limits
+        return self._container_defaults[namespace]
+
     def origin(self, pod: Pod) -> Origin:
-        if known := self._simulated.get(pod.key):
+        if known := self.origins.get(pod.key):
             return known
         details = self.inventory.details(pod)
-        if (key := (pod.owner, id(details))) not in self._origins:
+        if (key := (pod.owner, id(details))) not in self._shared_origins:
             workload, kind = WorkloadId.of(pod), pod.template.owner_kind
-            manifest = self.inventory.workload(workload)
+            manifest = self.inventory.workload(workload) if kind in _BUILT_IN else None
             request = Request.of(pod_template(manifest).get("spec", {})) if manifest else details.request
-            doubt = (
-                self.doubt(request, details, pod.template)
-                if kind in _BUILT_IN
-                else f"Its {kind} may not replace a pod."
-            )
+            doubt = replacement_doubt(kind) or self.doubt(request, details, pod.template)
             if kind == "Job" and not manifest:
                 doubt = "Its Job was not read, so its retries are not known."
-            self._origins[key] = Origin(workload, request, details, doubt if kind else "")
-        return self._origins[key]
+            self._shared_origins[key] = Origin(workload, request, details, doubt if kind else "")
+        return self._shared_origins[key]
 
     def doubt(self, request: Request, details: PodDetails, template: Template) -> str:
         if request.node_name:
@@ -122,6 +144,10 @@ class Baseline:
         if (template, request) not in self._admitted:
             self._admitted[template, request] = _admitted(self.cluster, template, request)
         return self._admitted[template, request]
+
+
+def replacement_doubt(owner_kind: str) -> str:
+    return "" if owner_kind in _BUILT_IN else f"Its {owner_kind} may not replace a pod."
 
 
 def watched_by(template: Template) -> set[str]:

@@ -30,7 +30,7 @@ class BuiltInController:
         self._template = pod_template(manifest)
         if "spec" not in self._template:
             raise ValueError("it has no pod template")
-        self._renews = not stored or _meaning(pod_template(stored)) != _meaning(self._template)
+        self._renews = not stored or as_stored(pod_template(stored)) != as_stored(self._template)
 
     def rollout(self) -> Rollout:
         kind, spec = self._manifest["kind"], self._spec
@@ -137,12 +137,12 @@ def _within_limit(replicas: int) -> int:
     return replicas
 
 
-def _meaning(value: Any, field: str = "") -> Any:
-    """The server respells quantities, and drops what is empty."""
+def as_stored(value: Any, field: str = "") -> Any:
+    """In a form that can be compared: the server respells quantities, and drops what is empty."""
     if isinstance(value, list):
-        return [_meaning(each) for each in value]
+        return [as_stored(each) for each in value]
     if not isinstance(value, dict):
         return value
     if field in ("requests", "limits"):
         return all_millis(value)
-    return {key: meant for key, each in value.items() if (meant := _meaning(each, key))}
+    return {key: meant for key, each in value.items() if (meant := as_stored(each, key))}

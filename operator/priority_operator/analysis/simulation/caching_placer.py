@@ -4,7 +4,8 @@ For each shape of pod it keeps the planner's best plans on the untouched cluster
 takes the first whose node it has not changed. Where that is not enough, it gives up for the exact placer.
 """
 
-from collections import ChainMap
+import math
+from collections import ChainMap, Counter
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -71,8 +72,9 @@ class CachingPlacer:
         self._room = room(draft.nodes)
         self._open = draft.nodes.present.copy()
         self._touched: set[str] = set()
+        self._short: Counter[str] = Counter()  # how many running pods each workload has lost
         self._changed: dict[str, dict[str, Any]] = {"Pod": {}, "PodDisruptionBudget": {}, "Job": {}}
-        self._lowest_bound, self._evictions, self.work = float("inf"), 0, 0.0
+        self._lowest_bound, self._evictions, self.work = math.inf, 0, 0.0
         self._full: set[int] = set()  # the shapes that fit nowhere just now
 
     def put(self, kind: str, key: str, value: Any) -> None:
@@ -87,6 +89,8 @@ class CachingPlacer:
         changed[key] = value
 
     def _account(self, pod: Pod | None, sign: int) -> None:
+        if pod and pod.runs and pod.ready:
+            self._short[pod.template.lifecycle.workload] += sign
         if pod and (slot := self._draft.nodes.slots.get(pod.node)) is not None and self._open[slot]:
             self._touched.add(pod.node)
             for resource, amount in pod.template.requests.items():
@@ -119,11 +123,25 @@ class CachingPlacer:
             return Stuck(f"{why} {idle}")
         if pod.priority <= min(self._lowest, self._lowest_bound):
             return Stuck(why, only_room=True)
-        plan = next(
-            each for each in self._plans(shape, pod) if each.node not in self._touched and self._allows(each)
-        )
+        plan = self._best_plan(shape, pod)
         by = OPERATOR if pod.template.never_preempts else SCHEDULER
         return Placed((replace(plan, pod=pod),), by, shape.freeable - len(self._touched))
+
+    def _best_plan(self, shape: _Shape, pod: Pod) -> Assignment:
+        """The operator prices a pod higher once its workload has lost another, so such plans are passed over."""
+        passed_over = math.inf  # the lowest priority among their highest victims
+        for plan in self._plans(shape, pod):
+            if plan.node in self._touched:
+                continue
+            highest = max((each.pod.priority for each in plan.victims), default=-math.inf)
+            if highest > passed_over:
+                break
+            workloads = (each.pod.template.lifecycle.workload for each in plan.victims)
+            if pod.template.never_preempts and any(self._short[each] > 0 for each in workloads if each):
+                passed_over = highest
+            elif self._allows(plan):
+                return plan
+        raise NeedsExactPlacer
 
     def _no_room(self, shape: _Shape, nodes: Mask) -> str:
         for resource, amount in shape.needs if nodes.any() else ():
@@ -143,7 +161,7 @@ class CachingPlacer:
         return not (
             not only_room_matters(draft, template)
             or template.requests.keys() - self._free.keys()
-            or template.lifecycle.gang
+            or template.lifecycle.group
             or any(each.tolerates(NOT_TO_BE_SCHEDULED) for each in template.placement.tolerations)
             or terms_of(draft.cluster, template).wait_for
             or (template.never_preempts and not self._exact.why_nobody_acts(pod) and why_not_plan(draft, pod))
@@ -180,7 +198,6 @@ class CachingPlacer:
             shape.plans.append(plan)
             yield plan
         shape.unasked[:] = False
-        raise NeedsExactPlacer
 
     def _next_plan(self, pod: Pod, within: Mask) -> Assignment | None:
         if not pod.template.never_preempts:

@@ -156,7 +156,7 @@ class Forecaster:
             self._baseline.inventory,
             placer.draft.cluster,
             placer.now,
-            {key: each.origin for key, each in run.replicas.items()},
+            self._baseline.origins | {key: each.origin for key, each in run.replicas.items()},
         )
 
     def _play(self, scenario: Scenario, number: int) -> tuple[SimulationRun, float]:

@@ -8,7 +8,7 @@ import msgspec
 from msgspec.structs import replace
 
 from priority_operator.analysis.inputs.admission import Request
-from priority_operator.analysis.inputs.inventory import Inventory, WorkloadId
+from priority_operator.analysis.inputs.inventory import WorkloadId
 from priority_operator.analysis.inputs.manifests import Manifest, dig
 from priority_operator.analysis.inputs.pod_details import PodDetails
 from priority_operator.analysis.simulation.baseline import Baseline, Origin
@@ -47,7 +47,7 @@ def new_pod(
         spec["tolerations"] = spec.get("tolerations", []) + _DAEMON_TOLERATIONS
     if kind != "Pod":
         metadata["ownerReferences"] = [{"kind": kind.removeprefix("Cron"), "name": owner, "controller": True}]
-    _default(baseline.inventory, workload.namespace, spec)
+    _default(baseline, workload.namespace, spec)
     json = msgspec.json.encode({"metadata": metadata, "spec": spec})
     pod, details = read_pod(json), PodDetails(json)
     if pod.template.owner_kind == "Node" and pod.waiting:
@@ -66,24 +66,14 @@ def new_pod(
     return pod, Origin(workload, request, details, doubt)
 
 
-def _default(inventory: Inventory, namespace: str, spec: dict[str, Any]) -> None:
+def _default(baseline: Baseline, namespace: str, spec: dict[str, Any]) -> None:
     """A missing request is the limit; what both lack comes from a LimitRange."""
-    ranges = [
-        limit
-        for key in inventory.limit_ranges
-        if key.startswith(f"{namespace}/")
-        for limit in dig(inventory.stored(inventory.limit_ranges.kind, key) or {}, "spec").get("limits") or ()
-        if limit.get("type") == "Container"
-    ]
+    inventory, (requests, limits) = baseline.inventory, baseline.container_defaults(namespace)
     for container in (*spec["containers"], *spec.get("initContainers", ())):
         resources = container.setdefault("resources", {})
         resources["requests"] = resources.get("limits", {}) | resources.get("requests", {})
-        for each in ranges:
-            limits = each.get("max", {}) | each.get("default", {})
-            resources["limits"] = limits | resources.get("limits", {})
-            resources["requests"] = (
-                each.get("min", {}) | limits | each.get("defaultRequest", {}) | resources["requests"]
-            )
+        resources["requests"] = requests | resources["requests"]
+        resources["limits"] = limits | resources.get("limits", {})
         for port in container.get("ports", ()) if spec.get("hostNetwork") else ():
             port.setdefault("hostPort", port["containerPort"])
     if runtime := inventory.stored(inventory.runtime_classes.kind, spec.get("runtimeClassName", "")):
@@ -98,6 +88,11 @@ def _placed(pod: Pod, **changes: Any) -> Pod:
 
 def pinned(pod: Pod, node: str) -> Pod:
     return _placed(pod, node_affinity=only_node(node))
+
+
+def in_domain(pod: Pod, topology: str, domain: str) -> Pod:
+    selector = pod.template.placement.node_selector
+    return _placed(pod, node_selector=selector.narrowed((topology,), {topology: domain}))
 
 
 def _with_label_keys(pod: Pod, affinity: dict[str, Any]) -> Pod:

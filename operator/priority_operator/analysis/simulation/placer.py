@@ -72,6 +72,9 @@ class ExactPlacer:
             baseline.inventory.operator_runs is not False,
         )
         self._stuck: dict[tuple[Template, bool], Stuck] = {}
+        self._refused: dict[
+            str, Refusal
+        ] = {}  # by UID, so that a gang is planned once and not for each member
 
     @contextmanager
     def trial(self) -> Iterator[None]:
@@ -80,6 +83,7 @@ class ExactPlacer:
             yield
             self.now = self.draft.now = now
         self._stuck.clear()
+        self._refused.clear()
 
     def put(self, kind: str, key: str, value: Any) -> None:
         if kind == "Pod" and value and value.runs:
@@ -87,6 +91,7 @@ class ExactPlacer:
                 self.draft.put("ResourceClaim", claim.key, claim)
         self.draft.put(kind, key, value)
         self._stuck.clear()
+        self._refused.clear()
 
     def place(self, pod: Pod, variation: Variation, may_preempt: bool) -> Placed | Stuck:
         """A pod that does not fit at once joins the Pending pods of the view."""
@@ -113,6 +118,7 @@ class ExactPlacer:
     def _show(self, pod: Pod) -> None:
         if self.draft.cluster.pods.get(pod.key) is not pod:
             self.draft.put("Pod", pod.key, pod)
+            self._refused.clear()
 
     def _as_is(self, pod: Pod, nodes: Mask, variation: Variation) -> Placed:
         table, slots = self.draft.nodes, np.flatnonzero(nodes)
@@ -128,12 +134,15 @@ class ExactPlacer:
             return self._recorded(Plan((assignment,)), SCHEDULER) if assignment else Stuck(why)
         if idle := self.why_nobody_acts(pod):
             return Stuck(f"{why} {idle}")
-        with draft.trial():
-            decision = decide_for(draft, pod)
-        if isinstance(decision, Plan):
-            return self._recorded(self._this_or_a_tied_plan(decision, pod, variation), OPERATOR)
-        by_design = decision.names(Reason.WaitFor, Reason.GroupIncomplete)
-        return Stuck(f"{why} {held_back(decision)}".strip(), decision.until, by_design)
+        if (refusal := self._refused.get(pod.uid)) is None:
+            with draft.trial():
+                decision = decide_for(draft, pod)
+            if isinstance(decision, Plan):
+                return self._recorded(self._this_or_a_tied_plan(decision, pod, variation), OPERATOR)
+            refusal = decision
+            self._refused |= {each.uid: refusal for each in refusal.pods}
+        by_design = refusal.names(Reason.WaitFor, Reason.GroupIncomplete)
+        return Stuck(f"{why} {held_back(refusal)}".strip(), refusal.until, by_design)
 
     def _this_or_a_tied_plan(self, plan: Plan, pod: Pod, variation: Variation) -> Plan:
         """Between plans of much the same cost, seconds of age or the other plans in flight decide."""

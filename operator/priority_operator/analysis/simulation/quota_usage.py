@@ -14,12 +14,15 @@ class QuotaUsage:
         self._used: dict[str, dict[str, Counter[str]]] = {}  # by namespace and quota
 
     def refusal(self, template: Template, details: PodDetails) -> str:
-        for quota, used in self._over(template, details):
-            amounts = _amounts(template, details)
-            for name, cap in quota.caps.items():
+        if not (quotas := self._over(template, details)):
+            return ""
+        amounts = _amounts(template, details)
+        asked_for = sorted({*amounts, *details.unset})
+        for quota, used in quotas:
+            for name in filter(quota.caps.__contains__, asked_for):
                 if name in details.unset:
                     return f"It is refused: ResourceQuota {quota.name} needs each container to set {name}."
-                if amounts[name] and used[name] + amounts[name] > cap:
+                if amounts[name] and used[name] + amounts[name] > quota.caps[name]:
                     return f"It is refused: it would exceed {name} in ResourceQuota {quota.name}."
         return ""
 

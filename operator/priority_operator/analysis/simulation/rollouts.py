@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterator
 from itertools import count
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from priority_operator.analysis.inputs.inventory import WorkloadId
 from priority_operator.analysis.simulation.baseline import Origin
@@ -120,7 +120,11 @@ class PodsRefused(NamedTuple):
         run.refused[self.workload] = self.priority, self.why
 
 
-type Rollout = Scaling | PodByPod | PodsRefused
+class Rollout(Protocol):
+    @property
+    def workload(self) -> WorkloadId: ...
+
+    def start(self, run: SimulationRun) -> None: ...
 
 
 def _free_names(run: SimulationRun, model: Pod) -> Iterator[str]:

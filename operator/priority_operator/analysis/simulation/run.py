@@ -10,7 +10,7 @@ from itertools import count
 from msgspec.structs import replace
 
 from priority_operator.analysis.inputs.inventory import WorkloadId
-from priority_operator.analysis.simulation.baseline import Baseline, Origin, watched_by
+from priority_operator.analysis.simulation.baseline import Baseline, Origin, replacement_doubt, watched_by
 from priority_operator.analysis.simulation.pdb_status import shifted
 from priority_operator.analysis.simulation.placer import Placed, Placer, Stuck
 from priority_operator.analysis.simulation.quota_usage import QuotaUsage
@@ -288,6 +288,8 @@ class SimulationRun:
     def recreate(self, replica: Replica) -> None:
         template = replica.model.template
         job = self._jobs.get(key := template.lifecycle.job) or self.baseline.job(key)
+        if doubt := replacement_doubt(template.owner_kind):
+            replica.origin = replica.origin._replace(doubt=doubt)
         if template.owner_kind in ("", "Node"):
             replica.fate.why = "It has no controller to replace it."
         elif job and template.lifecycle.index_failures >= job.failures_per_index:

@@ -10,9 +10,10 @@ from priority_operator.analysis.checks.class_rules import class_breaches
 from priority_operator.analysis.inputs.documents import Map
 from priority_operator.analysis.inputs.inventory import Inventory, WorkloadId
 from priority_operator.analysis.inputs.kubectl_apply import applied, last_applied
-from priority_operator.analysis.inputs.manifests import Manifest, dig, template_path
+from priority_operator.analysis.inputs.manifests import Manifest, dig, is_framework, template_path
 from priority_operator.analysis.simulation.baseline import Baseline, refusal
 from priority_operator.analysis.simulation.built_in_controllers import BuiltInController
+from priority_operator.analysis.simulation.frameworks.rollout import FrameworkRollout
 from priority_operator.analysis.simulation.node_loss import lose_nodes
 from priority_operator.analysis.simulation.pdb_status import counted_anew
 from priority_operator.analysis.simulation.rollouts import PodsRefused, Rollout, Scaling
@@ -29,6 +30,7 @@ _NAMESPACED = (
     "CSIStorageCapacity",
     "ResourceClaim",
     "ResourceClaimTemplate",
+    "PodGroup",
 )
 
 
@@ -68,7 +70,7 @@ def apply_manifests(
     refused = _refused(inventory) if manifests else {}
     for file, manifest in manifests:
         with _blaming(file, manifest):
-            if template_path(manifest) is not None:
+            if template_path(manifest) is not None or is_framework(manifest):
                 workloads.append((file, manifest))
             elif manifest["kind"] == AUTOSCALER:
                 target, home = (
@@ -96,7 +98,10 @@ def apply_manifests(
     for key in inventory.workloads["DaemonSet"] if len(cluster.nodes) > nodes else ():
         id = WorkloadId(*key.replace("/", "/DaemonSet/").split("/", 1))
         if stored := inventory.workload(id):
-            rollouts[id] = BuiltInController(baseline, id, stored, stored).rollout()
+            try:
+                rollouts[id] = BuiltInController(baseline, id, stored, stored).rollout()
+            except ValueError as error:
+                notes.append(f"{id} gets no pods on the new nodes, since it cannot be simulated: {error}")
     for file, manifest in workloads:
         with _blaming(file, manifest):
             metadata = manifest["metadata"]
@@ -104,7 +109,7 @@ def apply_manifests(
             id = WorkloadId(metadata.get("namespace") or namespace, f"{manifest['kind']}/{name}")
             stored = inventory.workload(id)
             result = applied(stored, manifest) | {"status": dig(stored or {}, "status")}
-            if stored and "replicas" in dig(last_applied(stored), "spec").keys() - result["spec"].keys():
+            if stored and "replicas" not in result["spec"] and _was_applied_with_replicas(stored):
                 notes.append(f"{id} was last applied with replicas, so without them kubectl apply sets 1")
             if id in floors:
                 result["spec"]["replicas"] = max(
@@ -113,8 +118,17 @@ def apply_manifests(
             if manifest["kind"] == "Job":
                 result["metadata"] |= {"name": name, "namespace": id.namespace}
                 cluster.jobs.put(cluster.jobs.read(msgspec.json.encode(result)))
-            rollouts[id] = BuiltInController(baseline, id, result, stored).rollout()
+            if is_framework(manifest):
+                rollouts[id] = rollout = FrameworkRollout(baseline, id, result, stored)
+                notes += [f"{id} is suspended, so it gets no pods"] * rollout.suspended
+            else:
+                rollouts[id] = BuiltInController(baseline, id, result, stored).rollout()
     return Applied(baseline, tuple(rollouts.values()), notes)
+
+
+def _was_applied_with_replicas(stored: Manifest) -> bool:
+    spec = last_applied(stored).get("spec")
+    return isinstance(spec, dict) and "replicas" in spec
 
 
 def _refused(inventory: Inventory) -> dict[WorkloadId, PodsRefused]:
@@ -155,8 +169,6 @@ def _lay_over(inventory: Inventory, manifest: Manifest, namespace: str) -> None:
         pods = [each for each in cluster.pods.values() if value.covers(each.namespace, each.template.labels)]
         pods = [each for each in pods if not each.deadline and not each.finished]
         store.put(counted_anew(value, sum(each.ready for each in pods), len(pods)))
-    elif store is inventory.quotas:
-        value.caps  # noqa: B018  # reading them checks the quantities
     elif (
         store is cluster.nodes
         and before

@@ -40,6 +40,7 @@ def audit(
         cluster.classes,
         cluster.namespaces,
         cluster.pdbs,
+        cluster.pod_groups,
         *cluster.device_stores,
     ]
     needed += [

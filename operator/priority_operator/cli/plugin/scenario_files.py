@@ -4,7 +4,13 @@ from collections.abc import Iterable
 
 from priority_operator.analysis.inputs.documents import Map
 from priority_operator.analysis.inputs.inventory import Inventory
-from priority_operator.analysis.inputs.manifests import POD_KINDS, embedded_pod_specs, version_and_kind
+from priority_operator.analysis.inputs.manifests import (
+    POD_KINDS,
+    embedded_pod_specs,
+    is_framework,
+    pod_templates,
+    version_and_kind,
+)
 from priority_operator.analysis.lint.spelling import Mistake, kind_mistakes, policy_mistakes
 from priority_operator.analysis.simulation.scenario import AUTOSCALER
 from priority_operator.cli.plugin.files import expand, objects_in, read_bytes
@@ -28,7 +34,11 @@ _HARMLESS = (
 
 def read_scenario(paths: list[str], inventory: Inventory, ignored: list[str]) -> list[tuple[str, Map]]:
     """Each manifest that is to be simulated, with its file."""
-    known = [*_AUTOSCALERS, *POD_KINDS, *(store.kind for store in inventory.stores.values())]
+    known = [
+        *_AUTOSCALERS,
+        *POD_KINDS,
+        *(kind for store in inventory.stores.values() for kind in store.kind.versions()),
+    ]
     served = {(kind.api_version, kind.name) for kind in known}
     found = [(path, each) for path in expand(paths) for each in objects_in(path, read_bytes(path))]
     if paths and not found:
@@ -37,13 +47,7 @@ def read_scenario(paths: list[str], inventory: Inventory, ignored: list[str]) ->
     for path, manifest in found:
         version, kind = version_and_kind(manifest)
         if kind not in ignored and (version, kind) in served:
-            model = version.rpartition("/")[2].capitalize() + kind
-            _refuse(
-                path,
-                policy_mistakes(manifest, _POLICIES[kind])
-                if kind in _POLICIES
-                else schema_mistakes(manifest, model),
-            )
+            _refuse(path, _mistakes(manifest, version, kind))
             simulated.append((path, manifest))
             continue
         if kind not in ignored:
@@ -53,6 +57,15 @@ def read_scenario(paths: list[str], inventory: Inventory, ignored: list[str]) ->
     if skipped:
         note(f"taken to have no bearing on pods: {', '.join(sorted(skipped))}")
     return simulated
+
+
+def _mistakes(manifest: Map, version: str, kind: str) -> Iterable[Mistake]:
+    if kind in _POLICIES:
+        return policy_mistakes(manifest, _POLICIES[kind])
+    if is_framework(manifest):
+        templates = (each for _, each in pod_templates(manifest) if isinstance(each, Map))
+        return (each for template in templates for each in schema_mistakes(template, "V1PodTemplateSpec"))
+    return schema_mistakes(manifest, version.rpartition("/")[2].capitalize() + kind)
 
 
 def _unless_harmless(manifest: Map, version: str, kind: str) -> Iterable[Mistake]:

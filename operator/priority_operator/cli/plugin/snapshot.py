@@ -28,9 +28,14 @@ class _List(Wire, frozen=True):
 
 
 def load_snapshot(
-    path: str, inventory: Inventory, needed: Sequence[Store[Any]], optional: Sequence[Store[Any]]
+    path: str,
+    inventory: Inventory,
+    needed: Sequence[Store[Any]],
+    optional: Sequence[Store[Any]],
+    rare: Sequence[Store[Any]],
 ) -> None:
-    stores = (*needed, *optional)
+    """Of the `rare` stores, nothing is said if they stay empty."""
+    stores = (*needed, *optional, *rare)
     wanted = {(store.kind.api_version.partition("/")[0], store.kind.name): store for store in stores}
     if not (items := _items(path)):
         raise Failure(f"{path} holds no Kubernetes objects")

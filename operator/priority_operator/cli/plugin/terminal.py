@@ -6,6 +6,7 @@ import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from datetime import datetime
 from itertools import accumulate, chain, repeat
 from textwrap import TextWrapper
 
@@ -68,10 +69,29 @@ def short_time(seconds: float) -> str:
 
 
 def dump(data: object, form: Format) -> None:
-    if form is Format.yaml:
-        sys.stdout.buffer.write(msgspec.yaml.encode(data))
-    else:
-        sys.stdout.buffer.write(msgspec.json.format(msgspec.json.encode(data)) + b"\n")
+    text = (
+        _as_yaml(data)
+        if form is Format.yaml
+        else f"{msgspec.json.format(msgspec.json.encode(data)).decode()}\n"
+    )
+    # What the encoders leave raw is inside double quotes, where both formats read this escape.
+    escaped = _CONTROL.sub(lambda found: "\n" if found[0] == "\n" else f"\\u{ord(found[0]):04x}", text)
+    sys.stdout.buffer.write(escaped.encode())
+
+
+def _as_yaml(data: object) -> str:
+    import yaml
+
+    class Dumper(yaml.CSafeDumper):
+        pass
+
+    def represent(dumper: Dumper, text: str) -> yaml.Node:
+        style = '"' if _CONTROL.search(text.replace("\n", "")) else None
+        return dumper.represent_scalar("tag:yaml.org,2002:str", text, style)
+
+    Dumper.add_representer(str, represent)
+    plain = msgspec.to_builtins(data, builtin_types=(datetime,))
+    return yaml.dump(plain, Dumper=Dumper, allow_unicode=True, sort_keys=False)
 
 
 @contextmanager
