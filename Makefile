@@ -57,6 +57,9 @@ test-versions: $(READY) ## Run the integration tests on Kubernetes 1.30 to 1.34
 test-kueue: $(READY) ## Run Kueue's cases beside a real one: KUEUE=folder with the program `kueue` and its manifests.yaml
 	PRIORITY_TEST_KUEUE=$(KUEUE) $(BIN)/pytest tests/kueue
 
+test-pod-groups: $(READY) ## Test Kubernetes' own PodGroups: PRIORITY_SANDBOX_PROGRAMS=folder with the programs of 1.36
+	$(BIN)/pytest tests/pod_groups
+
 test-package: $(READY) ## Install a wheel and a git URL outside the checkout, and run their commands
 	$(BIN)/pytest tests/packaging/test_package.py
 

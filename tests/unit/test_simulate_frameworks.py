@@ -1,4 +1,4 @@
-"""`simulate -f`, `lint` and `explain` on the custom resources of JobSet, Kubeflow, LeaderWorkerSet and KubeRay."""
+"""The plugin on the custom resources of JobSet, Kubeflow, LeaderWorkerSet and KubeRay."""
 
 import json
 from functools import partial
@@ -7,6 +7,7 @@ import pytest
 import yaml
 from typer.testing import CliRunner
 
+from priority_operator.analysis.simulation import forecast
 from priority_operator.cli.plugin.main import app
 from priority_operator.cli.plugin.options import Failure
 from priority_operator.sandbox.objects import node, priority_class
@@ -14,6 +15,7 @@ from tests.support.offline import pending, running
 from tests.support.plugin import write_snapshot
 
 RACK = "example.com/rack"
+ELSEWHERE = [node("cordoned", unschedulable=True), running("other", 1, 1, "cordoned")]  # snapshots need pods
 LWS = "leaderworkerset.sigs.k8s.io"
 
 
@@ -74,9 +76,11 @@ def full_nodes(*racks):
 
 
 @pytest.fixture
-def run(tmp_path):
+def run(tmp_path, monkeypatch):
+    monkeypatch.setattr(forecast, "_MOST_RUNS", 12)  # one round of the orders and node choices
+
     def run(cluster, *arguments, apply=None):
-        source = write_snapshot(tmp_path, priority_class("m9", 9, managed=True), *cluster)
+        source = write_snapshot(tmp_path, priority_class("m9", 9, managed=True), *ELSEWHERE, *cluster)
         text = yaml.safe_dump(apply) if apply else None
         return json.loads(
             CliRunner().invoke(app, [*arguments, source, "-o", "json"], text, catch_exceptions=False).stdout
@@ -196,7 +200,7 @@ def test_lint_checks_each_pod_template(kind):
 
 
 def test_audit_sees_the_templates_of_a_resource_without_pods(run):
-    findings = run([node("n"), *full_nodes("a"), mpi(2, launcher=template(1, "gone"))], "audit")["findings"]
+    findings = run([mpi(2, launcher=template(1, "gone"))], "audit")["findings"]
     assert [each["object"] for each in findings if each["rule"] == "unknown-class"] == ["MPIJob/x"]
 
 

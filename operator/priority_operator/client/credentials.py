@@ -2,19 +2,24 @@
 
 import asyncio
 import importlib
+import math
 import os
 import ssl
 import time
+from functools import partial
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
 from aiohttp import ClientHandlerType, ClientRequest, ClientResponse
 
-from priority_operator.client.kubeconfig import Choice, choose, kubeconfig_files
+from priority_operator.client.exec_plugin import run_plugin
+from priority_operator.client.kubeconfig import Choice, choose, kubeconfig_files, save_oidc_tokens
 from priority_operator.client.proxies import proxy_from_environment
 
-_RECHECK_AFTER = 10.0
+_RECHECK_AFTER = 10.0  # seconds between looks at whether the token or the certificate has changed
+_RELOAD_AFTER = 1.0  # seconds; requests that are refused together share one reload
+_STATIC_CREDENTIALS = {"token", "username", "client-certificate", "client-certificate-data"}
 _ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 
 
@@ -46,7 +51,7 @@ class Credentials:
                 self.ssl.load_verify_locations(authority)
             else:
                 self.ssl.load_default_certs()
-            self._authorization = self._refresh()
+            self._authorization = self._use_loaded()
         except OSError as error:
             raise CredentialsError(f"cannot load the certificates for {self.server}: {error}") from error
         if not self._config.verify_ssl:
@@ -61,10 +66,14 @@ class Credentials:
         # Imported late, since offline commands need none of it. Its loaders carry no types.
         config = importlib.import_module("kubernetes.config")
         loaded = importlib.import_module("kubernetes.client").Configuration()
-        source = os.pathsep.join(map(str, self._files)) or "the kubeconfig"
+        source, expires_at = os.pathsep.join(map(str, self._files)) or "the kubeconfig", math.inf
         try:
             if choice := choose(self._files, self.context):
-                config.kube_config.KubeConfigLoader(_alone(choice)).load_and_set(loaded)
+                choice, expires_at = _with_current_secrets(choice)
+                save = partial(save_oidc_tokens, self._files, choice)
+                config.kube_config.KubeConfigLoader(_alone(choice), config_persister=save).load_and_set(
+                    loaded
+                )
             elif _in_a_pod():
                 source, choice = "the pod's credentials", Choice("", "", {}, {})
                 config.load_incluster_config(loaded)
@@ -77,14 +86,18 @@ class Credentials:
         except Exception as error:  # the loader passes on whatever YAML, files and plugins raise
             raise CredentialsError(f"cannot load {source}: {error}") from error
         self._config: Any = loaded
+        self._expires_at = expires_at
         self.server, self.context = server, choice.context
         self.namespace = choice.namespace or _pods_namespace() or "default"
         self._impersonation = _impersonation_headers(choice.user)
 
     def _refresh(self, reload: bool = False) -> str | None:
-        if reload:
+        if reload or self._expires_at < time.time() + _RECHECK_AFTER:
             self._load()
-        # This runs the client's refresh hook: an exec plugin near expiry, or a re-read of the token file.
+        return self._use_loaded()
+
+    def _use_loaded(self) -> str | None:
+        # In a pod, this runs the client's hook that reads the token file again.
         authorization: str | None = self._config.get_api_key_with_prefix("BearerToken")
         if self._config.cert_file:
             self.ssl.load_cert_chain(self._config.cert_file, self._config.key_file)
@@ -96,7 +109,7 @@ class Credentials:
         response = await send(self._signed(request))
         if response.status == 401:
             response.release()
-            await self._renew(time.monotonic() - 1, reload=True)
+            await self._renew(time.monotonic() - _RELOAD_AFTER, reload=True)
             response = await send(self._signed(request))
         return response
 
@@ -112,6 +125,17 @@ class Credentials:
             if self._checked_at < unless_since:
                 self._checked_at = time.monotonic()
                 self._authorization = await asyncio.to_thread(self._refresh, reload)
+
+
+def _with_current_secrets(choice: Choice) -> tuple[Choice, float]:
+    """With what its token file holds or its plugin gives, and when that expires."""
+    user, expires_at = dict(choice.user), math.inf
+    if file := user.pop("tokenFile", None):
+        user["token"] = Path(file).read_text().strip()
+    if (plugin := user.pop("exec", None)) and _STATIC_CREDENTIALS.isdisjoint(user):
+        credentials, expires_at = run_plugin(plugin, choice.cluster)
+        user |= credentials
+    return choice._replace(user=user), expires_at
 
 
 def _in_a_pod() -> bool:

@@ -9,6 +9,7 @@ import yaml
 type Entry = dict[str, Any]
 
 _PATHS = ("certificate-authority", "client-certificate", "client-key", "tokenFile")
+_REFRESHED = ("id-token", "refresh-token")
 
 
 class Choice(NamedTuple):
@@ -16,6 +17,7 @@ class Choice(NamedTuple):
     namespace: str
     cluster: Entry
     user: Entry
+    user_name: str = ""
 
 
 def kubeconfig_files(explicit: str) -> list[Path]:
@@ -48,7 +50,20 @@ def choose(files: list[Path], context: str) -> Choice | None:
         cluster["server"] = f"http://{cluster['server']}"
     # kubectl sends no credentials in the clear.
     identity = user if cluster["server"].startswith("https") else _impersonation(user)
-    return Choice(context, chosen.get("namespace", ""), cluster, identity)
+    return Choice(context, chosen.get("namespace", ""), cluster, identity, chosen.get("user", ""))
+
+
+def save_oidc_tokens(files: list[Path], choice: Choice) -> None:
+    """A refresh token may work only once. Unless the new one is saved, kubectl's own login would end."""
+    refreshed = choice.user["auth-provider"]["config"]
+    for file in files:
+        config = yaml.safe_load(file.read_bytes()) or {}
+        for each in config.get("users") or ():
+            if each["name"] == choice.user_name:
+                stored = each["user"]["auth-provider"]["config"]
+                stored |= {key: refreshed[key] for key in _REFRESHED if key in refreshed}
+                file.write_text(yaml.safe_dump(config, sort_keys=False))
+                return
 
 
 def _impersonation(user: Entry) -> Entry:

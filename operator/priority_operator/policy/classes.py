@@ -21,9 +21,6 @@ def class_errors(name: str, value: int) -> dict[str, str]:
     return found
 
 
-flaws = class_errors
-
-
 def defaults(classes: Iterable[PriorityClass]) -> list[PriorityClass]:
     """The global defaults, led by the one Kubernetes uses: the lowest value."""
     return sorted((each for each in classes if each.global_default), key=lambda each: (each.value, each.name))

@@ -53,7 +53,7 @@ def pdb_risks(inventory: Inventory) -> Iterator[Finding]:
 
 
 def _preempting_classes(inventory: Inventory, running: list[Template]) -> list[tuple[PriorityClass, Mask]]:
-    """The highest first, each with the nodes that suit any of its workloads. An unused one may go anywhere."""
+    """The highest first, each with the nodes that suit its workloads. An unused one may go anywhere."""
     cluster, table = inventory.cluster, inventory.cluster.node_table
     placements = {(each.class_name, each.placement) for each in running}
     for id, request, template in inventory.pod_sources():

@@ -7,7 +7,11 @@ from priority_operator.planner.reasons import Reason
 from priority_operator.planner.rules.devices import devices
 from priority_operator.planner.rules.node import suitable
 
-_GAPS = {Reason.DeviceNotModelled: "{}", Reason.SelectorFails: "a device selector that fails ({})"}
+_GAPS = {
+    Reason.DeviceNotModelled: "{}",
+    Reason.SelectorFails: "a device selector that fails ({})",
+    Reason.SelectorsPending: "device selectors that were not evaluated, since its namespace's take too long",
+}
 
 
 def unmodelled_devices(draft: Draft, template: Template) -> str:

@@ -128,7 +128,7 @@ class CachingPlacer:
         return Placed((replace(plan, pod=pod),), by, shape.freeable - len(self._touched))
 
     def _best_plan(self, shape: _Shape, pod: Pod) -> Assignment:
-        """The operator prices a pod higher once its workload has lost another, so such plans are passed over."""
+        """Passes over plans whose victims' workloads have lost a pod, since those now cost more."""
         passed_over = math.inf  # the lowest priority among their highest victims
         for plan in self._plans(shape, pod):
             if plan.node in self._touched:

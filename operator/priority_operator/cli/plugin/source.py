@@ -22,6 +22,7 @@ from priority_operator.model.view import EVENTS, LEASES, UNFINISHED_PODS, reader
 from priority_operator.planner.reasons import abridged
 from priority_operator.policy.admission import MUTATING, AdmissionObject
 from priority_operator.policy.cluster import NAME
+from priority_operator.selector_process.blocking import BlockingEvaluator
 
 if TYPE_CHECKING:
     from priority_operator.client.api import Api
@@ -53,6 +54,7 @@ class Source:
         self._kubeconfig, self._context, self._snapshot = kubeconfig, context, snapshot
         self.inventory = Inventory()
         self.cluster = self.inventory.cluster
+        self.cluster.devices.selections.evaluator = BlockingEvaluator()
         self.leases = Store(LEASES, reader(Lease))
         self._unseen: list[Store[Any]] = []
         self._partly_read: list[Store[Any]] = []
@@ -93,7 +95,8 @@ class Source:
         """Fills these stores. One that is optional stays empty, with a note, for want of a right."""
         stores = [*needed, *optional]
         rare = [each for each in stores if each.kind.name in _RARE_KINDS]
-        needed, optional = ([each for each in some if not _among(each, rare)] for some in (needed, optional))
+        needed = tuple(each for each in needed if not _among(each, rare))
+        optional = [each for each in optional if not _among(each, rare)]
         gc.disable()  # it would only walk the growing view again and again
         with progress("Reading the cluster") as show:
             if self._snapshot:

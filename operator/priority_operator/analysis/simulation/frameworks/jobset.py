@@ -75,7 +75,7 @@ def _pods_of_job(
 
 
 def _placement_annotations(jobset: Resource, replicated: Manifest) -> Manifest:
-    found = {}
+    found: Manifest = {}
     for annotations in (jobset.annotations, dig(replicated, "template", "metadata", "annotations")):
         if _EXCLUSIVE in annotations:
             found |= {key: annotations[key] for key in (_EXCLUSIVE, _BY_NODE_SELECTOR) if key in annotations}
