@@ -169,7 +169,8 @@ def test_nothing_is_evicted_without_its_record_and_the_pod_is_told(shaky):
     two_choices(shaky)
     broken = shaky.api.inject(*RECORD, status=500, times=inf)
     shaky.submit("urgent", "m6", 4)
-    assert "record could not be stored" in shaky.event("urgent", "PlansWithdrawn")
+    assert "record could not be stored" in shaky.event("urgent", "NotRecorded")
+    until(lambda: broken.hits >= 4)
     assert not evictions(shaky.api)
     broken.times = 0
     ends_well(shaky)

@@ -134,8 +134,7 @@ class Audit:
         if action == ("create", "pods", ""):
             meta, spec = reply["metadata"], reply["spec"]
             cpu = spec["containers"][0]["resources"]["requests"]["cpu"]
-            owners = [owner["kind"] for owner in meta.get("ownerReferences", ())]
-            shielded = "DaemonSet" in owners or "protected" in meta.get("labels", {})
+            shielded = "protected" in meta.get("labels", {})
             gang = meta.get("labels", {}).get("priorityoperator.dev/group", "")
             size = int(meta.get("annotations", {}).get("priorityoperator.dev/group-size", 0))
             millis = int(cpu[:-1]) if cpu.endswith("m") else 1000 * int(cpu)

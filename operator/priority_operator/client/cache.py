@@ -65,6 +65,10 @@ class Cache:
         failing = not self.fresh.is_set() and time.monotonic() - self._fresh_until > _BROKEN_AFTER
         return failing or any(reflector.silences > 1 for reflector in self.reflectors.values())
 
+    def is_served(self, store: Store[Any]) -> bool:
+        """Whether this cluster has an optional kind, as far as a fresh view knows."""
+        return bool(self.reflectors[store.kind.name].version)
+
     # A watch can stall without any sign. These read the server itself and compare.
 
     async def has_object(self, store: Store[Any], key: str) -> bool:

@@ -28,7 +28,7 @@ from priority_operator.controller.waking import within
 
 log = logging.getLogger(__name__)
 
-NEWEST_TESTED = (1, 34)
+NEWEST_TESTED = (1, 36)
 
 # Seconds.
 _DRAIN_SECONDS = 5  # at shutdown, for the queued writes and again for the webhooks; a pod is given 30
@@ -91,6 +91,7 @@ async def run(
         try:
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(context.notices.run())
+                tasks.create_task(context.selectors.run())  # before the cache, so that it sees every claim
                 tasks.create_task(context.cache.run())
                 tasks.create_task(context.write_queue.run())
                 tasks.create_task(certificate.run())

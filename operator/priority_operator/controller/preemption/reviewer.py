@@ -12,6 +12,7 @@ from priority_operator.controller.waking import woken
 from priority_operator.execution.actions import Result, Review, Reviewed
 from priority_operator.execution.proofs import PROOF_LASTS
 from priority_operator.planner.draft import Draft
+from priority_operator.planner.reasons import Reason
 from priority_operator.planner.review import why_withdraw
 
 # Seconds between rounds of reviews. A draft costs more the more plans there are, so with many plans the
@@ -21,6 +22,10 @@ _LONGEST_PAUSE = 0.03
 
 _SLOW_REVIEW = 0.1  # seconds of CPU; a usual one takes a millisecond or two
 _LONGEST_REST = PROOF_LASTS / 2  # or the proofs of a plan that waits for its review would always expire
+
+# Just after a restart, a resumed plan's device selectors may have no answers yet. That must not end it.
+_SELECTOR_WAITS = 3
+_SELECTOR_WAIT = 1.0  # seconds
 
 
 class Asked(NamedTuple):
@@ -73,10 +78,19 @@ class Reviewer:
         self._has_news = asyncio.Event()
 
     async def perform(self, review: Review) -> Result:
-        started, answer = time.time(), asyncio.get_running_loop().create_future()
+        started, reviewed = time.time(), await self._ask(review)
+        for _ in range(_SELECTOR_WAITS):
+            if reviewed.why_withdraw is not Reason.SelectorsPending:
+                break
+            await self._context.selectors.answers_for(review.plan.pod.namespace, _SELECTOR_WAIT)
+            reviewed = await self._ask(review)
+        return Result(reviewed, started)
+
+    def _ask(self, review: Review) -> asyncio.Future[Reviewed]:
+        answer: asyncio.Future[Reviewed] = asyncio.get_running_loop().create_future()
         self._queue.add(Asked(review, answer))
         self._has_news.set()
-        return Result(await answer, started)
+        return answer
 
     async def run(self) -> None:
         while True:

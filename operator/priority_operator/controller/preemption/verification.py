@@ -18,6 +18,8 @@ def checks_for(
     kinds: list[Store[Any]] = [cluster.classes, cluster.eviction_policies, cluster.priority_policies]
     if any(uses_devices(cluster, each.pod.template) for each in assignments):
         kinds.append(cluster.device_classes)
+        if cache.is_served(cluster.device_taint_rules):
+            kinds.append(cluster.device_taint_rules)
     stores = {(store.kind, key): store for each in assignments for store, key in _objects(cluster, each)}
     checks = [Check(partial(cache.has_all, store), shared_as=store.kind) for store in kinds]
     checks += [
