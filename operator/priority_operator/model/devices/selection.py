@@ -81,9 +81,5 @@ class Selections:
         return list(self._spans.values())
 
     def request(self, selection: Selection, namespace: str) -> None:
-        if not self.evaluator:  # until every caller sets one
-            from importlib import import_module
-
-            self.evaluator = import_module("priority_operator.selector_process.blocking").BlockingEvaluator()
         assert self.evaluator, "this view has no evaluator for device selectors"
         self.evaluator.request(self, selection, namespace)
