@@ -6,8 +6,8 @@ from benchmarks import harness, webhook, workloads
 from priority_operator.sandbox import objects
 from priority_operator.sandbox.install import CONFIGURER, Replica, install
 
-PODS_PER_SIDE = 9
-_STARTS = 3
+PODS_PER_SIDE = 9  # urgent pods that are timed; an odd number, for the median
+_STARTS = 3  # timed starts of each process
 
 
 def measure(seed, nodes, **options):

@@ -9,10 +9,12 @@ Ints = NDArray[np.int64]
 Floats = NDArray[np.float64]
 Mask = NDArray[np.bool_]
 
+FIRST_SIZE = 8  # rows of a new table; any small number would do
+
 
 def next_size(size: int) -> int:
     """The size for a table that is full. A quarter more wastes little memory, and copies seldom enough."""
-    return size + size // 4 + 8
+    return size + size // 4 + FIRST_SIZE
 
 
 def grown(array: NDArray[Any], size: int) -> NDArray[Any]:

@@ -12,10 +12,10 @@ PLACEMENT_BYTES = 32 * 1024
 PLACEMENT_ITEMS = 1000
 # Terms of affinity, of anti-affinity and of spread, each. One term costs a pass over all pods.
 POD_TERMS = 16
-HOST_PORTS = 512
-RESOURCE_NAMES = 64
+HOST_PORTS = 512  # media servers open ranges of a hundred or so
+RESOURCE_NAMES = 64  # a pod with GPUs, network cards and huge pages names about ten
 VOLUMES = 128  # claims and built-in disks; clouds attach at most 127 to a node
-DEVICE_CLAIMS = 32
+DEVICE_CLAIMS = 32  # one claim can ask for many devices, so pods have one to three
 # Requirements in the selector of a PDB or a volume claim, and values in all of them together.
 SELECTOR_REQUIREMENTS = 16
 SELECTOR_VALUES = 256

@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from priority_operator.model.arrays import Ints, Mask, grown, next_size
+from priority_operator.model.arrays import FIRST_SIZE, Ints, Mask, grown, next_size
 from priority_operator.model.indexes import copies
 from priority_operator.model.placement import WHOLE_CLUSTER, Placement, Taint
 from priority_operator.model.quantity import Quantity, all_millis, scheduler_units
@@ -75,7 +75,7 @@ def read_node(json: bytes | msgspec.Raw) -> Node:
 class NodeTable:
     def __init__(self) -> None:
         self.slots: dict[str, int] = {}
-        self.at: list[Node | None] = [None] * next_size(0)
+        self.at: list[Node | None] = [None] * FIRST_SIZE
         # Only for resources that a node has offered, since pods can name any number of others.
         self.free: dict[str, Ints] = {}
         # What the running pods request of a resource, by slot. Their table sets this.

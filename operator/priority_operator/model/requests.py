@@ -49,7 +49,7 @@ def _requests(spec: Spec, status: Status) -> Amounts:
             all_millis(container.resources.requests), statuses.get(container.name), refused
         )
 
-    total: Amounts = {"pods": 1000}
+    total: Amounts = {"pods": 1000}  # one pod, in thousandths like the rest
     for container in spec.containers:
         _add(total, held_by(container))
 

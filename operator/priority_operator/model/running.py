@@ -4,7 +4,7 @@ from collections import defaultdict
 
 import numpy as np
 
-from priority_operator.model.arrays import Floats, Ints, Mask, grown, next_size, totals
+from priority_operator.model.arrays import FIRST_SIZE, Floats, Ints, Mask, grown, next_size, totals
 from priority_operator.model.indexes import copies
 from priority_operator.model.nodes import NodeTable
 from priority_operator.model.pods import BY_SCHEDULER, Pod
@@ -25,15 +25,15 @@ class RunningTable:
         self.at: list[Pod | None] = []
         self.on_node: defaultdict[str, list[int]] = defaultdict(list)
         self.terminating: dict[str, Pod] = {}
-        self.used: Mask = np.zeros(8, bool)
-        self.node: Ints = np.zeros(8, np.int64)
-        self.template: Ints = np.zeros(8, np.int64)
-        self.started: Floats = np.zeros(8)
+        self.used: Mask = np.zeros(FIRST_SIZE, bool)
+        self.node: Ints = np.zeros(FIRST_SIZE, np.int64)
+        self.template: Ints = np.zeros(FIRST_SIZE, np.int64)
+        self.started: Floats = np.zeros(FIRST_SIZE)
         # An eviction loses the work since this moment, but no more seconds of it than `work_limit`.
-        self.work_since: Floats = np.zeros(8)
-        self.work_limit: Floats = np.zeros(8)
-        self.ready: Mask = np.zeros(8, bool)
-        self.starting: Mask = np.zeros(8, bool)
+        self.work_since: Floats = np.zeros(FIRST_SIZE)
+        self.work_limit: Floats = np.zeros(FIRST_SIZE)
+        self.ready: Mask = np.zeros(FIRST_SIZE, bool)
+        self.starting: Mask = np.zeros(FIRST_SIZE, bool)
         self._unused: list[int] = []
 
     def __len__(self) -> int:

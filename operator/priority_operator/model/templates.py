@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from priority_operator.model.arrays import Ints, Mask, grown, next_size
+from priority_operator.model.arrays import FIRST_SIZE, Ints, Mask, grown, next_size
 from priority_operator.model.indexes import copies
 from priority_operator.model.placement import PodTerm
 from priority_operator.model.pods import Template
@@ -30,13 +30,13 @@ class TemplateTable:
         self.repellers: defaultdict[tuple[PodTerm, str], set[int]] = defaultdict(set)
         self._repeller_index = SelectorIndex[tuple[PodTerm, str]]()
         self.units = UnitTable()
-        self.pods: Ints = np.zeros(8, np.int64)  # how many run
+        self.pods: Ints = np.zeros(FIRST_SIZE, np.int64)  # how many run
         self._unused: list[int] = []
         self._clock = 1  # counts changes, so that a column knows which of its cells are out of date
-        self._namespace: Ints = np.zeros(8, np.int64)  # its hash
+        self._namespace: Ints = np.zeros(FIRST_SIZE, np.int64)  # its hash
         self._touched: set[str] = set()  # namespaces that are yet to be marked as changed
-        self._added_at: Ints = np.zeros(8, np.int64)
-        self._changed_at: Ints = np.zeros(8, np.int64)
+        self._added_at: Ints = np.zeros(FIRST_SIZE, np.int64)
+        self._changed_at: Ints = np.zeros(FIRST_SIZE, np.int64)
         self._columns: OrderedDict[Hashable, tuple[int, NDArray[Any]]] = OrderedDict()
 
     def __len__(self) -> int:

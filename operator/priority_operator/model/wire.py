@@ -44,6 +44,7 @@ def forget_labels(metadata: Meta) -> None:
 
 
 def derived_name(base: str, *parts: object) -> str:
+    """A valid name of at most 51 characters: the start of `base`, and a digest of the parts."""
     return f"{base[:40].rstrip('.-')}-{hashlib.sha256(repr(parts).encode()).hexdigest()[:10]}"
 
 
