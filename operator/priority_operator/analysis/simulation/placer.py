@@ -116,7 +116,7 @@ class ExactPlacer:
         self.work += amount * (1 + len(self.draft.running) / _PODS_PER_WORK)
 
     def _show(self, pod: Pod) -> None:
-        if self.draft.cluster.pods.get(pod.key) is not pod:
+        if self.draft.cluster.pods.get(pod.key) != pod:
             self.draft.put("Pod", pod.key, pod)
             self._refused.clear()
 

@@ -28,8 +28,13 @@ class _Spec(Wire, frozen=True):
     priority_class_name: str = ""
 
 
+class _Meta(PodMeta, frozen=True):
+    # A pod may list 100,000 owners. Decoding them would hold up other pods' reviews.
+    owner_references: msgspec.Raw = msgspec.Raw()  # type: ignore[assignment]
+
+
 class _Pod(Wire, frozen=True):
-    metadata: PodMeta
+    metadata: _Meta
     spec: _Spec
 
 
