@@ -15,7 +15,7 @@ from priority_operator.policy.cluster import Cluster
 from priority_operator.sandbox.control_plane import Options, Sandbox
 from priority_operator.sandbox.programs import default_version
 from priority_operator.selector_process.blocking import BlockingEvaluator
-from tests.support.devices import TAINT_GATES, needs_devices
+from tests.support.devices import SCHEDULER_APPLIES_TAINT_RULES, TAINT_GATES, needs_devices
 from tests.support.oracle import Oracle
 from tests.support.random_cases import Case
 from tests.support.random_devices import DEVICE_FEATURES
@@ -118,7 +118,8 @@ def test_they_agree_on_devices(batch, monkeypatch):
     helped = {feature for case, plan in plans if plan and plan.victims for feature in case.features}
     assert [each.__name__ for each in DEVICE_FEATURES if each not in helped] == []
     if batch == 0:
-        assert any(disagreements(load(stored | {"DeviceTaintRule": []}), cases, verdicts))
+        if SCHEDULER_APPLIES_TAINT_RULES:
+            assert any(disagreements(load(stored | {"DeviceTaintRule": []}), cases, verdicts))
         assert (
             unnoticed_breakages(stored, cases, verdicts, monkeypatch, [devices.devices], DEVICE_FIELDS) == []
         )

@@ -8,6 +8,8 @@ from priority_operator.sandbox.programs import default_version
 _VERSION = default_version()
 HAS_DEVICES = _VERSION >= "1.34"
 TAINT_GATES = "DRADeviceTaints=true" + ",DRADeviceTaintRules=true" * (_VERSION >= "1.35")
+# The scheduler of 1.36.2 ignores new DeviceTaintRules, and crashes if a slice arrives while one exists.
+SCHEDULER_APPLIES_TAINT_RULES = _VERSION != "1.36"
 TAINT_RULE_API = "resource.k8s.io/" + (
     "v1" if _VERSION >= "1.37" else "v1beta2" if _VERSION == "1.36" else "v1alpha3"
 )

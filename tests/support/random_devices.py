@@ -4,7 +4,7 @@ from functools import wraps
 
 from priority_operator.model.devices.claims import FINALIZER
 from priority_operator.sandbox import devices
-from tests.support.devices import TAINT_RULE_API
+from tests.support.devices import SCHEDULER_APPLIES_TAINT_RULES, TAINT_RULE_API
 from tests.support.random_cases import cpu
 
 _SELECTORS = (
@@ -181,5 +181,5 @@ def only_cpu_is_short(case):
 DEVICE_FEATURES = [
     *(counts, selectors, all_devices, first_available, overlapping_requests, matching_attributes),
     *(allocated_claim, outdated_slices, extended_resource, tainted_devices, admin_access, only_cpu_is_short),
-    taint_rules,
+    *[taint_rules] * SCHEDULER_APPLIES_TAINT_RULES,
 ]
