@@ -33,9 +33,9 @@ def has_failed(scene, name):
     ("policy", "victim"), [({}, "restartable"), ({"podFailurePolicy": IGNORE_DISRUPTIONS}, "train")]
 )
 def test_a_job_that_an_eviction_would_fail_is_spared(scene, policy, victim):
-    scene.node(cpu=64, resources={GPU: "10"})
+    scene.node(cpu=64, resources={GPU: "12"})
     start_job(scene, "train", "p1", 1, 8, {"backoffLimit": 0, **policy}, requests={GPU: "1"}, age=10 * HOUR)
-    scene.deploy("restartable", "p1", 1, kind="StatefulSet", requests={GPU: "2"}, age=6 * HOUR)
+    scene.deploy("restartable", "p1", 1, 2, kind="StatefulSet", requests={GPU: "2"}, age=6 * HOUR)
     until(lambda: len(scene.replicas("train")) == 8)
     scene.let_the_operator_catch_up()
     scene.submit("urgent", "m6", 1, requests={GPU: "1"})
@@ -75,8 +75,8 @@ def test_a_ray_head_is_spared_for_a_larger_lone_pod(scene):
 
 
 def test_a_month_old_replica_goes_before_a_five_hour_old_job(scene):
-    scene.node(cpu=8)
-    scene.deploy("web", "p1", 4, age=720 * HOUR)
+    scene.node(cpu=12)
+    scene.deploy("web", "p1", 4, replicas=2, age=720 * HOUR)
     start_job(scene, "batch", "p1", 4, 1, age=5 * HOUR)
     until(lambda: scene.replicas("batch"))
     scene.submit("urgent", "m6", 4)
@@ -192,3 +192,33 @@ def test_malformed_annotations_are_ignored_with_an_event(scene):
     scene.event("low-0", "MalformedAnnotation", CHECKPOINTED_AT)
     scene.event("member-0", "MalformedAnnotation", GROUP_SIZE)
     until(lambda: scene.survivors() == {"member-0", "member-1"})
+
+
+def test_victims_with_the_longest_group_and_owner_names_are_evicted(scene):
+    node, name = scene.node(cpu=8), "x" * 250_000
+    scene.classes("p1")
+    for index in range(8):
+        pod = objects.pod(f"low-{index}", "p1", 1, node, annotations={"scheduling.k8s.io/group-name": name})
+        owner = {
+            "apiVersion": "example.com/v1",
+            "kind": "Trainer",
+            "name": name,
+            "uid": "1",
+            "controller": True,
+        }
+        pod["metadata"]["ownerReferences"] = [owner]
+        scene.create(pod)
+    scene.submit("urgent", "m6", 8)
+    scene.running("urgent")
+    assert len(scene.evicted()) == 8
+
+
+def test_a_job_whose_failure_policy_has_no_rules_is_still_spared(scene):
+    scene.node(cpu=8)
+    start_job(scene, "train", "p1", 4, 1, {"backoffLimit": 0, "podFailurePolicy": {"rules": []}}, age=HOUR)
+    start_job(scene, "retries", "p1", 4, 1, age=2 * HOUR)
+    until(lambda: scene.replicas("train") and scene.replicas("retries"))
+    scene.let_the_operator_catch_up()
+    scene.submit("urgent", "m6", 4)
+    scene.running("urgent")
+    assert [name.partition("-")[0] for name in scene.evicted()] == ["retries"]

@@ -3,10 +3,9 @@
 import pytest
 
 from priority_operator.sandbox import objects
+from tests.integration.test_jobs import HOUR, start_job
 from tests.support.kube import until
 from tests.support.kueue import MarksOnly
-
-HOUR = 3600
 
 
 @pytest.fixture
@@ -103,7 +102,8 @@ class TestBesideKueue:
 
     def test_no_bystander_goes_while_a_victim_of_kueue_stops(self, scene, kueue):
         scene.node()
-        scene.deploy("bystander", "p1", 4, kind="StatefulSet", age=10 * HOUR)
+        start_job(scene, "bystander", "p1", 4, 1, age=10 * HOUR)
+        (bystander,) = pods_of(scene, "bystander", 1)
         node = scene.node()
         kueue.set_quota(4)
         kueue.submit("Job", "low", "p1", 1, terminationGracePeriodSeconds=120, finalizers=[objects.HOLD])
@@ -113,4 +113,4 @@ class TestBesideKueue:
         assert until(lambda: scene.nomination(high)) == node
         scene.patch("Pod", victim, {"metadata": {"finalizers": None}})
         scene.running(high)
-        assert (scene.evicted(), scene.survivors()) == ([], {"bystander-0", high})
+        assert (scene.evicted(), scene.survivors()) == ([], {bystander, high})
