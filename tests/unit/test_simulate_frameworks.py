@@ -158,6 +158,14 @@ def test_kuberays_own_rules_decide_how_many_pods_come_and_how_large(simulate):
     assert simulate(nodes, with_autoscaler)[0]["verdict"] == "fails"
 
 
+def test_each_node_starts_from_the_resources_pods(run):
+    found = run(
+        [node("a", 4), node("b", 4)], "simulate", "--each-node", "--delete-nodes", "-f", "-", apply=lws(2)
+    )
+    harmed = {each["node"]: [(x["workload"], x["wanted"]) for x in each["harmed"]] for each in found["nodes"]}
+    assert harmed["a"] == harmed["b"] == [("default/LeaderWorkerSet/x", 2)]
+
+
 def test_a_running_set_keeps_its_pods_and_rolls_only_for_a_new_template(simulate):
     def pod(name, index, owner):
         labels = {"name": "x", "group-index": "0", "worker-index": index, "group-key": "k"}
@@ -180,6 +188,7 @@ def test_a_running_set_keeps_its_pods_and_rolls_only_for_a_new_template(simulate
     ("manifest", "cause"),
     [
         (lws(2, replica=3), "there is no field replica; write replicas"),
+        (lws(2) | {"metadata": {"name": True}}, "name is true, which is not text"),
         (ray(replicas="2"), "replicas must be a whole number"),
         (ray(replicas=2**31), "at most 150,000 pods"),
         (mpi(2, launcher={"spec": {"container": []}}), "write containers"),

@@ -63,8 +63,9 @@ def _mistakes(manifest: Map, version: str, kind: str) -> Iterable[Mistake]:
     if kind in _POLICIES:
         return policy_mistakes(manifest, _POLICIES[kind])
     if is_framework(manifest):
-        templates = (each for _, each in pod_templates(manifest) if isinstance(each, Map))
-        return (each for template in templates for each in schema_mistakes(template, "V1PodTemplateSpec"))
+        parts = [(each, "V1PodTemplateSpec") for _, each in pod_templates(manifest) if isinstance(each, Map)]
+        parts.append((manifest.child("metadata"), "V1ObjectMeta"))
+        return (each for part in parts for each in schema_mistakes(*part))
     return schema_mistakes(manifest, version.rpartition("/")[2].capitalize() + kind)
 
 
