@@ -9,7 +9,7 @@ from priority_operator.sandbox.install import Replica
 from tests.support.twin.play import Round
 from tests.support.twin.scenarios import Scenario
 
-FIRST, COUNT = int(os.environ.get("TWIN_SEED", 0)), int(os.environ.get("TWIN_SCENARIOS", 34))
+FIRST, COUNT = int(os.environ.get("TWIN_SEED", 0)), int(os.environ.get("TWIN_SCENARIOS", 36))
 ROUND = 50  # scenarios on one control plane
 PATIENCE = 120  # seconds without progress; it is used up only by a failure
 

@@ -128,6 +128,24 @@ def test_the_last_of_three_is_retried_after_two_have_succeeded(retried, wait):
     assert victims(answer(add(cluster, retried(wait)))) == ["low0"]
 
 
+def pod_group(**policy):
+    metadata = {"name": "g", "namespace": "default"}
+    return {"kind": "PodGroup", "metadata": metadata, "spec": {"schedulingPolicy": policy}}
+
+
+def test_a_scheduling_group_means_what_its_pod_group_says():
+    pods = [waiting(f"w{n}", {}, schedulingGroup={"podGroupName": "g"}) for n in range(3)]
+    cluster = cluster_of(*full(2), *pods)
+    assert names(answer(add(cluster, pod_group(basic={})))) == ["w0"]
+    assert answer(add(cluster, pod_group(gang={"minCount": 3}))).reason is Reason.GroupDoesNotFit
+    plan = answer(add(cluster, pod_group(gang={"minCount": 2})))
+    assert names(plan) == ["w0", "w1"]
+    short = answer(add(cluster, pod_group(gang={"minCount": 4}), *full(4)))
+    assert (short.reason, short.until) == (Reason.GroupIncomplete, 0)  # the scheduler would bind none
+    cluster.pods.drop("default/w2")
+    assert review(cluster, plan) is Reason.GroupIncomplete
+
+
 # Members of other classes
 
 

@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 
-from priority_operator.model.groups import GROUP_LABEL
+from priority_operator.model.groups import GROUP_LABEL, GROUP_MIN
 from priority_operator.planner.decision import decide_for
 from priority_operator.planner.draft import Draft, Unseen
 from priority_operator.planner.plan import Plan
@@ -66,12 +66,13 @@ def some_cluster(rng):
                 **some_rules(rng, 0.05),
             )
             manifests.append(terminating(pod, -rng.choice((10, 100, 2000))) if rng.random() < 0.1 else pod)
-    if rng.random() < 0.4:
+    if rng.random() < 0.6:
         manifests.append(pdb("db", {"app": "db"}, rng.randint(0, 2)))
         manifests += [eviction_policy("past", asPreemptor={"overridePDBsAfter": "1s"})] * rng.randint(0, 1)
     if rng.random() < 0.2:
         manifests.append(eviction_policy("cap", budget={"maxEvictions": rng.randint(1, 4)}))
     rules, members = some_rules(rng, 0.5), rng.choice((1, 2, 3, 5))
+    elastic = {GROUP_MIN: str(rng.randint(1, 3))} if rng.random() < 0.25 else {}
     for index in range(members):
         labels = {"app": "gang"} | ({GROUP_LABEL: "urgent"} if members > 1 else {})
         pod = pending(
@@ -79,9 +80,12 @@ def some_cluster(rng):
             rng.choice((6, 6, 6, 7)),
             rng.choice((1, 2, 2, 4)),
             labels=labels,
+            annotations=elastic,
             **rules if rng.random() < 0.9 else {},
         )
         pod["metadata"]["creationTimestamp"] = ago(60)
+        if index == 2 and rng.random() < 0.3:  # a member that the operator does not act for
+            pod["spec"] |= {"priorityClassName": "", "priority": rng.choice((0, 9))}
         manifests.append(pod)
     cluster = cluster_of(*manifests)
     cluster.may_delete_pods = True

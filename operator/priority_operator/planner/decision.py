@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from priority_operator.model.nodes import NodeTable
 from priority_operator.model.pods import Pod
+from priority_operator.planner.devices.pod_claims import selectors_pending
 from priority_operator.planner.draft import Draft
 from priority_operator.planner.eligibility import (
     autoscalers_turn,
@@ -14,7 +15,7 @@ from priority_operator.planner.eligibility import (
     refused_together,
 )
 from priority_operator.planner.patient_rivals import room_after_patient_rivals
-from priority_operator.planner.plan import Demand, Plan, Refusal
+from priority_operator.planner.plan import Demand, Plan, Refusal, refuse
 from priority_operator.planner.reasons import PDB_REASONS, Reason
 from priority_operator.planner.room import find_room
 from priority_operator.planner.search.scope import Scope
@@ -32,6 +33,10 @@ def decide_for(draft: Draft, pod: Pod, *, as_if_adopted: bool = False) -> Plan |
     demand = demand_of(draft, pod, as_if_adopted=as_if_adopted)
     if isinstance(demand, Refusal):
         return demand
+    # Device selectors are evaluated in the background. Without their answers, a pod may fit where it seems
+    # not to. Every member is asked about, so that all the answers are worked on at once.
+    if [each for each in demand.pods if selectors_pending(draft, each.template)]:
+        return replace(refuse(Reason.SelectorsPending), pods=demand.pods)
 
     # 2. Give up any room that these pods hold from an earlier plan, or they would be in their own way.
     for each in demand.pods:
@@ -56,10 +61,6 @@ def decide_for(draft: Draft, pod: Pod, *, as_if_adopted: bool = False) -> Plan |
         draft.add(decision)
         return decision
     return decision if demand.lone else replace(decision, pods=refused_together(demand))
-
-
-def decide(draft: Draft, demand: Demand) -> Plan | Refusal:
-    return decide_for(draft, demand.pods[0])
 
 
 def _serve_patient_rivals_first(draft: Draft, demand: Demand, refusal: Refusal) -> Plan | Refusal:

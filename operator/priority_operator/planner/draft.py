@@ -185,10 +185,6 @@ class Draft:
         """A `wait` that is sure to reach this moment."""
         return moment - self.now + _TICK
 
-    @property
-    def late(self) -> dict[int, float]:
-        return self.leaving_later
-
     def wait(self, seconds: float) -> bool:
         """Counts as free the room of all that leave within this time. Returns whether that adds any."""
         if seconds <= self.max_wait:

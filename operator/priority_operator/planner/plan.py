@@ -84,7 +84,7 @@ class Plan(msgspec.Struct, frozen=True):
 class Refusal(msgspec.Struct, frozen=True):
     obstacles: tuple[Obstacle, ...]  # the one most likely to pass comes first
     pdbs_alone: bool = False  # a policy lets the pod past PDBs in time, and nothing else is in the way
-    pods: tuple[Pod, ...] = ()  # all the members of a gang that it is for; empty if it is for one pod
+    pods: tuple[Pod, ...] = ()  # all the pods that it is for; may be empty if that is only the one asked for
 
     @property
     def reason(self) -> Reason:
@@ -100,7 +100,7 @@ class Refusal(msgspec.Struct, frozen=True):
 
     @property
     def verdict(self) -> str:
-        unsure = self.names(Reason.DeviceNotModelled, Reason.SelectorFails)
+        unsure = self.names(Reason.DeviceNotModelled, Reason.SelectorFails, Reason.SelectorsPending)
         hopeless = not unsure and all(each.nodes and not each.shield for each in self.obstacles)
         return "No eviction could help" if hopeless else "Nothing is evicted"
 

@@ -79,7 +79,7 @@ class _Review:
                 self._pending.setdefault(each.node, []).append(pod)
         if any(draft.running.pod(row).node not in self._pending for row in self._rows):
             return Reason.VictimNotNeeded
-        if self._rows and plan.pod.template.lifecycle.group and (reason := self._group_cannot_run()):
+        if self._rows and (reason := self._group_cannot_run()):
             return reason
         return (self._overdrawn() if self._rows else None) or (
             self._crowded() if plan.assignments[1:] else None
@@ -87,7 +87,9 @@ class _Review:
 
     def _group_cannot_run(self) -> Reason | None:
         """Holds the plan to the rules by which `demand_of` put its pods together."""
-        draft, pod = self._draft, self._plan.pod
+        draft, pod = self._draft, self._cluster.current(self._plan.pod)
+        if not (pod and pod.template.lifecycle.group):
+            return None
         if left_out := unplanned_members(draft, pod):
             with_room = (pod, *filter(draft.is_planned, pending_members(draft, pod)))
             if not all(map(is_optional, left_out)) or short_of_minimum(draft, pod, with_room) > 0:

@@ -11,7 +11,6 @@ from typing import NamedTuple
 
 PACKING = "Packing"  # no eviction of lower pods makes room, so stock preemption would wait here too
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
-_GANG = "priorityoperator.dev/group"
 
 
 class Pod(NamedTuple):
@@ -30,6 +29,7 @@ class Pod(NamedTuple):
     unschedulable: str  # the scheduler's message
     unschedulable_since: float
     evicted: bool
+    minimum: int  # of its gang, if that is elastic
 
     @classmethod
     def of(cls, manifest):
@@ -52,11 +52,25 @@ class Pod(NamedTuple):
             unschedulable.get("message", ""),
             _seconds(unschedulable.get("lastTransitionTime")),
             "EvictionByEvictionAPI" in conditions,
+            int(metadata.get("annotations", {}).get("priorityoperator.dev/group-min", 0)),
         )
 
     @property
     def workload(self):
         return self.labels.get("workload")
+
+    @property
+    def gang(self):
+        return self.labels.get("priorityoperator.dev/group") or self.labels.get(
+            "kueue.x-k8s.io/pod-group-name"
+        )
+
+    def in_group_of(self, other):
+        ray = "ray.io/cluster"
+        return bool(self.gang and self.gang == other.gang) or (ray in self.labels and ray in other.labels)
+
+    def follows(self, other):
+        return "ray.io/node-type" in other.labels and self.uid != other.uid and self.in_group_of(other)
 
     @property
     def claims(self):
@@ -218,7 +232,12 @@ class Judge:
         for node in self._objects["Node"]:
             alike = defaultdict(list)
             for each in bound if self._rules.suits(pod, node) else ():
-                if each.node == node and each.priority < pod.priority and not each.leaving:
+                if (
+                    each.node == node
+                    and each.priority < pod.priority
+                    and not each.leaving
+                    and not each.in_group_of(pod)
+                ):
                     alike[each.workload, self._is_young(each)].append(each)
             found = []
             for counts in itertools.product(*(range(len(each) + 1) for each in alike.values())):
@@ -247,7 +266,6 @@ class Judge:
             "Protected": "protected" in policies,
             "MinRunTime": any(map(self._is_young, victims)),
             "Budget": policies.count("budget") > self._budget_left,
-            "SystemPod": any(each.daemon for each in victims),
             "WaitFor": pod.labels.get("policy") == "wait-for" and any(each.priority >= 0 for each in victims),
         }
         return {name for name, holds in applies.items() if holds}
@@ -259,7 +277,10 @@ class Judge:
         return sum(bool(each.node) for each in pods) - needed
 
     def _has_rival(self, pod, node, bound):
-        return any(each.priority > pod.priority and self._fits(each, node, bound) for each in self.pending)
+        higher = (each for each in self.pending if each.priority > pod.priority)
+        return any(
+            self._fits(each, node, bound) for each in higher if not (pod.gang and each.gang == pod.gang)
+        )
 
     def _outcomes(self, members, bound, victims=()):
         """For each way to place the members in turn, what stops it first; an empty set if nothing does."""
@@ -278,15 +299,21 @@ class Judge:
 
     def reasons(self, pod):
         """All that is truly in the way of a managed pod. With none, the operator owes it room."""
-        gang = pod.labels.get(_GANG)
-        members = [each for each in self.pending if each.labels.get(_GANG) == gang] if gang else [pod]
-        outcomes = list(self._outcomes(members, self.bound))
         if self.fits_now(pod):
             return set()
+        if any(map(pod.follows, self.pending)):
+            return {"LeaderFirst"}
+        members = waiting = [each for each in self.pending if each.gang == pod.gang] if pod.gang else [pod]
+        if pod.minimum:  # it is owed room if one more member can run, or enough of them for its minimum
+            running = sum(each.gang == pod.gang and not each.leaving for each in self.bound)
+            members = waiting[: max(1, pod.minimum - running)]
+        # Where priorities differ, so does what each member may evict, and the order matters.
+        orders = {tuple(each.priority for each in order): order for order in _by_priority(members)}
+        outcomes = [each for order in orders.values() for each in self._outcomes(order, self.bound)]
         if not all(outcomes):
             return {"TriesExhausted"} if pod.workload in self._paused else set()
         reasons = set().union(*outcomes)
-        if len(members) > 1:
+        if len(waiting) > 1:
             reasons.add("GroupDoesNotFit")
         if pod.labels.get("policy") == "wait-for":
             reasons.add("WaitFor")
@@ -296,6 +323,10 @@ class Judge:
             later = list(self._outcomes(members, staying))
             reasons = reasons.union(*later, () if all(later) else ("Terminating",))
         return reasons
+
+
+def _by_priority(pods):
+    return (sorted(pods, key=lambda each: sign * each.priority) for sign in (1, -1))
 
 
 def _without(pods, gone):

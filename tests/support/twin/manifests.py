@@ -10,6 +10,7 @@ from tests.support import storage
 from tests.support.twin.scenarios import HOST, HOUR, POLICY, PRIORITIES, ZONE
 
 SIDE, WORKLOAD, GANG = "side", "workload", "priorityoperator.dev/group"
+KUEUE_GANG = "kueue.x-k8s.io/pod-group-name"
 
 
 def _policy(name, **spec):
@@ -62,6 +63,17 @@ def _owned(manifest, owner):
     return manifest
 
 
+def _gang_marks(workload):
+    """Labels and annotations. A gang with finished members is Kueue's, which is not waited for long."""
+    if not workload.gang:
+        return {}, {}
+    name, size = workload.joins or workload.name, workload.replicas + workload.others + workload.finished
+    if workload.finished:
+        return {KUEUE_GANG: name}, {"kueue.x-k8s.io/pod-group-total-count": str(size)}
+    minimum = {f"{GANG}-min": str(workload.minimum)} if workload.minimum else {}
+    return {GANG: name}, {f"{GANG}-size": str(size), **minimum}
+
+
 class Manifests:
     def __init__(self, scenario, managed):
         self._scenario, self._managed = scenario, managed
@@ -84,8 +96,11 @@ class Manifests:
                 f"gpus-{count}", devices.claim_spec(devices.asking(count)), self.namespace
             )
         for each in self._scenario.workloads:
-            if each.replacements:
+            if each.homes:
                 yield from self._resident(each)
+            for index in range(each.finished):
+                pod = self._running(each, f"finished-{index}", 0)
+                yield pod | {"status": {"phase": "Succeeded"}}
             if each.pdb:
                 yield objects.pdb(each.name, {WORKLOAD: each.name}, self.namespace, **each.pdb)
 
@@ -114,15 +129,14 @@ class Manifests:
         selector = {SIDE: self.namespace}
         if workload.only_on is not None:
             selector[HOST] = self.node_name(workload.only_on)
+        labels, annotations = _gang_marks(workload)
         pod = objects.pod(
             workload.name,
             class_name(workload.priority, self._managed),
             f"{workload.millicores}m",
             namespace=self.namespace,
-            labels={WORKLOAD: workload.name, **workload.labels}
-            | ({GANG: workload.name} if workload.gang else {}),
-            annotations=workload.annotations
-            | ({f"{GANG}-size": str(workload.replicas)} if workload.gang else {}),
+            labels={WORKLOAD: workload.name, **workload.labels, **labels},
+            annotations=workload.annotations | annotations,
             nodeSelector=selector,
             volumes=storage.mounts(f"{self.namespace}-{workload.claim}") if workload.claim else None,
             **devices.from_template(f"gpus-{workload.gpus}") if workload.gpus else {},
@@ -164,7 +178,7 @@ class Manifests:
                 labels |= _labels_of(owner) | {"pod-template-hash": "first"}
             owner = _with_identity(_owned(replica_set, owner))
             yield owner
-        for index, home in enumerate(workload.replacements):
+        for index, home in enumerate(workload.homes):
             pod = self._running(workload, index, home)
             if owner:
                 _owned(pod, owner)["metadata"]["labels"] |= _labels_of(owner)

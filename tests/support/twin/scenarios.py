@@ -45,6 +45,10 @@ class Workload:
     claim: str = ""
     gpus: int = 0
     gang: bool = False
+    joins: str = ""  # the gang's name, where several workloads make up one
+    others: int = 0  # members of its gang in those other workloads
+    finished: int = 0  # members of its gang that have succeeded
+    minimum: int = 0  # of an elastic gang
     leaving: bool = False  # it is terminating from the start, and takes an hour
     labels: dict = field(default_factory=dict)
     annotations: dict = field(default_factory=dict)
@@ -88,7 +92,7 @@ class Scenario:
 
     @property
     def residents(self):
-        return [each for each in self.workloads if each.replacements and not each.leaving]
+        return [each for each in self.workloads if each.homes and not each.leaving]
 
     def add(self, priority, millicores, homes=(), **fields):
         if homes:
@@ -102,7 +106,7 @@ class Scenario:
         """Adds residents until the nodes are full, or nearly."""
         pick, free = self.random, [1000 * (each.cpu - (self.random.random() < 0.2)) for each in self.nodes]
         for each in self.workloads:
-            for home in each.replacements:
+            for home in each.homes:
                 free[home] -= each.millicores
         while max(free) >= 1000:
             size, homes = min(max(free), pick.choice((1000, 2000, 2000, 3000))), []
@@ -348,6 +352,46 @@ def _gang_arrives(s):
         members.minds(*(("podAntiAffinity",) if chance < 0.2 else ("podAffinity", ZONE)))
 
 
+def _gangs_live_there(s):
+    """Some of them have a Pending member."""
+    s.shield(s.random.choice(SHIELDS)) if s.random.random() < 0.3 else s.fill()
+    for each in s.residents:
+        if each.kind != "DaemonSet" and not each.pdb and s.random.random() < 0.3:
+            each.gang = True
+            each.replicas += s.random.randint(0, 1)
+
+
+def mixed_gang(s):
+    """Its master outranks its workers."""
+    _gangs_live_there(s)
+    size, count = s.random.choice((1000, 2000, 3000)), s.random.randint(1, 2)
+    workers = s.add(3, size, replicas=count, gang=True, joins="urgent", others=1)
+    s.acts.append(("arrive", workers, s.add(4, size, gang=True, joins="urgent", others=count)))
+
+
+def retried_gang(s):
+    _gangs_live_there(s)
+    s.arrive(1, (2000, 3000), gang=True, finished=s.random.randint(1, 2))
+
+
+def elastic_gang(s):
+    _gangs_live_there(s)
+    s.arrive(
+        1, (2000, 2000, 3000), replicas=s.random.randint(3, 5), gang=True, minimum=s.random.randint(2, 3)
+    )
+
+
+def leader(s):
+    """A Ray head, which may fit nowhere, and its workers."""
+    _gangs_live_there(s)
+    pick, ray = s.random, {"ray.io/cluster": "ray"}
+    head = s.add(
+        pick.randint(3, 4), pick.choice((2000, 4000, 5000)), labels=ray | {"ray.io/node-type": "head"}
+    )
+    s.acts.append(("arrive", head))
+    s.acts.append(("follow", s.add(3, pick.choice((2000, 3000)), replicas=2, labels=ray), head))
+
+
 def mixed(s):
     """Several rules, a shield and several acts at once."""
     pick = s.random
@@ -371,10 +415,10 @@ def mixed(s):
             each.minds("podAntiAffinity")
         elif rule == "spread":
             each.spreads()
-        elif rule == "port" and len(set(each.replacements) - ports_in_use) == len(each.replacements):
+        elif rule == "port" and len(set(each.homes) - ports_in_use) == len(each.homes):
             each.port = True
-            ports_in_use.update(each.replacements)
-        elif rule == "pin" and not each.replacements:
+            ports_in_use.update(each.homes)
+        elif rule == "pin" and not each.homes:
             each.only_on = s.any_node()
         elif rule == "slow":
             each.annotations[objects.STOP_SECONDS] = "1"
@@ -394,6 +438,7 @@ THEMES = {
             *(resources, pod_slots, host_ports, affinity, anti_affinity, repelled, spread, volume_topology),
             *(exclusive_claim, attach_limit, unready_node, scheduler_name, bystander, placeholders),
             *(rolling_update, drain, lost_node, slow_victims, overtaken, jobs, gang, mixed),
+            *(mixed_gang, retried_gang, elastic_gang, leader),
             *(small_victims, lost_zone),
             *(devices, free_devices) * HAS_DEVICES,
         )

@@ -17,8 +17,8 @@ WORDS = {
     "MinRunTime": ("minimum run time",),
     "Budget": ("eviction budget",),
     "WaitFor": ("gives an autoscaler time",),
-    "SystemPod": ("DaemonSet or system pod",),
     "GroupDoesNotFit": ("no room for all of its group",),
+    "LeaderFirst": ("leader must get room first",),
     "Rival": ("higher priority would take the room",),
     "TriesExhausted": ("repeatedly led to no binding",),
     "Terminating": ("terminating pod", "pods that are terminating"),
@@ -38,7 +38,7 @@ class Side:
         self._objects = defaultdict(dict)
         for each in self.start:
             self._objects[each["kind"]][each["metadata"]["name"]] = each
-        self._workloads = [each for each in scenario.workloads if each.replacements]
+        self._workloads = [each for each in scenario.workloads if each.homes]
         self._pods, self._events = {}, defaultdict(list)  # by UID
         self._evicted, self._drained = {}, set()
         self._rolled = set()
@@ -89,12 +89,19 @@ class Side:
                 evictions = len(self._evicted)
                 getattr(self, name)(*arguments)
                 self._settle()
-                if self.managed and name == "arrive" and arguments[0].gang and len(self._evicted) > evictions:
-                    self._check_whole(arguments[0])
+                if self.managed and len(self._evicted) > evictions:
+                    if name == "arrive" and arguments[0].gang:
+                        self._check_whole(*arguments)
+                    elif name == "follow":
+                        self._check_whole(arguments[1])
 
     def arrive(self, *workloads):
         self._workloads += workloads
         self._kube.create(*map(self.manifests.controller, workloads))
+
+    def follow(self, followers, leader):
+        """Nothing may be evicted for these unless the leader runs."""
+        self.arrive(followers)
 
     def overtake(self, *workloads):
         """No victim stops until each of these pods has had one, or will get none."""
@@ -192,9 +199,13 @@ class Side:
             lines += [f"        {each}" for each in self._events[pod.uid] if each and not pod.node]
         return "\n".join(lines)
 
-    def _check_whole(self, gang):
-        if any(pod.workload == gang.name and not pod.node for pod in self.pods()):
-            self.faults.append(f"pods were evicted for gang {gang.name}, which did not start whole")
+    def _check_whole(self, *workloads):
+        for each in workloads:
+            started = sum(pod.workload == each.name and bool(pod.node) for pod in self.pods())
+            if started < (each.minimum or each.replicas):
+                self.faults.append(
+                    f"pods were evicted for a group, but only {started} of {each.name} started"
+                )
 
     # Settling
 

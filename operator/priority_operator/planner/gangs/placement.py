@@ -36,7 +36,7 @@ def place_gang(draft: Draft, demand: Demand, scope: Scope) -> Plan | Refusal:
 
     # 2. Place the members. A leader whose followers are yet to be made needs a domain that holds them too.
     unborn = {pod.uid: count for pod in demand.pods if (count := unborn_followers(draft, pod))}
-    members = _in_placing_order(draft, demand, [pod for pod in demand.pods if pod.uid not in unborn])
+    members = tuple(pod for pod in demand.pods if pod.uid not in unborn)
     leaders = sorted((pod for pod in demand.pods if pod.uid in unborn), key=lambda pod: -unborn[pod.uid])
     scope = scope._replace(gang_size=sum(size_of(draft, pod.template) for pod in demand.pods))
     choices, refusal = _place_members(draft, replace(demand, pods=members), scope)
@@ -58,23 +58,29 @@ def place_gang(draft: Draft, demand: Demand, scope: Scope) -> Plan | Refusal:
     return plan
 
 
-def _in_placing_order(draft: Draft, demand: Demand, pods: list[Pod]) -> tuple[Pod, ...]:
-    """Those that may be left out come last. Before them come the pods whose rules count other members, and
-    before those the small ones, which fit in more places.
+def _in_placing_order(draft: Draft, demand: Demand, lowest_first: bool = False) -> Demand:
+    """Pods that may be left out come last, and pods whose rules count other members after those others.
+
+    Then higher pods come first, and larger ones, since small ones fit in more places.
     """
-    sizes = {template: size_of(draft, template) for template in {pod.template for pod in pods}}
+    sizes = {template: size_of(draft, template) for template in {pod.template for pod in demand.pods}}
 
     def order(pod: Pod) -> tuple[bool, bool, int, float, str]:
         counts_others = bool(pod.template.placement.affinity or pod.template.placement.spread)
-        return pod.uid in demand.optional, counts_others, -pod.priority, -sizes[pod.template], pod.key
+        priority = pod.priority if lowest_first else -pod.priority
+        return pod.uid in demand.optional, counts_others, priority, -sizes[pod.template], pod.key
 
-    return tuple(sorted(pods, key=order))
+    return replace(demand, pods=tuple(sorted(demand.pods, key=order)))
 
 
 def _place_members(draft: Draft, demand: Demand, scope: Scope) -> Attempt:
     if not demand.pods:
         return Attempt([])
-    attempt = best_attempt(draft, demand, scope)
+    attempt = best_attempt(draft, _in_placing_order(draft, demand), scope)
+    if attempt.refusal and len({pod.priority for pod in demand.pods}) > 1:
+        # The higher members took the lowest victims, which may be the only ones that the others can have.
+        other = best_attempt(draft, _in_placing_order(draft, demand, lowest_first=True), scope)
+        attempt = attempt if other.refusal else other
     if attempt.refusal or len(attempt.choices) == len(demand.pods):
         return attempt
     # The jobs to end were chosen for all members. Now that fewer get room, choose them again for those.
