@@ -250,7 +250,9 @@ def test_an_elastic_job_gets_nothing_below_its_minimum_towards_which_running_mem
     plan = answer(add(cluster, node("own"), fellow))
     assert len(plan.victims) == 2
     rest = next(f"w{n}" for n in range(5) if f"w{n}" not in names(plan))
-    assert len(answer(cluster, rest, [plan]).pods) == 3  # one refusal serves all that were left out
+    refusal = answer(cluster, rest, [plan])
+    assert len(refusal.pods) == 3  # one refusal serves all that were left out
+    assert not refusal.reason.alerted  # the job runs, and stock preemption would do no more for it
 
     cluster.pods.drop("default/fellow")
     assert review(cluster, plan) is Reason.GroupChanged

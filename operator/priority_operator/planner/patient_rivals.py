@@ -11,6 +11,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from priority_operator.model.arrays import Mask
+from priority_operator.model.groups import SIZE_LIMIT
 from priority_operator.model.pods import Pod, Template
 from priority_operator.planner.draft import Draft
 from priority_operator.planner.gangs.totals import by_shape
@@ -25,6 +26,9 @@ from priority_operator.planner.shields.victim_info import victim_infos
 # Rounds of "we evict, and rivals take the room" that are played through. Each costs a search for victims,
 # so past these the outcome is settled by counting nodes.
 _ROUNDS = 20
+# A gang's round costs a search for each member, so a large one gets fewer. Two are needed to see any
+# rivals served and then room left for us.
+_FEWEST_ROUNDS = 2
 
 
 def room_after_patient_rivals(draft: Draft, demand: Demand) -> Plan | None:
@@ -41,7 +45,7 @@ def room_after_patient_rivals(draft: Draft, demand: Demand) -> Plan | None:
 def _play_through(draft: Draft, demand: Demand) -> Plan | None:
     first = None
     with draft.trial():
-        for _ in range(_ROUNDS):
+        for _ in range(max(_FEWEST_ROUNDS, min(_ROUNDS, SIZE_LIMIT // len(demand.pods)))):
             plan = find_room(draft, demand, Scope(serves_rivals=True))
             if isinstance(plan, Refusal):
                 return None

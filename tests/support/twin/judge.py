@@ -313,7 +313,7 @@ class Judge:
         if not all(outcomes):
             return {"TriesExhausted"} if pod.workload in self._paused else set()
         reasons = set().union(*outcomes)
-        if len(waiting) > 1:
+        if len(members) > 1:
             reasons.add("GroupDoesNotFit")
         if pod.labels.get("policy") == "wait-for":
             reasons.add("WaitFor")

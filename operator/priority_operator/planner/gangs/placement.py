@@ -32,7 +32,7 @@ def place_gang(draft: Draft, demand: Demand, scope: Scope) -> Plan | Refusal:
     if too_many := too_many_for_cluster(draft, demand):
         pod, most = too_many
         alone = choose(draft, pod, scope)  # if even one has no room, this says why
-        return _no_room(_room_for_only(most, demand), alone if isinstance(alone, Refusal) else Refusal(()))
+        return _too_few(most, demand, alone if isinstance(alone, Refusal) else Refusal(()))
 
     # 2. Place the members. A leader whose followers are yet to be made needs a domain that holds them too.
     unborn = {pod.uid: count for pod in demand.pods if (count := unborn_followers(draft, pod))}
@@ -41,7 +41,7 @@ def place_gang(draft: Draft, demand: Demand, scope: Scope) -> Plan | Refusal:
     scope = scope._replace(gang_size=sum(size_of(draft, pod.template) for pod in demand.pods))
     choices, refusal = _place_members(draft, replace(demand, pods=members), scope)
     if refusal:
-        return _no_room(_room_for_only(len(choices), demand), refusal)
+        return _too_few(len(choices), demand, refusal)
     if leaders:
         choices, refusal = _place_leaders(draft, choices, leaders, scope)
         if refusal:
@@ -59,9 +59,9 @@ def place_gang(draft: Draft, demand: Demand, scope: Scope) -> Plan | Refusal:
 
 
 def _in_placing_order(draft: Draft, demand: Demand, lowest_first: bool = False) -> Demand:
-    """Pods that may be left out come last, and pods whose rules count other members after those others.
+    """Last come the pods that may be left out, and before them those whose rules count other members.
 
-    Then higher pods come first, and larger ones, since small ones fit in more places.
+    Otherwise higher pods go first, and then larger ones, since small ones fit in more places.
     """
     sizes = {template: size_of(draft, template) for template in {pod.template for pod in demand.pods}}
 
@@ -119,10 +119,13 @@ def _place_leaders(draft: Draft, placed: list[Choice], leaders: list[Pod], scope
     return Attempt(choices)
 
 
-def _room_for_only(count: int, demand: Demand) -> str:
+def _too_few(count: int, demand: Demand, last_member: Refusal) -> Refusal:
+    """The refusal when there is room for only so many members."""
     fewest = len(demand.pods) - demand.may_leave_out
+    if fewest == 1 and last_member.obstacles:
+        return last_member  # such as an elastic gang that has its minimum: its pods wait as lone ones do
     detail = f"only for {min(count, fewest - 1):,} of {counted(len(demand.pods), 'Pending pod')}"
-    return detail + (f", and it needs {fewest:,}" if demand.may_leave_out else "")
+    return _no_room(detail + (f", and it needs {fewest:,}" if demand.may_leave_out else ""), last_member)
 
 
 def _no_room(detail: str, last_member: Refusal) -> Refusal:
