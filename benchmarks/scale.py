@@ -7,7 +7,7 @@ from priority_operator.sandbox import objects
 from priority_operator.sandbox.install import CONFIGURER, Replica, install
 
 PODS_PER_SIDE = 9  # urgent pods that are timed; an odd number, for the median
-_STARTS = 3  # timed starts of each process
+_STARTS = 3  # times that a start, and a pod after a class change, are measured
 
 
 def measure(seed, nodes, **options):

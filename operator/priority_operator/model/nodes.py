@@ -217,12 +217,11 @@ class NodeTable:
         if requirement.operator in ("Gt", "Lt"):
             return np.fromiter(map(requirement.accepts, numbers), bool).take(codes)
         # Only the values that it names can fare otherwise than the rest, such as any host's name.
-        accepted = np.full(len(numbers), requirement.operator in ("NotIn", "Exists"))
-        accepted[[numbers[each] for each in requirement.values if each in numbers]] = (
-            requirement.operator == "In"
-        )
+        accepted: Mask = np.full(len(numbers), requirement.operator in ("NotIn", "Exists"))
+        named = [numbers[each] for each in requirement.values if each in numbers]
+        accepted[named] = requirement.operator == "In"
         accepted[0] = requirement.accepts(None)
-        return accepted.take(codes)
+        return accepted[codes]
 
     def named(self, names: tuple[str, ...]) -> Mask:
         mask = np.zeros(len(self), bool)
