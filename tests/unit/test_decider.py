@@ -191,3 +191,14 @@ def test_an_error_while_planning_for_a_gangs_pod_refuses_that_pod_alone(leader, 
 
     asyncio.run(main())
     assert (leader.refusals["m1"], leader.plans) == (Reason.InternalError, [{"lower": "small"}])
+
+
+def test_a_pod_does_not_wait_for_kopf_to_work_through_the_pods_before_it(leader):
+    async def main():
+        async with leader.leading():
+            cluster = put(leader.context.cluster, *with_classes([pending("noise", 5, 9), *LOWER]))
+            leader.context.notices.pod_is_pending(cluster.pods["default/noise"].uid, "default/noise")
+            await until(lambda: leader.plans)
+
+    asyncio.run(main())
+    assert leader.plans == [{"lower": "small"}]

@@ -2,12 +2,17 @@
 
 Kopf and the cache watch separately, so either may be ahead. Observers hear of a notice only together with
 the cache's own copy of the object, which is what they decide on.
+
+Kopf hands over pods one by one, so a pod could wait behind thousands from another namespace. While Kopf is
+busy, pods are therefore taken straight from the cache.
 """
 
 import asyncio
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
+from math import inf
 from typing import Any
 
 from priority_operator.client.api import ApiError
@@ -18,6 +23,7 @@ from priority_operator.policy.cluster import Cluster
 
 # Seconds between checks that the cache has a change of which Kopf told. The pause doubles while it has not.
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.01, 2.0
+_BUSY_FOR = 1.0  # seconds after a notice of a pod, during which Kopf may have more in its queue
 
 
 @dataclass
@@ -34,6 +40,7 @@ class Notices:
         self._cluster, self._cache = cluster, cache
         self.pods, self.rules = Topic(), Topic()
         self._pending: dict[str, str] = {}  # keys by UID
+        self._busy_until = -inf
         self._changed_kinds: set[str] = set()
         self._has_changes = asyncio.Event()
         cluster.pods.observers.append(self._forget_if_placed)
@@ -44,6 +51,17 @@ class Notices:
             self._pending[uid] = key
             if pod and pod.uid == uid:
                 self.pods.publish(pod)
+        was_busy, self._busy_until = self._kopf_is_busy, time.monotonic() + _BUSY_FOR
+        for each in () if was_busy else self._not_told_yet():
+            self.pods.publish(each)
+
+    @property
+    def _kopf_is_busy(self) -> bool:
+        return time.monotonic() < self._busy_until
+
+    def _not_told_yet(self) -> list[Pod]:
+        queued = (pod for pods in self._cluster.pending.values() for pod in pods.values())
+        return [pod for pod in queued if pod.uid not in self._pending and not pod.nominated]
 
     def pod_is_not_pending(self, uid: str) -> None:
         self._pending.pop(uid, None)
@@ -55,7 +73,7 @@ class Notices:
 
     def knows(self, pod: Pod) -> bool:
         """Nominated pods count as known, because their events are kept from Kopf to save CPU."""
-        return pod.uid in self._pending or bool(pod.nominated)
+        return pod.uid in self._pending or bool(pod.nominated) or self._kopf_is_busy
 
     def pending_pods(self) -> list[Pod]:
         pods = [
@@ -63,7 +81,11 @@ class Notices:
             for uid, key in self._pending.items()
             if (pod := self._cluster.pods.get(key)) and pod.uid == uid
         ]
-        return [*pods, *self._cluster.nominated.values()]
+        return [
+            *pods,
+            *self._cluster.nominated.values(),
+            *(self._not_told_yet() if self._kopf_is_busy else ()),
+        ]
 
     def rule_changed(self, store: Store[Any]) -> None:
         """Of a class or a policy."""

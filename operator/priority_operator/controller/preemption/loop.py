@@ -55,6 +55,7 @@ class PreemptionLoop:
             observing(self._note_new_rules, *rules),
             observing(self._namespace_changed, cluster.namespaces),
             observing(self._anything_changed, *others),
+            context.selectors.notifying(self._selectors_answered),
         ):
             self._housekeeper.take_up_open_records()
             self._tasks.create_task(self._housekeeper.run())
