@@ -129,7 +129,7 @@ class NoisyTenant:
             "labels": {"priorityoperator.dev/group": f"hopeless-{gang}"},
             "annotations": {"priorityoperator.dev/group-size": str(size)},
         }
-        return self.pod(f"gang-{gang}-{number}", self.urgent, "gang", **marks)
+        return self.pod(f"member-{gang}-{number}", self.urgent, "gang", **marks)
 
     def slow_victims(self, victims=60):
         """An urgent pod that evicts 60 of the tenant's own pods, each of which takes its day of grace."""
