@@ -12,6 +12,7 @@ from benchmarks import (
     optimum,
     placement,
     plugin,
+    replicas,
     scale,
     steady,
     training,
@@ -74,6 +75,7 @@ def rows(traces):
     return table | {
         "stateless": lambda seed: placement.compare(stateless(seed), **FAST),
         "grace": lambda seed: placement.compare(with_grace_periods(seed), one_by_one=True),
+        "replicas": replicas.compare,
         "live": live.compare,
         "devices": devices.burst,
         "device-decisions": devices.decisions,
