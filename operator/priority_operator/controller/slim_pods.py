@@ -98,4 +98,6 @@ class _SlimContent:
 
     async def iter_chunked(self, _size: int) -> AsyncIterator[bytes]:
         async for lines in whole_lines(self._real):
-            yield _encoder.encode_lines(_decode_events(lines))
+            # The handler only learns that a pod waits, or no longer does. Both come as other events, since
+            # the watch selects by fields, and each event that Kopf is spared shortens its queue.
+            yield _encoder.encode_lines([each for each in _decode_events(lines) if each.type != "MODIFIED"])
