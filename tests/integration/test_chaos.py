@@ -73,7 +73,8 @@ class Noise:
             *tenant.labelled_pods(),
             *tenant.long_group_names(),
             *tenant.slow_victims(NODE_CPU),
-            *tenant.hopeless_gangs(self.GANG, nodes=1),
+            *tenant.full_node("gang", 9, 4)[:-1],
+            *tenant.hopeless_gangs(self.GANG, nodes=0),
             *tenant.jobs_without_rules(),
         )
         if HAS_DEVICES:
