@@ -30,7 +30,7 @@ class Lifecycle(msgspec.Struct, frozen=True, gc=False):
 
     @property
     def gang(self) -> Group | None:
-        """Its group, if that can only run whole."""
+        """Its group, if its members need each other and not only a leader."""
         return self.group if self.group and self.group.role == "member" else None
 
     def same_gang(self, other: Lifecycle) -> bool:
@@ -38,6 +38,7 @@ class Lifecycle(msgspec.Struct, frozen=True, gc=False):
 
     @property
     def units(self) -> list[str]:
+        """The keys of its Job and its group, which may be lost with it."""
         return [key for key in (self.job, self.group and self.group.key) if key]
 
     @property
