@@ -16,6 +16,32 @@ from tests.support.proxy import FaultyApi
 
 ISCSI = {"name": "a", "iscsi": {"targetPortal": "127.0.0.1", "iqn": "iqn.2001-04.com.example:a", "lun": 0}}
 MANAGED = "priorityoperator.dev/preemption"
+MPI_JOBS = """
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata: {name: mpijobs.kubeflow.org}
+spec:
+  group: kubeflow.org
+  scope: Namespaced
+  names: {kind: MPIJob, plural: mpijobs}
+  versions:
+  - name: v1
+    served: true
+    storage: true
+    schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}
+"""
+# A job that has no pods yet, and a Lease that poses as the operator's.
+A_TENANTS_OBJECTS = """
+apiVersion: kubeflow.org/v1
+kind: MPIJob
+metadata: {name: queued, namespace: default}
+spec: {mpiReplicaSpecs: {Worker: {template: {spec: {preemptionPolicy: PreemptLowerPriority}}}}}
+---
+apiVersion: coordination.k8s.io/v1
+kind: Lease
+metadata: {name: priority-operator, namespace: default}
+spec: {holderIdentity: me, renewTime: "2999-01-01T00:00:00.000000Z"}
+"""
 
 
 @pytest.fixture
@@ -58,7 +84,12 @@ def test_audit_reports_a_deleted_class_and_an_added_default_without_the_operator
         assert answer("audit", "--snapshot", "-", stdin=saved, exits=1)["findings"] == findings
 
     live = {"KUBECONFIG": scene.kubeconfig, "XDG_STATE_HOME": tmp_path}
-    assert "warning: no operator is running" in plugin("adopt", "default", "--dry-run", **live).stderr
+    scene.kubectl("apply", "-f", "-", stdin=MPI_JOBS)
+    scene.kubectl("wait", "--for=condition=Established", "crd/mpijobs.kubeflow.org")
+    scene.kubectl("apply", "-f", "-", stdin=A_TENANTS_OBJECTS)
+    told = plugin("adopt", "default", "--dry-run", exits=1, **live).stderr
+    assert "warning: no operator is running" in told
+    assert "they set preemptionPolicy: PreemptLowerPriority\n  default/MPIJob/queued" in told
     assert "refused: no operator is running" in plugin("adopt", "default", "--yes", exits=1, **live).stderr
     plugin("adopt", "default", "--yes", "--force", **live)
     assert "PriorityClass/default: it is managed, but no operator" in prose("audit", exits=1, **live)
