@@ -41,7 +41,7 @@ def serve(parent: socket.socket) -> None:
         if ending == -signal.SIGKILL:  # no fault of the selector's, so the parent should try again
             return
         if ending:
-            error = limits.TOO_SLOW if ending == -signal.SIGPROF else limits.TOO_LARGE
+            error = limits.TOO_SLOW if -ending in (signal.SIGVTALRM, signal.SIGPROF) else limits.TOO_LARGE
             send(parent, Report(usage.ru_utime + usage.ru_stime, error=error, unusable=True))
 
 
@@ -64,16 +64,22 @@ def _run_limited(parent: socket.socket, job: Job, spans: Spans) -> NoReturn:
             mapped = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
             resource.setrlimit(resource.RLIMIT_AS, (mapped + limits.MEMORY_BYTES,) * 2)
         report = _evaluate(job, spans)
-        signal.setitimer(signal.ITIMER_PROF, 0)
+        _set_timers(0, 0)
         send(parent, report)
         os._exit(0)
     finally:
         os._exit(1)
 
 
+def _set_timers(own: float = limits.SLICE_SECONDS, in_all: float = limits.SLICE_SECONDS_WITH_KERNEL) -> None:
+    """Their signals end the process, even in C++."""
+    signal.setitimer(signal.ITIMER_VIRTUAL, own)
+    signal.setitimer(signal.ITIMER_PROF, in_all)
+
+
 def _evaluate(job: Job, spans: Spans) -> Report:
     started = time.process_time()
-    signal.setitimer(signal.ITIMER_PROF, limits.SLICE_SECONDS)  # its signal ends the process, even in C++
+    _set_timers()
     try:
         selectors = [Selector(each) for each in job.expressions]
     except SelectorError as problem:
@@ -81,7 +87,7 @@ def _evaluate(job: Job, spans: Spans) -> Report:
     up_to, evaluated, selected, failed, error = job.after, 0, 0, 0, ""
     for up_to in sorted(serial for serial in spans if serial > job.after):
         first, devices = spans[up_to]
-        signal.setitimer(signal.ITIMER_PROF, limits.SLICE_SECONDS)
+        _set_timers()
         selected_here, failed_here, error_here = select(selectors, devices)
         evaluated |= (1 << len(devices)) - 1 << first
         selected |= selected_here << first

@@ -4,6 +4,9 @@
 TURN_SECONDS = 0.02
 # The kernel ends a job that takes this much CPU to compile, or for one slice of up to 128 devices.
 SLICE_SECONDS = 0.2
+# That leaves out the kernel's own time, which has this looser limit. Handing a fork its pages can take a
+# virtual machine tenths of a second, through no fault of the selector.
+SLICE_SECONDS_WITH_KERNEL = 5 * SLICE_SECONDS
 # Of CPU, for one request's selectors over all devices: enough for a real one over 150,000 devices.
 PASS_SECONDS = 5.0
 # Beyond what the process holds anyway. The API server's estimate of cost allows selectors that take 1.5 GiB.
