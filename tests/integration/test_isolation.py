@@ -36,7 +36,10 @@ def test_one_namespaces_hanging_evictions_leave_slots_for_another(shaky):
     shaky.policy(objects.eviction_policy("plenty", clusterBudget={"maxEvictions": 1000}))
     shaky.run("low", "p1", 4, shaky.node())
     hanging = shaky.api.inject("POST", f"/{tenant.namespace}/pods/", "/eviction", hang=True, times=inf)
-    shaky.create(*(each for index in range(36) for each in tenant.full_node("slow", index, 1)))
+    nodes, victims, urgent = zip(*(tenant.full_node("slow", index, 1) for index in range(36)), strict=True)
+    shaky.create(
+        *nodes, *victims, *urgent
+    )  # in this order, or an urgent pod takes a node that is still empty
     until(lambda: hanging.hits >= 32)
     shaky.submit("urgent", "m6", 4)
     until(lambda: "low" not in shaky.survivors())

@@ -8,7 +8,7 @@ import pytest
 
 from priority_operator.policy.cluster import NAME, Cluster
 from priority_operator.sandbox import objects
-from priority_operator.sandbox.install import DEPLOY, Replica, keep_pods_out
+from priority_operator.sandbox.install import CONFIGURER, DEPLOY, Replica, keep_pods_out, kubeconfig_of
 from priority_operator.sandbox.processes import free_port
 from tests.support.kube import until
 from tests.support.proxy import FaultyApi
@@ -47,9 +47,15 @@ def test_policies_and_records_open_whole_and_a_plan_in_progress_is_resumed(priva
     scene.kubectl("apply", "-k", tmp_path / "deploy")
     with FaultyApi(scene.sandbox) as api:
         old = Replica(scene.sandbox, "operator-old", server=api.url)
+        command = ("env", f"PYTHONPATH={tmp_path / 'operator'}", sys.executable, "-m", "priority_operator")
+        if release != FIRST_RELEASE:  # which wrote the admission rules from the same process
+            kubeconfig = kubeconfig_of(scene.sandbox, f"{NAME}-admission", NAME, CONFIGURER)
+            scene.sandbox.processes.start(
+                CONFIGURER, *command, "configure-admission", "--kubeconfig", kubeconfig
+            )
         process = scene.sandbox.processes.start(
             old.name,
-            *("env", f"PYTHONPATH={tmp_path / 'operator'}", sys.executable, "-m", "priority_operator", "run"),
+            *(*command, "run"),
             *("--kubeconfig", old.kubeconfig, "--listen", old.address, "--http-port", str(free_port())),
         )
         scene.run("first-victim", "p1", 1, scene.node(cpu=1), age=600)
@@ -65,6 +71,7 @@ def test_policies_and_records_open_whole_and_a_plan_in_progress_is_resumed(priva
         api.inject("POST", "/pods/a/eviction", after=process.kill)
         scene.submit("second", "m6", 4)
         process.wait(30)
+    scene.sandbox.processes.kill(CONFIGURER)
     stored = {kind: scene.list(kind) for kind in KINDS}
     assert ("members" in stored["Preemption"][0]["spec"]) == (release == RELEASE)  # it really was that code
 

@@ -46,6 +46,8 @@ class RoundRobin(_Background):
         started.set()
         await self._stop.wait()
         server.close()
+        server.abort_clients()
+        await server.wait_closed()
 
     async def _connect(self, reader, writer):
         async def pump(source, sink):

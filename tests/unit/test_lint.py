@@ -182,12 +182,10 @@ def test_the_pre_commit_hook_runs_as_declared(tmp_path, request):
     (hook,) = yaml.safe_load((request.config.rootpath / ".pre-commit-hooks.yaml").read_text())
     (tmp_path / "a.yaml").write_text(priority_class("value: x"))
     program, *arguments = hook["entry"].split()
-    assert (
-        subprocess.run(
-            [BIN / program, *arguments, *hook["args"]], cwd=tmp_path, capture_output=True
-        ).returncode
-        == 1
-    )
+    assert hook["language"] == "script"  # so pre-commit looks for the program in the hook's repository
+    command = [request.config.rootpath / program, *arguments, *hook["args"]]
+    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert (result.returncode, "a.yaml" in result.stdout) == (1, True), result.stderr
 
 
 @pytest.mark.parametrize(

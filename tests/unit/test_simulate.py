@@ -353,7 +353,7 @@ WEB = yaml.safe_dump(deployment("web", "", 1))
         (WEB.replace("cpu: '1'", "cpu: 1 core"), "not a quantity"),
         (WEB + WEB, "apiVersion is set twice.*---"),
         (WEB.replace("apps/v1", "argoproj.io/v1alpha1").replace("Deployment", "Rollout"), "the kind Rollout"),
-        ("{apiVersion: jobset.x-k8s.io/v1alpha2, kind: JobSet}", "the kind JobSet"),
+        ("{apiVersion: jobset.x-k8s.io/v1alpha2, kind: JobSet}", "this JobSet is not valid: .* 'metadata'"),
         (
             "\n{apiVersion: apps/v1, kind: Deployment, metadata: {name: a}, spec: {}}",
             "-:2: .* no pod template",
