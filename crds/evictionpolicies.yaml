@@ -196,6 +196,15 @@ spec:
                       message: write a duration in h, m or s, such as 90s, 30m or 1h30m
                     description: 'How long PodDisruptionBudgets alone may block a pod before victims are deleted
                       past them. Missing: for ever. The operator must be installed with the right to delete pods.'
+                  moves:
+                    type: string
+                    enum:
+                    - First
+                    - Never
+                    - WhenBlocked
+                    description: 'When pods are moved to make room for the selected ones. WhenBlocked: where nothing
+                      else would do, or a service would lose its last replica. First: also before evictions that
+                      lose work, if that adds at most 2 minutes. Missing: as other policies say, or else WhenBlocked.'
                 description: How room is made for the selected pods.
               asVictim:
                 type: object
@@ -215,6 +224,11 @@ spec:
                     type: boolean
                     description: 'The selected pods only hold spare capacity: evicting them loses no work and spends
                       no budget.'
+                  movable:
+                    type: boolean
+                    description: 'True: the selected pods may be moved for a pod of equal priority too, and are
+                      evicted first if their replacements cannot start first. False: never. Missing: only a Deployment''s
+                      pods, and only for a higher priority.'
                 description: How the selected pods are shielded.
               budget:
                 type: object

@@ -36,6 +36,9 @@ spec:
     - name: Victims
       type: integer
       jsonPath: .spec.victimCount
+    - name: Moves
+      type: integer
+      jsonPath: .spec.moveCount
     - name: Lost work
       type: number
       jsonPath: .spec.lostWork
@@ -158,10 +161,33 @@ spec:
                     placeholder:
                       type: boolean
                       description: It only held spare capacity, and counts against no budget.
+                    move:
+                      type: object
+                      required:
+                      - order
+                      - fromNode
+                      - toNode
+                      properties:
+                        order:
+                          type: string
+                          enum:
+                          - EvictionFirst
+                          - ReplacementFirst
+                          description: Whether its replacement is available before it is evicted.
+                        fromNode:
+                          type: string
+                          description: Its node. In a chain of moves, that is not the preemptor's.
+                        toNode:
+                          type: string
+                          description: The place found for its replacement. The scheduler may pick another.
+                      description: Set if it is moved, and not only evicted.
                 description: The pods chosen for eviction.
               victimCount:
                 type: integer
                 description: How many victims were chosen.
+              moveCount:
+                type: integer
+                description: How many of those are moved.
               lostWork:
                 type: number
                 description: The victims' lost work together, in node-hours.

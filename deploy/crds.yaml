@@ -394,6 +394,15 @@ spec:
                       message: write a duration in h, m or s, such as 90s, 30m or 1h30m
                     description: 'How long PodDisruptionBudgets alone may block a pod before victims are deleted
                       past them. Missing: for ever. The operator must be installed with the right to delete pods.'
+                  moves:
+                    type: string
+                    enum:
+                    - First
+                    - Never
+                    - WhenBlocked
+                    description: 'When pods are moved to make room for the selected ones. WhenBlocked: where nothing
+                      else would do, or a service would lose its last replica. First: also before evictions that
+                      lose work, if that adds at most 2 minutes. Missing: as other policies say, or else WhenBlocked.'
                 description: How room is made for the selected pods.
               asVictim:
                 type: object
@@ -413,6 +422,11 @@ spec:
                     type: boolean
                     description: 'The selected pods only hold spare capacity: evicting them loses no work and spends
                       no budget.'
+                  movable:
+                    type: boolean
+                    description: 'True: the selected pods may be moved for a pod of equal priority too, and are
+                      evicted first if their replacements cannot start first. False: never. Missing: only a Deployment''s
+                      pods, and only for a higher priority.'
                 description: How the selected pods are shielded.
               budget:
                 type: object
@@ -547,6 +561,9 @@ spec:
     - name: Victims
       type: integer
       jsonPath: .spec.victimCount
+    - name: Moves
+      type: integer
+      jsonPath: .spec.moveCount
     - name: Lost work
       type: number
       jsonPath: .spec.lostWork
@@ -669,10 +686,33 @@ spec:
                     placeholder:
                       type: boolean
                       description: It only held spare capacity, and counts against no budget.
+                    move:
+                      type: object
+                      required:
+                      - order
+                      - fromNode
+                      - toNode
+                      properties:
+                        order:
+                          type: string
+                          enum:
+                          - EvictionFirst
+                          - ReplacementFirst
+                          description: Whether its replacement is available before it is evicted.
+                        fromNode:
+                          type: string
+                          description: Its node. In a chain of moves, that is not the preemptor's.
+                        toNode:
+                          type: string
+                          description: The place found for its replacement. The scheduler may pick another.
+                      description: Set if it is moved, and not only evicted.
                 description: The pods chosen for eviction.
               victimCount:
                 type: integer
                 description: How many victims were chosen.
+              moveCount:
+                type: integer
+                description: How many of those are moved.
               lostWork:
                 type: number
                 description: The victims' lost work together, in node-hours.

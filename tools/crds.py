@@ -92,6 +92,7 @@ def definitions():
                 ("Preemptor", "string", ".spec.preemptor.name"),
                 ("Node", "string", ".spec.node"),
                 ("Victims", "integer", ".spec.victimCount"),
+                ("Moves", "integer", ".spec.moveCount"),
                 ("Lost work", "number", ".spec.lostWork"),
                 ("Outcome", "string", ".status.outcome"),
                 AGE,

@@ -68,12 +68,25 @@ spec:
     - {name: old, expression: dyn(oldObject)}
     - {name: newConditions, expression: "variables.new.?status.?conditions.orValue([])"}
     - {name: oldConditions, expression: "variables.old.?status.?conditions.orValue([])"}
+    - {name: newLabels, expression: "variables.new.metadata.?labels.orValue({})"}
+    - {name: oldLabels, expression: "variables.old.metadata.?labels.orValue({})"}
   validations:
     - message: the operator may not change an object's metadata
       expression: >-
         request.kind.kind == 'DeviceClass' ||
-        ['labels', 'annotations', 'finalizers', 'ownerReferences'].all(field,
+        ['annotations', 'finalizers', 'ownerReferences'].all(field,
         variables.new.metadata[?field] == variables.old.metadata[?field])
+    - message: of an object's metadata the operator may only mark a ReplicaSet's pod as moving, and unmark it
+      expression: >-
+        request.kind.kind == 'DeviceClass' ||
+        variables.newLabels == variables.oldLabels ||
+        (request.kind.kind == 'Pod' && size(variables.newLabels) == size(variables.oldLabels) &&
+        variables.oldLabels.all(key, key in variables.newLabels &&
+        (key == 'pod-template-hash' || variables.newLabels[key] == variables.oldLabels[key])) &&
+        (variables.oldLabels['pod-template-hash'] == variables.newLabels['pod-template-hash'] + '.moving' ||
+        (variables.newLabels['pod-template-hash'] == variables.oldLabels['pod-template-hash'] + '.moving' &&
+        has(variables.old.spec.nodeName) &&
+        variables.old.metadata.?ownerReferences.orValue([]).exists(each, each.kind == 'ReplicaSet'))))
     - message: of a pod's status the operator may change only nominatedNodeName
       expression: >-
         request.kind.kind != 'Pod' ||
@@ -105,4 +118,43 @@ metadata:
   {{- include "labels" . | nindent 2 }}
 spec:
   policyName: priority-operator-limits
+  validationActions: [Deny]
+---
+# The right to create pods in its own namespace would let the operator run as any account there. A gated pod
+# never runs, and the operator has no right to lift the gate.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: priority-operator-place-holders
+  {{- include "labels" . | nindent 2 }}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    matchPolicy: Equivalent
+    objectSelector: {}
+    namespaceSelector:
+      matchLabels: {kubernetes.io/metadata.name: {{ .Values.namespace | quote }}}
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE], scope: "*"}
+  matchConditions:
+    - name: by-the-operator
+      expression: request.userInfo.username == 'system:serviceaccount:{{ .Values.namespace }}:priority-operator'
+  validations:
+    - message: the operator may create only place holders, which are gated and have no token
+      expression: >-
+        object.metadata.name.startsWith('place-of-') &&
+        object.spec.?schedulingGates.orValue([]).exists(each, each.name == 'priorityoperator.dev/holds-a-place') &&
+        !object.spec.?automountServiceAccountToken.orValue(true)
+    - message: a place holder may not pass for one of the operator's pods, nor outlast its removal
+      expression: >-
+        !('app.kubernetes.io/name' in object.metadata.?labels.orValue({})) &&
+        !has(object.metadata.ownerReferences) && !has(object.metadata.finalizers)
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: priority-operator-place-holders
+  {{- include "labels" . | nindent 2 }}
+spec:
+  policyName: priority-operator-place-holders
   validationActions: [Deny]

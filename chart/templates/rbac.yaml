@@ -14,6 +14,12 @@ rules:
   - apiGroups: [batch]
     resources: [jobs]
     verbs: [list, watch]
+  - apiGroups: [apps]
+    resources: [deployments]
+    verbs: [get, list, watch]
+  - apiGroups: [apps]
+    resources: [replicasets]
+    verbs: [get]
   - apiGroups: [policy]
     resources: [poddisruptionbudgets]
     verbs: [get, list, watch]
@@ -78,6 +84,9 @@ rules:
     resources: [secrets]
     resourceNames: [priority-operator-tls]
     verbs: [get]
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [create]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole

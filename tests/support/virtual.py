@@ -16,6 +16,7 @@ from priority_operator.execution.actions import Failure, Result
 from priority_operator.execution.planning import Planning
 from priority_operator.execution.records import records_of
 from priority_operator.execution.recovery import resumed_runs
+from priority_operator.execution.replacements import Replacements
 from priority_operator.execution.run import new_run
 from priority_operator.execution.step import step
 from priority_operator.execution.together import contested, plans_of, unseen_of
@@ -182,6 +183,7 @@ class Game:
             {},
             -1,
         )
+        self.replacements = Replacements()
         for kind, stored in self.server.objects.items():
             for key, value in stored.items():
                 self.cluster.stores[kind].replace(key, value)
@@ -202,7 +204,7 @@ class Game:
             return
         self.planned_at, runs = self.seen, [each.run for each in self.tasks]
         busy = {each.pod.uid for run in runs for each in run.plan.assignments}
-        unseen = unseen_of(runs)._replace(denied=self.denied)
+        unseen = unseen_of(runs, self.replacements)._replace(denied=self.denied)
         planning = Planning(self.cluster, self.server.now, plans_of(runs), [], unseen)
         for pod in sorted(self.cluster.pods.values(), key=lambda each: -each.priority):
             if pod.waiting and pod.uid not in busy:
@@ -223,7 +225,9 @@ class Game:
         its_turn = all(task.contested.isdisjoint(each.contested) for each in earlier if each.run.evicting)
         self.server.now += 0.001
         before, now = task.run, self.server.now
-        task.run, upcoming = step(before, task.results, World(self.cluster, now, its_turn=its_turn))
+        task.run, upcoming = step(
+            before, task.results, World(self.cluster, now, self.replacements, its_turn=its_turn)
+        )
         task.todo, task.results = [] if isinstance(upcoming, act.Wait) else upcoming, []
         for action in task.todo:
             if isinstance(action, act.Evict):
@@ -254,9 +258,14 @@ class Game:
         now = self.server.now
         if isinstance(action, act.Review):
             runs = [each.run for each in self.tasks]
-            draft = Draft(self.cluster, now, plans_of(runs, action.plan.priority), unseen=unseen_of(runs))
-            reason = review.why_withdraw(draft, action.plan, action.remaining, action.closely)
-            return Result(act.Reviewed(reason, now), now)
+            draft = Draft(
+                self.cluster,
+                now,
+                plans_of(runs, action.plan.priority),
+                unseen=unseen_of(runs, self.replacements),
+            )
+            verdict = review.verdict_on(draft, action.plan, action.remaining, action.closely, action.started)
+            return Result(act.Reviewed(verdict, now), now)
         fault = "" if self.calm else self.rng.choices(("", "request", "reply", "throttled"), (85, 5, 7, 3))[0]
         outcome = None if fault in ("request", "throttled") else self._request(action)
         if fault:

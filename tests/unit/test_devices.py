@@ -230,9 +230,9 @@ def test_devices_count_in_damage_and_a_victim_moves_only_to_free_ones():
     manifests.append(devices.claim_template("two", devices.claim_spec(asking(2)), "default"))
     manifests[-3]["spec"]["nodeSelector"] = {"kubernetes.io/hostname": "n"}
     (victim,) = decision(cluster_of(*manifests)).victims
-    assert (victim.lost_work, victim.moves_to) == (1, "")
+    assert (victim.lost_work, victim.fits_on) == (1, "")
     (victim,) = decision(cluster_of(*manifests, *machine("spare", 2))).victims
-    assert victim.moves_to == "spare"
+    assert victim.fits_on == "spare"
 
 
 def test_members_that_each_need_one_pcie_root_share_a_node_and_their_plan_stands():

@@ -85,7 +85,7 @@ def test_fragmented_gpus_are_repacked():
         pending("urgent", 6, 1, requests=gpus(2)),
     )
     (victim,) = decision(cluster).victims
-    assert (victim.pod.name, victim.moves_to) == ("movable", "a")
+    assert (victim.pod.name, victim.fits_on) == ("movable", "a")
 
 
 @pytest.mark.parametrize(

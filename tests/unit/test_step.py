@@ -69,7 +69,7 @@ def _first_member_only(self, real=review._Review.of_the_whole):
 
 
 PLANTED = {
-    "no review": (review, "why_withdraw", lambda *_: None, "would not fit|spared|forbids|not held"),
+    "no review": (review, "verdict_on", lambda *_: review.Verdict(), "would not fit|spared|forbids|not held"),
     "proofs never age": (proofs.Proof, "holds", lambda *_: True, "would not fit|spared|forbids|not held"),
     "no nomination": (step, "hold_room", lambda *_: [], "not held"),
     "no record": (evictions, "WriteRecord", lambda record: evictions.ReadPdbs(()), "no record"),

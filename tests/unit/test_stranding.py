@@ -6,7 +6,7 @@ from priority_operator.model.groups import GROUP_LABEL, GROUP_SIZE
 from priority_operator.planner.draft import Draft, Unseen
 from priority_operator.planner.reasons import Reason, timestamp
 from priority_operator.planner.review import why_withdraw
-from priority_operator.planner.search import choice
+from priority_operator.planner.search import nodes as node_search
 from priority_operator.sandbox.objects import eviction_policy, node, priority_class
 from tests.support import storage
 from tests.support.offline import (
@@ -261,15 +261,15 @@ def test_pods_that_a_pdb_will_come_to_shield_do_not_count_as_room_behind_patient
 
 
 def test_the_search_stays_bounded_when_a_rival_would_take_the_room_on_most_nodes(monkeypatch):
-    searches, search = [], choice.cheapest
-    monkeypatch.setattr(choice, "cheapest", lambda *arguments: searches.append(1) or search(*arguments))
+    searches, search = [], node_search.cheapest
+    monkeypatch.setattr(node_search, "cheapest", lambda *arguments: searches.append(1) or search(*arguments))
     apart = (
         node("apart", taints=[{"key": "ours", "effect": "NoSchedule"}]),
         running("old", 1, 4, "apart", age=9999),
     )
     urgent = pending("urgent", 6, 4, tolerations=[{"operator": "Exists"}])
     assert victims(decision(cluster_of(*full_nodes(120), *apart, pending("rival", 9, 4), urgent))) == ["old"]
-    assert len(searches) <= choice.RIVAL_LIMIT + 1
+    assert len(searches) <= node_search.RIVAL_LIMIT + 1
 
 
 @pytest.mark.parametrize(("taken", "reason"), [(False, Reason.AttachLimit), (True, Reason.RoomTaken)])

@@ -6,7 +6,8 @@ from priority_operator.model.groups import GROUP_LABEL, GROUP_MIN
 from priority_operator.model.pod_wire import CHECKPOINTED_AT
 from priority_operator.planner.draft import Draft
 from priority_operator.planner.reasons import Reason
-from priority_operator.planner.search.choice import NODE_LIMIT, choose
+from priority_operator.planner.search.choice import choose
+from priority_operator.planner.search.nodes import NODE_LIMIT
 from priority_operator.planner.search.scope import Scope
 from tests.support.offline import NOW, ago, cluster_of, decision, pending, put, terminating, victims
 from tests.unit.test_damage import HOUR, job, loss, nodes, replica, running

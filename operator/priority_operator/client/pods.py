@@ -30,7 +30,7 @@ async def nominate(api: Api, pod: Pod, node: str) -> int:
         {"op": "test", "path": _NOMINATION, "value": pod.nominated or None},
         {"op": "add", "path": _NOMINATION, "value": node} if node else {"op": "remove", "path": _NOMINATION},
     ]
-    return int(version_of(await api.patch(_path(pod) + "/status", patch)))
+    return int(version_of(await api.patch(path_of(pod) + "/status", patch)))
 
 
 async def evict(api: Api, pod: Pod) -> None:
@@ -50,7 +50,7 @@ async def _post_eviction(api: Api, pod: Pod, params: dict[str, str]) -> None:
         "metadata": {"name": pod.name, "namespace": pod.namespace},
         "deleteOptions": {"preconditions": {"uid": pod.uid}},
     }
-    await api.send_once("POST", _path(pod) + "/eviction", eviction, params=params, timeout=_CLIENT_TIMEOUT)
+    await api.send_once("POST", path_of(pod) + "/eviction", eviction, params=params, timeout=_CLIENT_TIMEOUT)
 
 
 async def delete_past_pdb(api: Api, pod: Pod) -> None:
@@ -64,10 +64,10 @@ async def delete_past_pdb(api: Api, pod: Pod) -> None:
     }
     patch = {"metadata": {"uid": pod.uid}, "status": {"conditions": [condition]}}
     await api.send_once(
-        "PATCH", _path(pod) + "/status", patch, content_type="application/strategic-merge-patch+json"
+        "PATCH", path_of(pod) + "/status", patch, content_type="application/strategic-merge-patch+json"
     )
     options = {"preconditions": {"uid": pod.uid}}
-    await api.send_once("DELETE", _path(pod), options, params=_SERVER_TIMEOUT, timeout=_CLIENT_TIMEOUT)
+    await api.send_once("DELETE", path_of(pod), options, params=_SERVER_TIMEOUT, timeout=_CLIENT_TIMEOUT)
 
 
 async def may_delete_pods(api: Api) -> bool:
@@ -79,7 +79,7 @@ async def may_delete_pods(api: Api) -> bool:
 async def was_evicted(api: Api, pod: Pod, since_version: str) -> bool | None:
     """Tells by its DisruptionTarget condition. None if it is gone, and the server has forgotten how."""
     try:
-        current = read_pod(await api.send("GET", _path(pod)))
+        current = read_pod(await api.send("GET", path_of(pod)))
         if current.uid == pod.uid:
             return bool(current.deadline) and current.disruption in _OUR_REASONS
     except ApiError as error:
@@ -113,5 +113,5 @@ async def _went_by_eviction(api: Api, pod: Pod, since_version: str) -> bool:
     return False
 
 
-def _path(pod: Pod) -> str:
+def path_of(pod: Pod) -> str:
     return PODS.path(pod.namespace, pod.name)

@@ -20,6 +20,7 @@ from priority_operator.controller.context import Context
 from priority_operator.controller.handlers import run_kopf
 from priority_operator.controller.policies import PolicyReporter
 from priority_operator.controller.preemption.loop import PreemptionLoop
+from priority_operator.controller.preemption.tidier import reattach_all
 from priority_operator.controller.probes import probes_app
 from priority_operator.controller.reporting.recorder import Recorder
 from priority_operator.controller.reporting.tasks import start_reporting
@@ -31,7 +32,7 @@ log = logging.getLogger(__name__)
 NEWEST_TESTED = (1, 36)
 
 # Seconds.
-_DRAIN_SECONDS = 5  # at shutdown, for the queued writes and again for the webhooks; a pod is given 30
+_DRAIN_SECONDS = 5  # at shutdown, each for undoing moves, queued writes and the webhooks; a pod is given 30
 _CLOSE_SECONDS = 2  # then for requests that the two servers are still answering
 _SWITCH_THREADS_EVERY = 0.001  # the webhooks' thread needs the interpreter several times for each answer
 _CATCH_UP_POLL = 0.2
@@ -102,6 +103,7 @@ async def run(
                 await stop.wait()
                 leading.cancel()
                 await asyncio.wait([leading])
+                await within(_DRAIN_SECONDS, reattach_all(context))
                 await context.leadership.release()
                 await within(_DRAIN_SECONDS, context.write_queue.drain())
                 await within(_DRAIN_SECONDS, run_on(webhook_loop, webhooks.drain()))

@@ -12,7 +12,7 @@ import msgspec
 from priority_operator.model.objects import DisruptionBudget
 from priority_operator.model.pods import Pod
 from priority_operator.planner.plan import Assignment, Plan, Victim
-from priority_operator.planner.reasons import Reason
+from priority_operator.planner.review import Verdict
 from priority_operator.policy.record import Preemption
 
 
@@ -33,6 +33,7 @@ class Verify(msgspec.Struct, frozen=True):
 
     assignments: tuple[Assignment, ...]
     with_pods: bool = False
+    replacements: tuple[str, ...] = ()  # the keys of pods to compare too
 
 
 class Verified(msgspec.Struct, frozen=True):
@@ -49,15 +50,16 @@ class PdbsRead(msgspec.Struct, frozen=True):
 
 
 class Review(msgspec.Struct, frozen=True):
-    """Asks `planner.review.why_withdraw`, with the other plans in flight."""
+    """Asks `planner.review.verdict_on`, with the other plans in flight."""
 
     plan: Plan
     remaining: frozenset[str]
     closely: tuple[Assignment, ...]
+    started: frozenset[str] = frozenset()
 
 
 class Reviewed(msgspec.Struct, frozen=True):
-    why_withdraw: Reason | None
+    verdict: Verdict
     at: float
 
 
@@ -89,6 +91,18 @@ class DryRun(msgspec.Struct, frozen=True):
     pod: Pod
 
 
+class Detach(msgspec.Struct, frozen=True):
+    """Has the victim's ReplicaSet start its replacement. The victim runs on."""
+
+    victim: Victim
+
+
+class HoldPlace(msgspec.Struct, frozen=True):
+    """Makes a place holder for the victim's replacement."""
+
+    victim: Victim
+
+
 class WriteRecord(msgspec.Struct, frozen=True):
     record: Preemption
 
@@ -98,10 +112,10 @@ class WakeScheduler(msgspec.Struct, frozen=True):
 
 
 class Done(msgspec.Struct, frozen=True):
-    """The outcome of the three actions above, which have nothing more to tell."""
+    """The outcome of the five actions above, which have nothing more to tell."""
 
 
-type Request = Nominate | Verify | ReadPdbs | Evict | Confirm | DryRun | WriteRecord
+type Request = Nominate | Verify | ReadPdbs | Evict | Confirm | DryRun | Detach | HoldPlace | WriteRecord
 type Action = Request | Review | WakeScheduler
 
 

@@ -30,6 +30,7 @@ class Entry:
     refusal: Refusal | None = None
     refused_since: float = 0  # for the same reason
     pdb_blocked_since: float = 0
+    moving_since: float = 0  # when its first plan with moves began
     awaits_selectors_since: float = 0  # while its device selectors are evaluated in the background
     last_event: object = None  # what its last Event was about
 
@@ -231,6 +232,10 @@ class PendingQueue:
     def pdb_blocked_since(self, pod: Pod) -> float:
         entry = self.entries.get(pod.uid)
         return entry.pdb_blocked_since if entry else 0
+
+    def moving_since(self, pod: Pod) -> float:
+        entry = self.entries.get(pod.uid)
+        return entry.moving_since if entry else 0
 
 
 def _pace(entry: Entry, now: float) -> Pace:

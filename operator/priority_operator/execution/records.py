@@ -15,6 +15,7 @@ from priority_operator.planner.reasons import Is, Reason
 from priority_operator.policy.cluster import Cluster
 from priority_operator.policy.fields import Condition
 from priority_operator.policy.record import (
+    MoveRecord,
     Outcome,
     PodRecord,
     Preemption,
@@ -45,6 +46,7 @@ def with_records(
             node=each.node,
             victims=_victim_records(each.victims),
             victim_count=len(each.victims),
+            move_count=sum(victim.move is not None for victim in each.victims),
             lost_work=round(sum(victim.lost_work for victim in each.victims), 6),
             policies=tuple(sorted(policies.union(*(victim.policies for victim in each.victims)))),
             reason=shortened(plan.why, _REASON_LIMIT),
@@ -84,7 +86,8 @@ def with_evictions(
 
 def closed(record: Preemption, reason: Reason, now: float, bound_to: str = "") -> Preemption:
     status = record.status
-    outcome: Outcome = "Failed" if status.evicted and Is.FAILURE in reason.traits else "Withdrawn"
+    has_acted = status.evicted or reason is Reason.MoveFailed
+    outcome: Outcome = "Failed" if has_acted and Is.FAILURE in reason.traits else "Withdrawn"
     message = f"{reason.value[0].upper()}{reason.value[1:]}."
     if record.observed:
         outcome, message = "Observed", "Recorded only: an Observe policy applies."
@@ -130,4 +133,13 @@ def _victim_record(victim: Victim) -> VictimRecord:
         job=victim.job,
         fails_job=victim.fails_job,
         placeholder=victim.placeholder,
+        move=_move_record(victim),
+    )
+
+
+def _move_record(victim: Victim) -> MoveRecord | None:
+    if not victim.move:
+        return None
+    return MoveRecord(
+        "ReplacementFirst" if victim.starts_first else "EvictionFirst", victim.pod.node, victim.move.node
     )

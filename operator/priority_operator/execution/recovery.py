@@ -4,14 +4,15 @@ from collections import defaultdict
 from collections.abc import Container, Iterable
 
 import msgspec
+from msgspec.structs import replace
 
 from priority_operator.execution.run import Run, VictimState
 from priority_operator.model.pods import Pod, read_pod
-from priority_operator.planner.plan import Assignment, Plan, Victim
+from priority_operator.planner.plan import Assignment, Move, Plan, Victim
 from priority_operator.planner.reasons import Reason
 from priority_operator.planner.shared_victims import victims_of_other_plans
 from priority_operator.policy.cluster import Cluster
-from priority_operator.policy.record import PodRecord, Preemption
+from priority_operator.policy.record import PodRecord, Preemption, VictimRecord
 
 
 def resumed_runs(
@@ -26,7 +27,13 @@ def resumed_runs(
         run.doubted = frozenset(uid for uid, state in run.victims.items() if state is VictimState.Sent)
         run.evicted_at = max((each.time for each in parts if not each.evicting), default=None)
         pods = {each.pod.uid for each in plan.assignments}
-        if len(parts) < parts[0].spec.members or any(uid in taken or uid in planned for uid in pods):
+        # Which pod replaces which was known only to the last leader, so its moves are undone and made anew.
+        mid_move = any(each.evicting for each in parts) and bool(plan.moves)
+        if (
+            mid_move
+            or len(parts) < parts[0].spec.members
+            or any(uid in taken or uid in planned for uid in pods)
+        ):
             run.ending = Reason.Superseded
         taken |= pods
         runs.append(run)
@@ -65,23 +72,31 @@ def _by_plan(records: Iterable[Preemption]) -> list[list[Preemption]]:
 def _plan(cluster: Cluster, parts: list[Preemption]) -> Plan:
     assignments = []
     for spec in (each.spec for each in parts):
-        victims = tuple(
-            Victim(
-                _pod(cluster, each, spec.node),
-                each.lost_work,
-                pdb=f"{each.namespace}/{each.pdb}" if each.pdb else "",
-                policies=each.policies,
-                broke_pdb=each.broke_pdb,
-                placeholder=each.placeholder,
-            )
-            for each in spec.victims
-        )
+        victims = tuple(recorded_victim(cluster, each, spec.node) for each in spec.victims)
         assignments.append(Assignment(_pod(cluster, spec.preemptor, ""), spec.node, victims))
     return Plan(tuple(assignments), parts[0].spec.reason, record=parts[0].name)
 
 
+def recorded_victim(cluster: Cluster, known: VictimRecord, node: str) -> Victim:
+    return Victim(
+        _pod(cluster, known, known.move.from_node if known.move else node),
+        known.lost_work,
+        pdb=f"{known.namespace}/{known.pdb}" if known.pdb else "",
+        policies=known.policies,
+        broke_pdb=known.broke_pdb,
+        placeholder=known.placeholder,
+        move=Move(known.move.to_node, known.starts_first) if known.move else None,
+    )
+
+
 def _pod(cluster: Cluster, known: PodRecord, node: str) -> Pod:
-    """The pod as the view has it. If it is gone, a stand-in with only its identity."""
+    """The pod as the view has it. If it is gone, a stand-in with only its identity and its workload."""
+    if pod := cluster.current(known):
+        return pod
     metadata = {"namespace": known.namespace, "name": known.name, "uid": known.uid}
     manifest = {"metadata": metadata, "spec": {"nodeName": node, "priority": known.priority}}
-    return cluster.current(known) or read_pod(msgspec.json.encode(manifest))
+    pod = read_pod(msgspec.json.encode(manifest))
+    lifecycle = replace(pod.template.lifecycle, workload=f"{known.namespace}/{known.owner}")
+    return replace(
+        pod, template=replace(pod.template, owner_kind=known.owner.partition("/")[0], lifecycle=lifecycle)
+    )

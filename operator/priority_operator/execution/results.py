@@ -3,15 +3,19 @@
 from collections.abc import Mapping
 from typing import assert_never
 
+from msgspec.structs import replace
+
 from priority_operator.execution.actions import (
     Confirm,
     Confirmed,
+    Detach,
     Done,
     DryRun,
     Evict,
     Evicted,
     Failed,
     Failure,
+    HoldPlace,
     Nominate,
     Nominated,
     PdbsRead,
@@ -20,6 +24,7 @@ from priority_operator.execution.actions import (
     Verified,
     WriteRecord,
 )
+from priority_operator.execution.moves import fail
 from priority_operator.execution.nominations import WATCH_LAG_LIMIT
 from priority_operator.execution.proofs import proof_by_check
 from priority_operator.execution.run import Binding, MakingRoom, Nominations, Run, VictimState
@@ -28,6 +33,7 @@ from priority_operator.model.objects import DisruptionBudget
 from priority_operator.model.pods import Pod
 from priority_operator.planner.plan import Victim
 from priority_operator.planner.reasons import Reason
+from priority_operator.planner.review import Verdict
 from priority_operator.policy.cluster import Cluster
 
 # Seconds for which new plans leave out a pod whose eviction failed in admission.
@@ -62,8 +68,8 @@ def _absorb(run: Run, result: Result, cluster: Cluster, now: float) -> None:
             _making_room(run).pdbs_read = True
             if not _pdbs_allow(run, pdbs, cluster):
                 run.give_up(Reason.PDB)
-        case Reviewed(why_withdraw):
-            _reviewed(run, why_withdraw, now)
+        case Reviewed(verdict):
+            _reviewed(run, verdict, now)
         case Evicted(victim) | Confirmed(victim, evicted=True):
             _evicted(run, victim, now)
         case Confirmed(victim, evicted=None):
@@ -84,6 +90,17 @@ def _failed(run: Run, failed: Failed, now: float) -> None:
             pass  # the view will show what became of the pod
         case Nominate(), _ if run.awaits_binding:
             pass  # the next review decides what it means
+        case Detach(), Failure.Conflict:
+            pass  # likewise; if no replacement comes, the move fails in time
+        case Detach(victim) | HoldPlace(victim), Failure.Denied | Failure.WebhookDown | Failure.Conflict:
+            fail(run, victim, now)
+        case DryRun(pod), Failure.PDB if any(
+            each.starts_first and each.pod.uid == pod.uid for each in run.plan.moves
+        ):
+            pass  # its replacement will change that
+        case Evict(victim), Failure.PDB if victim.starts_first and run.failures + 1 < _MOST_FAILED_EVICTIONS:
+            run.victims[victim.pod.uid] = VictimState.Planned  # the PDB's status has yet to catch up
+            _retry_later(run, replace(failed, retry_after=None), now)
         case DryRun(pod), failure if failure in _REFUSALS:
             _refused(run, pod, failure, now)
         case Evict(victim), failure if failure in _REFUSALS:
@@ -138,13 +155,29 @@ def _verified(run: Run, verified: Verified, result: Result, now: float) -> None:
     phase.last_check_took = result.took
 
 
-def _reviewed(run: Run, why_withdraw: Reason | None, now: float) -> None:
+def _reviewed(run: Run, verdict: Verdict, now: float) -> None:
+    why_withdraw = verdict.why_withdraw
+    if isinstance(run.phase, MakingRoom) and run.plan.moves:
+        if verdict.needless:  # a new plan would have to start the other moves again
+            _spare(run, verdict.needless)
+            return
+        run.phase.reviewed_at, run.phase.checks = now, 0 if run.moves else run.phase.checks
+        run.phase.free_places = {**run.phase.free_places, **verdict.free_places}
     if isinstance(run.phase, Binding):
         run.phase.reviewed_at = now
         if why_withdraw is Reason.AttachLimit and run.evicted_at:
             return  # a victim's volume stays attached for a while after the pod has gone
     if why_withdraw:
         run.give_up(why_withdraw)
+
+
+def _spare(run: Run, uid: str) -> None:
+    plan = replace(run.plan, assignments=tuple(each.without({uid}) for each in run.plan.assignments))
+    for each in {each.pod.uid for each in run.having(VictimState.Planned)} - {
+        each.pod.uid for each in plan.victims
+    }:
+        run.victims[each] = VictimState.Spared
+    run.plan = plan
 
 
 def _evicted(run: Run, victim: Victim, now: float) -> None:
@@ -189,7 +222,7 @@ def _pdbs_allow(run: Run, pdbs: Mapping[str, DisruptionBudget], cluster: Cluster
     """Whether the PDBs block exactly those of the remaining victims that the plan expects them to."""
     count = PdbCount(pdbs)
     for victim in sorted(run.having(VictimState.Planned), key=lambda each: each.broke_pdb):
-        if pod := cluster.current(victim.pod):
+        if not victim.starts_first and (pod := cluster.current(victim.pod)):
             keys = cluster.pdb_index.keys_over(pod.template)
             if bool(count.take(pod, keys)) != victim.broke_pdb and len(keys) < 2:
                 return False

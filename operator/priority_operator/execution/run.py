@@ -1,5 +1,6 @@
 """The state of one plan while it is carried out. Only `step` changes it."""
 
+from collections.abc import Mapping
 from enum import Enum, auto
 
 import msgspec
@@ -16,6 +17,7 @@ class VictimState(Enum):
     Evicted = auto()  # as the cluster has confirmed
     Gone = auto()  # someone else stopped it
     Refused = auto()
+    Spared = auto()  # a plan with moves goes on without a victim that it no longer needs
     Unconfirmed = auto()  # gone, and the cluster no longer remembers how
 
 
@@ -37,6 +39,10 @@ class MakingRoom(msgspec.Struct):
     # Rounds since the last eviction. Each has a limit, so that a plan cannot repeat them for ever.
     nominations: int = 0
     checks: int = 0
+    # For a plan with moves:
+    reviewed_at: float = 0
+    free_places: Mapping[str, int] = {}  # as its latest reviews found
+    holds_sent: dict[str, float] = {}  # when, by the victim's UID
 
 
 class Binding(msgspec.Struct):
@@ -74,10 +80,12 @@ class Run(msgspec.Struct):
     records: tuple[Preemption, ...] = ()  # one for each assignment, from just before they are written
 
     bound: dict[str, str] = {}  # the nodes of preemptors, by UID
-    denied: dict[str, float] = {}  # until when admission is taken to refuse, by UID or by "namespace/"
+    denied: dict[str, float] = {}  # as in `Unseen`
     sent: frozenset[str] = frozenset()  # victims for which this leader has sent an eviction
     doubted: frozenset[str] = frozenset()  # victims that an unanswered eviction may yet reach
     evicted_at: float | None = None  # its latest eviction
+    moves: dict[str, float] = {}  # when each started, with the victim's detaching or its eviction, by UID
+    undone_by: float | None = None  # how long a plan that is given up waits for its moves to be undone
 
     unseen_nominations: Nominations | None = None
     watch_proof: Proof | None = None  # a nomination came back through the pod watch, so that was not stalled

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from priority_operator.execution.actions import Action, Confirm, Next, Result, Reviewed, Wait
 from priority_operator.execution.binding import await_binding
 from priority_operator.execution.evictions import evict_next, first_checks
+from priority_operator.execution.moves import is_being_undone
 from priority_operator.execution.nominations import hold_room
 from priority_operator.execution.results import absorb
 from priority_operator.execution.reviews import REVIEW_LASTS
@@ -17,6 +18,9 @@ from priority_operator.execution.world import Unbound, World
 from priority_operator.planner.reasons import Reason
 
 _MAY_ACT_POLL = 0.25  # seconds between looks at whether the Lease and the watches are back
+# Seconds. The next plan for the pod is made only once this one's moves are undone, as it may need them again.
+_UNDONE_WITHIN = 3.0
+_UNDO_POLL = 0.05
 
 
 def step(run: Run, results: list[Result], world: World) -> tuple[Run, Next]:
@@ -26,10 +30,13 @@ def step(run: Run, results: list[Result], world: World) -> tuple[Run, Next]:
     _follow_victims(run, world)
     unbound = _follow_preemptors(run, world)
     upcoming = [] if _is_over(run) else _advance(run, world, unbound, _just_reviewed(results, world.now))
-    if _is_over(run):
-        run.phase = Ended()
-        return run, []
-    return run, upcoming
+    if not _is_over(run):
+        return run, upcoming
+    run.undone_by = run.undone_by or world.now + _UNDONE_WITHIN
+    if run.ending is not Reason.Bound and world.now < run.undone_by and is_being_undone(run, world):
+        return run, Wait(world.now + _UNDO_POLL)
+    run.phase = Ended()
+    return run, []
 
 
 def _advance(run: Run, world: World, unbound: list[Unbound], just_reviewed: bool) -> Next:
@@ -62,7 +69,10 @@ def _is_over(run: Run) -> bool:
 
 def _just_reviewed(results: list[Result], now: float) -> bool:
     return any(
-        isinstance(each.outcome, Reviewed) and now - each.outcome.at < REVIEW_LASTS for each in results
+        isinstance(each.outcome, Reviewed)
+        and not each.outcome.verdict.needless
+        and now - each.outcome.at < REVIEW_LASTS
+        for each in results
     )
 
 

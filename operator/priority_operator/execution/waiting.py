@@ -12,4 +12,6 @@ def waiting_reason(entry: Entry, run: Run | None) -> Reason | None:
         return entry.refusal.reason if entry.refusal else entry.ending
     if entry.failed_plans > FREE_RETRIES and run.evicting:
         return entry.ending  # otherwise each new plan would hide that all of them fall through
+    if run.evicting and run.plan.moves:
+        return Reason.Moving
     return run.plan.instead_of or (Reason.AlreadyFits if run.plan.fits_now else Reason.Terminating)

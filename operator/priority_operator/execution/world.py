@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from priority_operator.execution.proofs import Proof
+from priority_operator.execution.replacements import Replacements
 from priority_operator.model.pods import Pod
 from priority_operator.policy.cluster import Cluster
 
@@ -12,6 +13,7 @@ from priority_operator.policy.cluster import Cluster
 class World(NamedTuple):
     cluster: Cluster
     now: float
+    replacements: Replacements
     may_act: bool = True  # we hold the Lease, and every watch is open
     its_turn: bool = True  # no earlier plan that shares a node or a PDB is still evicting
     eviction_slots: int = sys.maxsize  # how many evictions the driver could send at once for this run

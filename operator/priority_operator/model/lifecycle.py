@@ -5,6 +5,7 @@ from functools import lru_cache
 
 import msgspec
 
+from priority_operator.model.deployments import DETACHED_SUFFIX, HASH_LABEL
 from priority_operator.model.frameworks import ANNOTATIONS, OWNERS_WITH_VARIABLES, VARIABLES
 from priority_operator.model.groups import Group, fails_owner, find_marks, group_of
 from priority_operator.model.names import shortened
@@ -23,6 +24,9 @@ class Lifecycle(msgspec.Struct, frozen=True, gc=False):
     group: Group | None = None
     fails_owner: bool = False  # its run, such as an Argo Workflow, fails for good when it goes
     pod_group: str = ""  # "namespace/name" of the PodGroup in `spec.schedulingGroup`
+    scheduler: str = "default-scheduler"
+    pinned: bool = False  # it was made with a `nodeName`, so its replacement would be too
+    detached: bool = False  # from its ReplicaSet, while it is moved
 
     @property
     def job(self) -> str:
@@ -48,7 +52,7 @@ class Lifecycle(msgspec.Struct, frozen=True, gc=False):
 
 
 # A plain tuple, since one is made for every pod that is decoded.
-type Marks = tuple[int, bool, str, str, bool, str, tuple[str, ...], dict[str, str] | None]
+type Marks = tuple[int, bool, str, str, bool, str, tuple[str, ...], dict[str, str] | None, str, bool]
 
 
 def marks_of(wire: PodWire, owner: str, checkpoint: float | None) -> Marks:
@@ -63,13 +67,27 @@ def marks_of(wire: PodWire, owner: str, checkpoint: float | None) -> Marks:
         spec.scheduling_group.pod_group_name,
         notes.of_frameworks,
         _variables(spec) if owner.startswith(OWNERS_WITH_VARIABLES) else None,
+        spec.scheduler_name,
+        wire.metadata.named_its_node,
     )
 
 
 def read_lifecycle(namespace: str, labels: Labels, marks: Marks) -> Lifecycle:
-    grace, pause_only, owner, failures, bad_checkpoint, pod_group, annotations, variables = marks
+    (
+        grace,
+        pause_only,
+        owner,
+        failures,
+        bad_checkpoint,
+        pod_group,
+        annotations,
+        variables,
+        scheduler,
+        pinned,
+    ) = marks
     found = find_marks(owner, labels, dict(zip(ANNOTATIONS, annotations, strict=False)), variables or {})
-    suffix = "-" + labels.get("pod-template-hash", "")
+    revision = labels.get(HASH_LABEL, "")
+    suffix = "-" + revision.removesuffix(DETACHED_SUFFIX)
     if owner.startswith("ReplicaSet/") and owner.endswith(suffix):
         owner = "Deployment" + owner.removeprefix("ReplicaSet").removesuffix(suffix)
     return _shared(
@@ -82,6 +100,9 @@ def read_lifecycle(namespace: str, labels: Labels, marks: Marks) -> Lifecycle:
             group=group_of(namespace, found),
             fails_owner=fails_owner(found),
             pod_group=pod_group and f"{namespace}/{pod_group}",
+            scheduler=shortened(scheduler),
+            pinned=pinned,
+            detached=revision.endswith(DETACHED_SUFFIX),
         )
     )
 

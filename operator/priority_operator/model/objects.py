@@ -68,6 +68,12 @@ class DisruptionBudget(Named, frozen=True):
         return max(0, self.status.disruptions_allowed) if current else 0
 
     @property
+    def is_met(self) -> bool:
+        """Whether it has the healthy pods that it asks for, so that one more would allow an eviction."""
+        current = self.status.observed_generation >= self.metadata.generation
+        return current and self.status.current_healthy >= self.status.desired_healthy
+
+    @property
     def frees_unready(self) -> bool:
         """Whether a pod that is not Ready may go without using up a disruption."""
         healthy = self.status.current_healthy >= self.status.desired_healthy > 0

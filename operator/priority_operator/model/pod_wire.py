@@ -160,6 +160,7 @@ else:
 
 class _OwnedFields(Wire, frozen=True):
     class_name: Raw = field(name="f:priorityClassName", default=_ABSENT)
+    node_name: Raw = field(name="f:nodeName", default=_ABSENT)
     nomination: Raw = field(name="f:nominatedNodeName", default=_ABSENT)
     conditions: Raw = field(name="f:conditions", default=_NO_FIELDS)
 
@@ -177,6 +178,7 @@ class Manager(Wire, frozen=True):
 
 class PodMeta(Wire, frozen=True):
     name: str = ""
+    generate_name: str = ""
     namespace: str = "default"
     uid: str = ""
     resource_version: str = ""
@@ -194,6 +196,14 @@ class PodMeta(Wire, frozen=True):
             if manager.owns.spec.class_name:
                 return False
         return bool(self.managed_fields)
+
+    @property
+    def named_its_node(self) -> bool:
+        """A binding writes the node without an owner."""
+        for manager in self.managed_fields:  # noqa: SIM110 (a generator takes thrice as long, for every pod)
+            if manager.owns.spec.node_name:
+                return True
+        return False
 
 
 class PodWire(Wire, frozen=True):

@@ -11,6 +11,7 @@ from weakref import WeakValueDictionary
 import msgspec
 
 from priority_operator.model import limits
+from priority_operator.model.deployments import DETACHED_SUFFIX, HASH_LABEL
 from priority_operator.model.devices.table import CLASS_RESOURCE
 from priority_operator.model.features import needed_features
 from priority_operator.model.gates import ungated_by
@@ -155,6 +156,11 @@ class Pod(msgspec.Struct, frozen=True, gc=False):
         return self.waiting.nominated if self.waiting else ""
 
     @property
+    def placed(self) -> bool:
+        """Whether it has room on a node, or a reservation."""
+        return bool(self.node or self.nominated)
+
+    @property
     def workload(self) -> str:
         """Its controller as "Kind/name", or itself."""
         return self.template.lifecycle.workload.partition("/")[2] or f"Pod/{self.name}"
@@ -182,6 +188,8 @@ def _pod(wire: PodWire, json: bytes | msgspec.Raw) -> Pod:
         owner_kind = "Node"
     elif owner_kind == "Node":  # anyone can name such an owner, and it must not pass for a static pod
         owner_kind = ""
+    elif not owner and _is_detached(meta):  # it still serves its Deployment, and comes back
+        owner_kind, owner = "ReplicaSet", intern(f"ReplicaSet/{shortened(meta.generate_name[:-1])}")
     ready, ready_at, disruption = False, None, ""
     started = status.start_time or meta.creation_timestamp
     for condition in status.conditions:
@@ -211,6 +219,13 @@ def _pod(wire: PodWire, json: bytes | msgspec.Raw) -> Pod:
         int((ready_at - started).total_seconds()) if ready_at and started else 0,
         checkpoint or 0.0,
     )
+
+
+def _is_detached(meta: PodMeta) -> bool:
+    labels = bytes(meta.labels) if meta.generate_name else b""
+    if DETACHED_SUFFIX.encode() not in labels:
+        return False
+    return (_decode_labels(labels) or {}).get(HASH_LABEL, "").endswith(DETACHED_SUFFIX)
 
 
 def _template(wire: PodWire, owner_kind: str, marks: Marks, features: tuple[str, ...] = ()) -> Template:

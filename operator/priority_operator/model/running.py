@@ -12,7 +12,7 @@ from priority_operator.model.templates import TemplateTable
 from priority_operator.model.weak import weakly
 
 # Seconds. A pod's Ready condition dates from its latest change, which may be long after its start.
-_LONGEST_START_UP = 3600
+LONGEST_START_UP = 3600
 _COLUMNS = ("used", "node", "template", "started", "work_since", "work_limit", "ready", "starting")
 
 
@@ -111,4 +111,4 @@ def _work_limit(pod: Pod) -> float:
     """A ReplicaSet's pod keeps no work of its own, so it loses only the time that it takes to start."""
     if pod.template.owner_kind != "ReplicaSet":
         return np.inf
-    return min(max(0, pod.start_up), _LONGEST_START_UP) if pod.ready else _LONGEST_START_UP
+    return min(max(0, pod.start_up), LONGEST_START_UP) if pod.ready else LONGEST_START_UP

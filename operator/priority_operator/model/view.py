@@ -6,6 +6,7 @@ from typing import Any, Protocol, Self
 import msgspec
 
 from priority_operator.model import storage
+from priority_operator.model.deployments import DEPLOYMENTS, read_deployment
 from priority_operator.model.devices.claims import (
     CLAIM_TEMPLATES,
     DEVICE_CLAIMS,
@@ -78,6 +79,7 @@ class View:
         self.pods: Store[Pod] = self.stores.setdefault(PODS.name, _PodStore(self.pod_groups))
         self.pdbs = self._store(PDBS, reader(DisruptionBudget))
         self.jobs = self._store(JOBS, read_job)
+        self.deployments = self._store(DEPLOYMENTS, read_deployment)
         self.claims = self._store(
             Kind("v1", "PersistentVolumeClaim", "persistentvolumeclaims"), reader(storage.Claim)
         )

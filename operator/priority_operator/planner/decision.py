@@ -14,6 +14,7 @@ from priority_operator.planner.eligibility import (
     override_after,
     refused_together,
 )
+from priority_operator.planner.moves.instead import moves_if_gentler, moves_when_blocked
 from priority_operator.planner.patient_rivals import room_after_patient_rivals
 from priority_operator.planner.plan import Demand, Plan, Refusal, refuse
 from priority_operator.planner.reasons import PDB_REASONS, Reason
@@ -51,7 +52,10 @@ def decide_for(draft: Draft, pod: Pod, *, as_if_adopted: bool = False) -> Plan |
     else:
         decision = find_room(draft, demand, Scope())
 
-        # 4. If there is none, try each fallback in turn. It gives a plan, or a refusal that may say more.
+        # 4. See whether moving pods would spare the victims. If there is no room, try each fallback in
+        #    turn. It gives a plan, or a refusal that may say more.
+        if isinstance(decision, Plan):
+            decision = moves_if_gentler(draft, demand, decision)
         for fallback in _FALLBACKS:
             if isinstance(decision, Refusal):
                 decision = fallback(draft, demand, decision)
@@ -102,8 +106,8 @@ def _tell_if_budget_is_too_small(draft: Draft, demand: Demand, refusal: Refusal)
     )
 
 
-# From the least to the most harmful way of getting room; the last only improves the refusal.
-_FALLBACKS = (_serve_patient_rivals_first, _override_pdbs, _tell_if_budget_is_too_small)
+# A PDB is broken only if moves cannot get round it; the last only improves the refusal.
+_FALLBACKS = (_serve_patient_rivals_first, moves_when_blocked, _override_pdbs, _tell_if_budget_is_too_small)
 
 
 def queue_order(nodes: NodeTable, pod: Pod) -> tuple[int, float, float, float, str]:

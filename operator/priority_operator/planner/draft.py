@@ -7,12 +7,13 @@ changes can be rolled back to a checkpoint.
 import itertools
 import weakref
 from collections import defaultdict
-from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Container, Hashable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from priority_operator.model.arrays import Ints, Mask, totals
@@ -27,6 +28,7 @@ _PLENTY = 2**40  # more of a resource than any pod requests, yet far from overfl
 # needs a few; a finalizer or a dead node can take for ever.
 STUCK_AFTER = 30.0
 _TICK = 0.001  # seconds; more than a float of today's time is rounded by
+_PLACE = "/place"  # after a moved pod's UID, names the hold for its replacement
 
 
 def stuck(pod: Pod, now: float) -> bool:
@@ -45,8 +47,12 @@ class Unseen(NamedTuple):
     """What the running operator has learnt that the view does not show."""
 
     evicted: Container[str] = ()  # UIDs of victims whose eviction is confirmed
-    denied: Mapping[str, float] = {}  # until when admission is taken to refuse, by UID or by "namespace/"
+    # Until when evictions are taken to be refused, by UID or "namespace/", and moves to fail, by workload.
+    denied: Mapping[str, float] = {}
     pdb_blocked_since: Callable[[Pod], float] = lambda pod: 0
+    moving_since: Callable[[Pod], float] = lambda pod: 0  # when the first plan with moves began for it
+    replacements: Mapping[str, Pod] = {}  # of the moves in flight, by the old pod's UID
+    moved: Collection[str] = ()  # UIDs of the pods that recent moves have started
 
 
 class Draft:
@@ -99,6 +105,9 @@ class Draft:
                 self._set_due(row, pod.deadline)
         for pod in self.cluster.nominated.values():
             self.hold(pod, pod.nominated, ours=False)
+        for uid, holder in self.cluster.place_holders.items():
+            if not self._has_its_place(uid):
+                self.hold(replace(holder, uid=uid + _PLACE), holder.nominated, ours=False)
         self._undo = undo
 
     # Checkpoints
@@ -159,25 +168,30 @@ class Draft:
         if (pod := self.cluster.current(assignment.pod)) and pod.queued:
             self.hold(pod, assignment.node)
         for victim in assignment.victims:
-            self.evict(victim)
+            self.evict(victim, assignment.pod.priority)
 
-    def evict(self, victim: Victim) -> None:
+    def evict(self, victim: Victim, priority: int) -> None:
+        """If it is moved, its new place is held at this priority, which is the preemptor's."""
         row = self.running.rows.get(victim.pod.uid)
         if row is not None and row not in self.victims and not (pod := self.running.pod(row)).deadline:
             self.victims[row] = victim
             self._changed(self.victims.pop, row)
-            self._spend(pod, victim.pdb, 1)
-            self._set_due(row, self.now + pod.template.lifecycle.grace)
+            self._spend(pod, victim, 1)
+            self._set_due(row, self.now + victim.gone_after)
+            if victim.move and not self._has_its_place(pod.uid):
+                self.hold(self.stand_in(pod, priority), victim.move.node)
 
     def spare(self, row: int) -> None:
         """Takes back a planned eviction."""
         victim = self.victims.pop(row)
         self._changed(self.victims.__setitem__, row, victim)
-        self._spend(self.running.pod(row), victim.pdb, -1)
+        self._spend(self.running.pod(row), victim, -1)
         self._set_due(row, None)
 
-    def _spend(self, pod: Pod, pdb: str, count: int) -> None:
-        if pdb:
+    def _spend(self, pod: Pod, victim: Victim, count: int) -> None:
+        replacement = self.unseen.replacements.get(pod.uid)
+        # The disruption that a Ready replacement adds to a PDB is for the old pod, and takes no other's.
+        if (pdb := victim.pdb) and (not victim.starts_first or (replacement and replacement.ready)):
             self.pdbs.take(pod, (pdb,), count)
             self._changed(self.pdbs.take, pod, (pdb,), -count)
 
@@ -195,6 +209,13 @@ class Draft:
         for row, at in due:
             self._set_due(row, at)
         return bool(due)
+
+    def count_as_gone(self, row: int) -> None:
+        self._set_due(row, self.now)
+
+    def count_none_as_gone(self) -> None:
+        for row in list(self.leaving):
+            self._set_due(row, None)
 
     def _set_due(self, row: int, due: float | None, soon: bool | None = None) -> None:
         """Notes when a pod will be gone, or with None that it stays. `soon` is given only to undo."""
@@ -223,6 +244,24 @@ class Draft:
     def release(self, pod: Pod) -> None:
         if pod.uid in self._hold_of:
             self._set_hold(pod.uid, None)
+
+    def stand_in(self, moved: Pod, priority: int) -> Pod:
+        """A running pod's replacement, for holding its place."""
+        key = ("stand-in", moved.template, priority)
+        template = self.memo(key, lambda: replace(moved.template, priority=priority))
+        return replace(moved, uid=moved.uid + _PLACE, template=template, node="")
+
+    def release_place(self, moved: Pod) -> None:
+        self.release(replace(moved, uid=moved.uid + _PLACE))
+
+    def _has_its_place(self, uid: str) -> bool:
+        """Whether the view shows a moved pod's replacement on a node, so that a hold would count it twice."""
+        return uid in self.unseen.replacements and self.unseen.replacements[uid].placed
+
+    def nodes_with_places(self) -> Mask:
+        found = np.zeros(len(self.nodes), bool)
+        found[[hold.slot for uid, hold in self._hold_of.items() if uid.endswith(_PLACE)]] = True
+        return found
 
     def holds_room(self, pod: Pod) -> bool:
         return pod.uid in self._hold_of

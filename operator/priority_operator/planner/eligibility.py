@@ -31,6 +31,9 @@ from priority_operator.policy.tries import paused_until
 # did preempt. So we take the plugin to be off only if nothing has shown it on for this many seconds: twice
 # the five minutes after which the scheduler tries every Pending pod again.
 _PLUGIN_EVIDENCE_LASTS = 600.0
+_ASK_AFTER_A_MOVE = (
+    5.0  # seconds; a replacement that is still Pending once its move is over gets room as usual
+)
 
 
 def is_managed(cluster: Cluster, template: Template) -> bool:
@@ -80,6 +83,8 @@ def why_not_plan(draft: Draft, pod: Pod, *, as_if_adopted: bool = False) -> Refu
         return refuse(Reason.NotModelled, ", ".join(pod.waiting.unmodelled))
     if not (pod.waiting.since or as_if_adopted) and _needs_a_verdict(template):
         return refuse(Reason.NotTried)
+    if any(each.uid == pod.uid for each in draft.unseen.replacements.values()):
+        return refuse(Reason.ReplacesMovedPod, until=draft.now + _ASK_AFTER_A_MOVE)
     if terms.observed and not draft.observing:
         return refuse(Reason.OnlyObserved, names=terms.observed)
     if cluster.ledger.failures and draft.now < (until := paused_until(cluster, pod)):

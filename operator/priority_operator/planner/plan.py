@@ -1,7 +1,10 @@
 """What the planner is asked and answers: a demand, and a plan or a refusal."""
 
+from collections.abc import Container
+from math import inf
+
 import msgspec
-from msgspec.structs import force_setattr
+from msgspec.structs import force_setattr, replace
 
 from priority_operator.model.pods import Pod
 from priority_operator.planner.reasons import Obstacle, Reason
@@ -23,24 +26,65 @@ class Demand(msgspec.Struct, frozen=True):
     lone: bool = False  # one pod, whose room is all that matters
 
 
+class Move(msgspec.Struct, frozen=True):
+    """Where a victim's replacement will run."""
+
+    node: str
+    starts_first: bool  # the victim goes only once its replacement is available
+    seconds: float = 0  # expected, until the victim can go
+    held: bool = False  # the replacement comes later, so a place holder keeps the room meanwhile
+    held_against_equals: bool = True  # and not only against lower pods; see `moves/places.py`
+    serves: str = ""  # in a chain, the UID of the victim whose replacement gets this one's room
+
+
 class Victim(msgspec.Struct, frozen=True):
     pod: Pod
     lost_work: float = 0
-    moves_to: str = ""  # another node on which its replacement fits at once
+    fits_on: str = ""  # another node on which its replacement fits at once
     pdb: str = ""
     policies: tuple[str, ...] = ()
     broke_pdb: bool = False
     placeholder: bool = False
     job: str = ""  # "Kind/name" of the group or Job that stops with it
     fails_job: bool = False
+    move: Move | None = None
+
+    @property
+    def starts_first(self) -> bool:
+        return self.move is not None and self.move.starts_first
+
+    @property
+    def serves(self) -> str:
+        return self.move.serves if self.move else ""
+
+    @property
+    def gone_after(self) -> float:
+        """Seconds from the start of its plan."""
+        return self.pod.template.lifecycle.grace + (self.move.seconds if self.move else 0)
 
 
 class Assignment(msgspec.Struct, frozen=True):
-    """One preemptor's node, and the pods there that go for it."""
+    """One preemptor's node, and the pods that go for it. Only a chain of moves reaches other nodes."""
 
     pod: Pod
     node: str
     victims: tuple[Victim, ...] = ()
+
+    @property
+    def free_after(self) -> float:
+        """Seconds. Plain victims go only once every move has succeeded."""
+        moves = max((each.move.seconds for each in self.victims if each.move), default=0)
+        return max((each.gone_after + (0 if each.move else moves) for each in self.victims), default=0)
+
+    def without(self, uids: Container[str]) -> Assignment:
+        """Spares these victims, and the chains that made room for them."""
+        dropped: set[str] = set()
+        while (
+            more := {each.pod.uid for each in self.victims if each.pod.uid in uids or each.serves in dropped}
+            - dropped
+        ):
+            dropped |= more
+        return replace(self, victims=tuple(each for each in self.victims if each.pod.uid not in dropped))
 
 
 class Plan(msgspec.Struct, frozen=True):
@@ -51,10 +95,13 @@ class Plan(msgspec.Struct, frozen=True):
     instead_of: Reason | None = None  # if it waits long for terminating pods: what shields faster victims
     serves_rivals: bool = False  # higher pods that never preempt may take its room; more can be made
     record: str = ""  # the name of its first Preemption, once it has one
+    moves_within: float = inf  # seconds after which its moves are given up, since evictions would do
 
     def __post_init__(self) -> None:
-        graces = (victim.pod.template.lifecycle.grace for victim in self.victims)
-        force_setattr(self, "max_wait", max((self.max_wait, *graces)))
+        force_setattr(self, "max_wait", max((self.max_wait, *(each.free_after for each in self.assignments))))
+
+    def within(self, seconds: float) -> Plan:
+        return replace(self, moves_within=seconds)
 
     @property
     def pods(self) -> tuple[Pod, ...]:
@@ -75,6 +122,10 @@ class Plan(msgspec.Struct, frozen=True):
     @property
     def victims(self) -> list[Victim]:
         return [victim for each in self.assignments for victim in each.victims]
+
+    @property
+    def moves(self) -> list[Victim]:
+        return [victim for each in self.assignments for victim in each.victims if victim.move]
 
     @property
     def lost_work(self) -> float:

@@ -55,6 +55,8 @@ class Reason(Enum):
     GroupTooLarge = "its group is too large", Is.POD
     GroupDoesNotFit = "there is no room for all of its group", Is.POD
     LeaderFirst = "its group's leader must get room first", Is.POD
+    Moving = "it waits for pods that are being moved", Is.POD
+    ReplacesMovedPod = "it replaces a pod that is being moved, whose place it gets", Is.POD
     Terminating = "it waits for pods that are terminating", Is.POD | Is.STOCK_WAITS_TOO
 
     NoNodes = "there are no nodes", Is.RULE | Is.STOCK_WAITS_TOO
@@ -114,6 +116,12 @@ class Reason(Enum):
     RoomAppeared = "there is now room without an eviction", Is.ENDING
     VictimNotNeeded = "a victim can now be spared", Is.ENDING
     VictimStuck = "a victim is still terminating long after its grace period", Is.ENDING | Is.FAILURE
+    NotMovable = "a pod may no longer be moved, as in a rollout", Is.ENDING
+    NoPlace = "the replacement of a moved pod has lost its place, or was deleted", Is.ENDING
+    MoveFailed = (
+        "the replacement of a moved pod was refused, or was not available in time",
+        Is.ENDING | Is.FAILURE | Is.PROGRESS,
+    )
     CountsOnAnother = "it counts on evictions that another plan has yet to make", Is.ENDING
     NotBound = "the scheduler did not bind the pod although its room was free", Is.ENDING | Is.FAILURE
     NominationCleared = "its nomination is cleared as fast as it is set", Is.ENDING | Is.BACKS_OFF

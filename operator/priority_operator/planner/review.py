@@ -1,7 +1,8 @@
 """The one judgement of whether a plan still stands, on the cluster as it is now."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Container, Mapping, Sequence
 from functools import partial
+from typing import NamedTuple
 
 from priority_operator.model.pods import Pod
 from priority_operator.planner.draft import Draft, stuck
@@ -24,6 +25,7 @@ from priority_operator.planner.gangs.members import (
 )
 from priority_operator.planner.gangs.placement import needless_victim
 from priority_operator.planner.gangs.totals import companion_without_room, domain_holds_followers
+from priority_operator.planner.moves.review import free_places, why_not_move
 from priority_operator.planner.plan import Assignment, Plan, Victim
 from priority_operator.planner.reasons import PDB_REASONS, Reason
 from priority_operator.planner.rules.attach import detaching
@@ -38,34 +40,68 @@ from priority_operator.planner.shields.victim_info import victim_infos
 from priority_operator.policy.terms import terms_of
 
 
+class Verdict(NamedTuple):
+    why_withdraw: Reason | None = None
+    needless: str = ""  # with `VictimNotNeeded`, the UID of one such victim
+    free_places: Mapping[str, int] = {}  # for each move that has yet to start, as `moves/review.py` counts
+
+
 def why_withdraw(
-    draft: Draft, plan: Plan, remaining: Collection[str] | None = None, closely: Iterable[Assignment] = ()
+    draft: Draft, plan: Plan, remaining: Collection[str] | None = None, closely: Sequence[Assignment] = ()
 ) -> Reason | None:
-    """Why a plan of the draft no longer stands, if it does not. The draft is left as it was.
+    return verdict_on(draft, plan, remaining, closely).why_withdraw
+
+
+def verdict_on(
+    draft: Draft,
+    plan: Plan,
+    remaining: Collection[str] | None = None,
+    closely: Sequence[Assignment] = (),
+    started: Container[str] = (),
+) -> Verdict:
+    """Whether a plan of the draft still stands. The draft is left as it was.
 
     `remaining` has the UIDs of the victims that are yet to be evicted: all, if it is not given. Of a large
     gang, only the members in `closely` are held to every rule; the others to resources and node rules.
+    `started` has the victims whose moves are under way.
     """
     victims = [each for each in plan.victims if remaining is None or each.pod.uid in remaining]
     if evicted_by_another_plan(draft, remaining or ()):
-        return Reason.RoomAppeared
+        return Verdict(Reason.RoomAppeared)
     with draft.trial():
         # The plan counts on its own victims, however late they turn out to leave.
         rows = (draft.running.rows.get(each.pod.uid, -1) for each in plan.victims)
         last = max((draft.leaving_later.get(row, 0) for row in rows), default=0)
         draft.wait(max(plan.max_wait, draft.seconds_until(last)))
-        review = _Review(draft, plan, victims)
-        if reason := review.of_the_whole():
-            return reason
-        return next(filter(None, map(review.of_member, closely or plan.assignments)), None)
+        review, members = _Review(draft, plan, victims), closely or plan.assignments
+        moves = [each for member in members for each in review.running_victims(member) if each.move]
+        if reason := (
+            review.of_the_whole()
+            or next(filter(None, map(review.of_member, members)), None)
+            or why_not_move(draft, plan, moves)
+        ):
+            return Verdict(reason, review.needless)
+        unstarted = [each for each in moves if each.pod.uid not in started]
+        return Verdict(free_places=free_places(draft, plan, unstarted) if unstarted else {})
 
 
 class _Review:
     def __init__(self, draft: Draft, plan: Plan, victims: list[Victim]) -> None:
         self._draft, self._plan, self._cluster = draft, plan, draft.cluster
         self._rows = draft.still_running(victims)
+        # A higher plan may name the same pod, and the draft then has only the first plan's account of it.
+        self._victims = {row: each for each in victims for row in draft.still_running((each,))}
         self._pending: dict[str, list[Pod]] = {}  # by node
         self._checked_for_spares: set[str] = set()
+        self.needless = ""
+
+    def running_victims(self, member: Assignment) -> list[Victim]:
+        rows = self._draft.running.rows
+        return [each for each in member.victims if rows.get(each.pod.uid) in self._victims]
+
+    def _not_needed(self, row: int) -> Reason:
+        self.needless = self._draft.running.pod(row).uid
+        return Reason.VictimNotNeeded
 
     def of_the_whole(self) -> Reason | None:
         draft, plan = self._draft, self._plan
@@ -77,8 +113,12 @@ class _Review:
                 if each.node not in self._cluster.nodes:
                     return Reason.NodeGone
                 self._pending.setdefault(each.node, []).append(pod)
-        if any(draft.running.pod(row).node not in self._pending for row in self._rows):
-            return Reason.VictimNotNeeded
+        for row, victim in self._victims.items():
+            if not (
+                draft.running.rows.get(victim.serves) in self._victims
+                or (not victim.serves and victim.pod.node in self._pending)
+            ):
+                return self._not_needed(row)
         if self._rows and (reason := self._group_cannot_run()):
             return reason
         return (self._overdrawn() if self._rows else None) or (
@@ -146,11 +186,10 @@ class _Review:
             return reason
         slot = draft.nodes.slots[node]
         rows = [row for row in self._rows if draft.running.node[row] == slot]
-        victims = [draft.victims[row] for row in rows]
         if rows and len(self._pending[node]) > 1 and node not in self._checked_for_spares:
             self._checked_for_spares.add(node)
-            if needless_victim(draft, self._pending[node], slot, rows) is not None:
-                return Reason.VictimNotNeeded
+            if (row := needless_victim(draft, self._pending[node], slot, rows)) is not None:
+                return self._not_needed(row)
         with draft.trial():
             draft.release(pod)
             for row in rows:
@@ -158,7 +197,12 @@ class _Review:
             fit = Fit(draft, pod.template)
             check = fit.failure(slot, rows)
             if check is None:
-                return self._reason_to_spare(pod, fit, slot, rows, victims) if rows else None
+                chain = [
+                    draft.running.rows[each.pod.uid]
+                    for each in self.running_victims(assignment)
+                    if each.serves
+                ]
+                return self._reason_to_spare(pod, fit, slot, rows, chain) if rows else None
         gone = (self._cluster.current(victim.pod) for victim in self._plan.victims if victim.pod.node == node)
         if any(each and stuck(each, draft.now) for each in gone):
             return Reason.VictimStuck
@@ -169,40 +213,50 @@ class _Review:
         )
 
     def _reason_to_spare(
-        self, pod: Pod, fit: Fit, slot: int, rows: list[int], victims: list[Victim]
+        self, pod: Pod, fit: Fit, slot: int, rows: list[int], chain: list[int]
     ) -> Reason | None:
         """Victims that still run must all be evictable, and each of them needed."""
-        draft, terms = self._draft, terms_of(self._cluster, pod.template)
-        if autoscalers_turn(draft, (pod,)) and not all(
-            victim_infos(draft).at(row).placeholder for row in rows
-        ):
-            return Reason.WaitFor
-        if any(each.broke_pdb for each in victims) and override_after(draft, (pod,)) is None:
-            return Reason.PDB
+        draft = self._draft
         if not fit.keeps_enough(slot, rows):
             return Reason.NeededByAffinity
-        within_pdbs = [row for row, each in zip(rows, victims, strict=True) if not each.broke_pdb]
-        for shield in own_shields(draft, pod.template, terms, fit):
-            if shield.rows[within_pdbs if shield.reason in PDB_REASONS else rows].any():
-                return shield.reason
-        infos = map(victim_infos(draft).at, rows)
-        # If a victim's policies have changed, the plan's record would charge the wrong budgets.
-        if [(each.terms.policies, each.placeholder) for each in infos] != [
-            (each.policies, each.placeholder) for each in victims
-        ]:
-            return Reason.PolicyChanged
+        if reason := self._shielded(pod, fit, {row: self._victims[row] for row in rows + chain}):
+            return reason
         if self._room_appeared(pod, fit):
             return Reason.RoomAppeared
         if not self._fits_without_other_plans(pod, slot, rows):
             return Reason.CountsOnAnother
         alone_here = len(self._pending[draft.nodes.name(slot)]) == 1
-        if alone_here and any(
-            fit.failure(slot, [row for row in rows if row != each]) is None for each in rows
-        ):
-            return Reason.VictimNotNeeded
+        for each in reversed(rows) if alone_here else ():  # the dearest victims come last
+            if fit.failure(slot, [row for row in rows if row != each]) is None:
+                return self._not_needed(each)
         return (
             Reason.Rival if Rivals(draft, pod.template, self._plan.serves_rivals).taker(slot, rows) else None
         )
+
+    def _shielded(self, pod: Pod, fit: Fit, victims: dict[int, Victim]) -> Reason | None:
+        draft, infos = self._draft, victim_infos(self._draft)
+        if autoscalers_turn(draft, (pod,)) and not all(infos.at(row).placeholder for row in victims):
+            return Reason.WaitFor
+        if any(each.broke_pdb for each in victims.values()) and override_after(draft, (pod,)) is None:
+            return Reason.PDB
+        for shield in own_shields(draft, pod.template, terms_of(self._cluster, pod.template), fit):
+            for row, victim in victims.items():
+                past_pdb = victim.broke_pdb and shield.reason in PDB_REASONS
+                # A move has a rule of its own about priorities.
+                if (
+                    shield.rows[row]
+                    and not past_pdb
+                    and not (victim.move and shield.reason is Reason.WouldReturnHigher)
+                ):
+                    return shield.reason
+        # If a victim's policies have changed, the plan's record would charge the wrong budgets.
+        for row, victim in victims.items():
+            if (infos.at(row).terms.policies, infos.at(row).placeholder) != (
+                victim.policies,
+                victim.placeholder,
+            ):
+                return Reason.PolicyChanged
+        return None
 
     def _room_appeared(self, pod: Pod, fit: Fit) -> bool:
         if len(self._plan.assignments) == 1:
@@ -222,7 +276,11 @@ class _Review:
         with draft.trial():
             lifted = False
             for other in draft.plans:
-                near = [each for each in other.assignments if further or each.node == node]
+                near = [
+                    each
+                    for each in other.assignments
+                    if further or each.node == node or any(victim.pod.node == node for victim in each.victims)
+                ]
                 if near and other.pod.uid != self._plan.pod.uid and draft.still_running(other.victims):
                     lifted = True
                     for each in near:

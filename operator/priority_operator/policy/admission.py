@@ -21,10 +21,11 @@ ENFORCE = f"{NAME}-enforce"
 WARN = f"{NAME}-warn"
 WARN_WORKLOADS = f"{NAME}-warn-workloads"
 LIMITS = f"{NAME}-limits"
+PLACE_HOLDERS = f"{NAME}-place-holders"
 CLASS_WEBHOOK = f"global-default.{GROUP}"
 POD_WEBHOOK = f"default-class.{GROUP}"
 CLAIM_WEBHOOK = f"device-holds.{GROUP}"
-_ACTIONS = {ENFORCE: "Deny", WARN: "Warn", WARN_WORKLOADS: "Warn", LIMITS: "Deny"}
+_ACTIONS = {ENFORCE: "Deny", WARN: "Warn", WARN_WORKLOADS: "Warn", LIMITS: "Deny", PLACE_HOLDERS: "Deny"}
 
 
 class _Annotations(Wire, frozen=True):

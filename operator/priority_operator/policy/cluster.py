@@ -10,6 +10,7 @@ from priority_operator.model.view import SCHEDULER_NAMES, View, reader
 from priority_operator.model.weak import weakly
 from priority_operator.policy.classes import defaults
 from priority_operator.policy.ledger import Ledger
+from priority_operator.policy.place_holders import held_for
 from priority_operator.policy.policies import EvictionPolicy, PriorityPolicy, read_policy
 from priority_operator.policy.record import PREEMPTIONS, Preemption
 from priority_operator.policy.resources import (
@@ -42,6 +43,9 @@ class Cluster(View):
         # The first sign of it is kept: the scheduler's later writes must not prolong a wait.
         self.ungated_at: dict[str, float] = {}
         self.scheduler_preempted_at = 0.0  # the latest sign that its preemption plugin is on
+        # What moves leave in the cluster, by the UID of the pod that moves.
+        self.detached: dict[str, Pod] = {}
+        self.place_holders: dict[str, Pod] = {}
 
         self.priority_policies.indexers.append(weakly(self._rules_changed))
         self.eviction_policies.indexers.append(weakly(self._rules_changed))
@@ -51,7 +55,11 @@ class Cluster(View):
             weakly(self._note_open_record),
         ]
         self.classes.indexers.append(weakly(self._find_default))
-        self.pods.indexers += [weakly(self._note_scheduler_verdict), weakly(self._note_gates)]
+        self.pods.indexers += [
+            weakly(self._note_scheduler_verdict),
+            weakly(self._note_gates),
+            weakly(self._note_move),
+        ]
 
     def fork(self) -> Cluster:
         """A copy that can be changed, or read in another thread. It has no observers."""
@@ -65,6 +73,7 @@ class Cluster(View):
         self.open_records, self.ungated_at = other.open_records.copy(), other.ungated_at.copy()
         self.may_delete_pods, self.global_default = other.may_delete_pods, other.global_default
         self.scheduler_preempted_at = other.scheduler_preempted_at
+        self.detached, self.place_holders = other.detached.copy(), other.place_holders.copy()
 
     def _find_default(self, old: PriorityClass | None, new: PriorityClass | None) -> None:
         if (old and old.global_default) or (new and new.global_default):
@@ -81,6 +90,16 @@ class Cluster(View):
             self.ungated_at.pop(old.uid, None)
         if new and new.waiting and new.waiting.ungated_by:
             self.ungated_at.setdefault(new.uid, new.waiting.ungated_by)
+
+    def _note_move(self, old: Pod | None, new: Pod | None) -> None:
+        if old and self.detached:
+            self.detached.pop(old.uid, None)
+        if old and old.waiting and old.namespace == self.home:
+            self.place_holders.pop(held_for(old), None)
+        if new and new.template.lifecycle.detached and new.runs and new.template.owner_kind == "ReplicaSet":
+            self.detached[new.uid] = new
+        if new and new.waiting and new.namespace == self.home and (uid := held_for(new)):
+            self.place_holders[uid] = new
 
     def _note_open_record(self, old: Preemption | None, new: Preemption | None) -> None:
         if old:

@@ -50,7 +50,7 @@ class RecentLosses:
         return self._totals
 
     def _count(self, victim: VictimRecord, sign: int) -> None:
-        if not victim.placeholder:
+        if not (victim.placeholder or victim.starts_first):
             key = f"{victim.namespace}/{victim.owner}"
             work, pods = self._totals.pop(key, (0.0, 0))
             if pods + sign:

@@ -31,6 +31,15 @@ class PodRecord(Wire, frozen=True):
         return f"{self.namespace}/{self.name}"
 
 
+class MoveRecord(Wire, frozen=True):
+    order: Annotated[
+        Literal["ReplacementFirst", "EvictionFirst"],
+        doc("Whether its replacement is available before it is evicted."),
+    ]
+    from_node: Annotated[str, doc("Its node. In a chain of moves, that is not the preemptor's.")]
+    to_node: Annotated[str, doc("The place found for its replacement. The scheduler may pick another.")]
+
+
 class VictimRecord(PodRecord, frozen=True):
     lost_work: Annotated[
         float,
@@ -42,6 +51,11 @@ class VictimRecord(PodRecord, frozen=True):
     job: Annotated[str, doc("The group or Job that stops with it, as Kind/name.")] = ""
     fails_job: Annotated[bool, doc("Its loss makes its Job fail.")] = False
     placeholder: Annotated[bool, doc("It only held spare capacity, and counts against no budget.")] = False
+    move: Annotated[MoveRecord | None, doc("Set if it is moved, and not only evicted.")] = None
+
+    @property
+    def starts_first(self) -> bool:
+        return self.move is not None and self.move.order == "ReplacementFirst"
 
 
 class PreemptionSpec(Wire, frozen=True):
@@ -54,6 +68,7 @@ class PreemptionSpec(Wire, frozen=True):
     node: Annotated[str, doc("Where the room was made. Empty if a shadow plan found no way.")] = ""
     victims: Annotated[tuple[VictimRecord, ...], doc("The pods chosen for eviction.")] = ()
     victim_count: Annotated[int, doc("How many victims were chosen.")] = 0
+    move_count: Annotated[int, doc("How many of those are moved.")] = 0
     lost_work: Annotated[float, doc("The victims' lost work together, in node-hours.")] = 0
     policies: Annotated[
         tuple[str, ...], doc("The EvictionPolicies that covered the preemptor or a victim.")

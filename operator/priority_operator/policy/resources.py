@@ -71,6 +71,9 @@ class Budget(Strict, frozen=True):
     )
 
 
+Moves = Literal["Never", "WhenBlocked", "First"]  # the most cautious first
+
+
 class AsPreemptor(Strict, frozen=True):
     wait_for: Annotated[
         Duration,
@@ -86,6 +89,15 @@ class AsPreemptor(Strict, frozen=True):
             "Missing: for ever. The operator must be installed with the right to delete pods."
         ),
     ] = field(name="overridePDBsAfter", default=None)
+    moves: Annotated[
+        Moves | None,
+        doc(
+            "When pods are moved to make room for the selected ones. "
+            "WhenBlocked: where nothing else would do, or a service would lose its last replica. "
+            "First: also before evictions that lose work, "
+            "if that adds at most 2 minutes. Missing: as other policies say, or else WhenBlocked."
+        ),
+    ] = None
 
 
 class AsVictim(Strict, frozen=True):
@@ -95,6 +107,14 @@ class AsVictim(Strict, frozen=True):
         bool,
         doc("The selected pods only hold spare capacity: evicting them loses no work and spends no budget."),
     ] = False
+    movable: Annotated[
+        bool | None,
+        doc(
+            "True: the selected pods may be moved for a pod of equal priority too, and are evicted first if "
+            "their replacements cannot start first. False: never. "
+            "Missing: only a Deployment's pods, and only for a higher priority."
+        ),
+    ] = None
 
 
 class EvictionSpec(Strict, frozen=True):

@@ -1,11 +1,13 @@
 """What all the policies that cover a pod add up to. The strictest wins."""
 
-from typing import NamedTuple
+from collections.abc import Iterable
+from typing import NamedTuple, get_args
 
-from priority_operator.model.pods import Template
+from priority_operator.model.pods import Pod, Template
 from priority_operator.policy.cluster import Cluster
 from priority_operator.policy.fields import seconds
 from priority_operator.policy.priority import policies_over
+from priority_operator.policy.resources import Moves
 
 
 class Terms(NamedTuple):
@@ -20,6 +22,8 @@ class Terms(NamedTuple):
     min_run_time: float = 0
     placeholder: bool = False
     override_pdbs_after: float | None = None
+    moves: Moves = "WhenBlocked"
+    movable: bool | None = None
 
 
 _NONE = Terms()
@@ -35,6 +39,8 @@ def terms_of(cluster: Cluster, template: Template) -> Terms:
     unreadable = [each.name for each in covering if each.problem]
     unreadable += [each.name for each in policies_over(cluster, template.namespace) if each.problem]
     overrides = (each.spec.as_preemptor.override_pdbs_after for each in covering)
+    moves = filter(None, (each.spec.as_preemptor.moves for each in covering))
+    movable = (each.spec.as_victim.movable for each in covering)
     return Terms(
         policies=tuple(each.name for each in covering),
         unreadable=tuple(unreadable),
@@ -47,4 +53,15 @@ def terms_of(cluster: Cluster, template: Template) -> Terms:
         min_run_time=max((seconds(each.spec.as_victim.min_run_time) for each in covering), default=0),
         placeholder=any(each.spec.as_victim.placeholder for each in covering),
         override_pdbs_after=max(map(seconds, filter(None, overrides)), default=None),
+        moves=_most_cautious(moves),
+        movable=min((each for each in movable if each is not None), default=None),
     )
+
+
+def moves_for(cluster: Cluster, pods: Iterable[Pod]) -> Moves:
+    """For pods that get room together."""
+    return _most_cautious(terms_of(cluster, each).moves for each in {pod.template for pod in pods})
+
+
+def _most_cautious(settings: Iterable[Moves]) -> Moves:
+    return min(settings, key=get_args(Moves).index, default=_NONE.moves)

@@ -105,12 +105,13 @@ def _scene(sandbox: Sandbox, name: str) -> dict[str, str]:
 
 
 def _training_scene(sandbox: Sandbox, name: str) -> dict[str, str]:
-    """A Job that cannot lose a pod fills one node, and a month-old web server of the same class another."""
+    """A Job that cannot lose a pod fills one node, and two month-old web servers of its class another."""
     _clear(sandbox)
     training = objects.job(
         objects.pod("training", "batch", 1, "node-1", age=36_000), parallelism=4, backoffLimit=0
     )
-    web = objects.workload("Deployment", objects.pod("web", "batch", 4, age=30 * 86_400))
+    # A service's only replica would be a last resort, like the Job.
+    web = objects.workload("Deployment", objects.pod("web", "batch", 2, age=30 * 86_400), replicas=2)
     web["spec"]["template"]["spec"]["nodeSelector"] = {"kubernetes.io/hostname": "node-2"}
     sandbox.apply([objects.node("node-1"), objects.node("node-2"), training, web])
 
@@ -126,12 +127,12 @@ def _training_scene(sandbox: Sandbox, name: str) -> dict[str, str]:
         (job,) = _list(sandbox, "jobs")
         return any(each["type"] == "Failed" for each in job["status"].get("conditions", ()))
 
-    _until(lambda: len(running()) == 5)
+    _until(lambda: len(running()) == 6)
     sandbox.apply([objects.pod("urgent", f"urgent-{name}", 1)])
     _until(lambda: "urgent" in (names := running()) and (names.count("training") == 4 or failed()))
-    evicted = "a training pod" if "web" in running() else "the web server"
+    evicted = "a training pod" if running().count("web") == 2 else "a web server"
     return {
-        "Evicted, of a web server\nand a 10-hour Job": evicted,
+        "Evicted, of two web servers\nand a 10-hour Job": evicted,
         "The training Job": "[red]failed[/]: all its work is lost"
         if failed()
         else "[green]running[/]: all 4 pods",

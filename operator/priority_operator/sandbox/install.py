@@ -1,5 +1,6 @@
 """Installs the shipped manifests on a sandbox, and runs the operator beside it in place of its pods."""
 
+import json
 import sys
 from pathlib import Path
 
@@ -18,7 +19,10 @@ _GRACE_PERIOD = 30  # seconds to stop, as a kubelet would give it
 def keep_pods_out(sandbox: Sandbox, namespace: str = NAME) -> None:
     """The Deployments' simulated pods would run nothing, and take room on the nodes."""
     sandbox.kubectl("create", "namespace", namespace, "--save-config")
-    sandbox.kubectl("create", "quota", "no-pods", "--hard=pods=0", f"--namespace={namespace}")
+    scope = {"scopeName": "PriorityClass", "operator": "In", "values": ["system-cluster-critical"]}
+    spec = {"hard": {"pods": "0"}, "scopeSelector": {"matchExpressions": [scope]}}  # place holders pass
+    quota = {"apiVersion": "v1", "kind": "ResourceQuota", "metadata": {"name": "no-pods"}, "spec": spec}
+    sandbox.kubectl("create", "-f", "-", f"--namespace={namespace}", stdin=json.dumps(quota))
     status = (
         '--patch={"status": {"hard": {"pods": "0"}, "used": {"pods": "0"}}}'  # no controller writes it here
     )

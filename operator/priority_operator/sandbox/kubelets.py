@@ -117,9 +117,15 @@ class Kubelets:
         script = pod.metadata.annotations
         started = _now() - timedelta(seconds=float(script.age))
         ready = _condition("Ready", script.ready.capitalize())
-        if pod.status.phase == "Pending":
-            ready["lastTransitionTime"] = started + timedelta(seconds=float(script.startup_seconds))
-        await self._report(pod, {"phase": "Running", "conditions": [ready], "startTime": started})
+        if pod.status.phase != "Pending":
+            await self._report(pod, {"conditions": [ready]})
+            return
+        ready["lastTransitionTime"] = started + timedelta(seconds=float(script.startup_seconds))
+        left = float(script.startup_seconds) - float(script.age)
+        condition = _condition("Ready", "False") if left > 0 else ready
+        await self._report(pod, {"phase": "Running", "conditions": [condition], "startTime": started})
+        if left > 0:
+            self._later(left, partial(self._report, pod, {"conditions": [ready]}))
 
     async def _stop(self, pod: _Pod) -> None:
         code = int(pod.metadata.annotations.exit_code)

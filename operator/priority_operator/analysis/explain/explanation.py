@@ -108,7 +108,7 @@ def _pending(cluster: Cluster, pod: Pod, now: float) -> Explanation:
             each.pod.workload,
             each.pod.priority,
             round(each.lost_work, 6),
-            each.moves_to,
+            each.move.node if each.move else each.fits_on,
             each.job,
             each.fails_job,
         )

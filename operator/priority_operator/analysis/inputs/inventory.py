@@ -44,7 +44,7 @@ class Inventory:
         self.workloads: dict[str, Store[Any]] = {
             kind.name: Store(kind, _read_name) for kind in (*WORKLOAD_KINDS, *FRAMEWORK_KINDS)
         }
-        self.workloads["Job"] = cluster.jobs
+        self.workloads |= {"Job": cluster.jobs, "Deployment": cluster.deployments}
         self.quotas = Store(QUOTAS, read_quota)
         self.limit_ranges = Store(Kind("v1", "LimitRange", "limitranges"), _read_name)
         self.runtime_classes = Store(Kind("node.k8s.io/v1", "RuntimeClass", "runtimeclasses"), _read_name)

@@ -90,8 +90,10 @@ class Decider:
     def _planning(self, cluster: Cluster) -> Planning:
         now, runs = time.time(), self._driver.runs
         self._denied = {key: until for key, until in self._denied.items() if until > now}
-        unseen = unseen_of(runs)._replace(
-            denied=self._denied, pdb_blocked_since=self._queue.pdb_blocked_since
+        unseen = unseen_of(runs, self._driver.replacements)._replace(
+            denied=self._denied,
+            pdb_blocked_since=self._queue.pdb_blocked_since,
+            moving_since=self._queue.moving_since,
         )
         return Planning(cluster, now, plans_of(runs), self.observed.plans, unseen)
 
@@ -181,8 +183,11 @@ class Decider:
         return self._queue.entries.get(pod.uid) or self._queue.add(pod)
 
     def _start(self, plan: Plan, entries: list[Entry]) -> None:
+        has_moves = bool(plan.moves)
         for entry in entries:
             self._queue.planned(entry.pod)
+            if has_moves:
+                entry.moving_since = entry.moving_since or time.time()
         victims = [each.pod for each in plan.victims]
         may_be_refused = self._context.eviction_guards.may_refuse(victims)
         failed_before = any(each.ending for each in entries)

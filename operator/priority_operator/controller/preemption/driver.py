@@ -19,9 +19,10 @@ from priority_operator.controller.waking import within
 from priority_operator.execution.actions import Action, Evict, Next, Result, Review, Wait, WakeScheduler
 from priority_operator.execution.evictions import VICTIMS_AT_ONCE
 from priority_operator.execution.proofs import Proof
-from priority_operator.execution.run import Run
+from priority_operator.execution.replacements import Replacements
+from priority_operator.execution.run import Ended, Run
 from priority_operator.execution.step import step
-from priority_operator.execution.together import contested, plans_of, unseen_of
+from priority_operator.execution.together import contested, holds_up, plans_of, unseen_of
 from priority_operator.execution.world import World
 from priority_operator.model.pods import Pod
 from priority_operator.planner.draft import Draft
@@ -63,11 +64,16 @@ class Driver:
         self._evicting: list[_Driven] = []
         self._by_pod: dict[str, _Driven] = {}
         self._by_node: defaultdict[str, set[_Driven]] = defaultdict(set)
-        self._evicting_by_namespace = Counter[str]()
-        self._busy = False  # from `_BUSY_AT` evicting plans, until they are down to `_BUSY_UNTIL`
+        self._by_mover: dict[str, _Driven] = {}  # by the UID of a victim whose move has started
+        self.replacements = Replacements()
+        # The evicting plans that have requests to send. One that waits for its moves keeps nobody busy.
+        self._active: set[_Driven] = set()
+        self._active_by_namespace = Counter[str]()
+        self._busy = False  # from `_BUSY_AT` active plans, until they are down to `_BUSY_UNTIL`
         self._evictions = Allowance(_EVICTIONS_AT_ONCE)
         self._watch_proof: Proof | None = None  # the newest of any run
         self.on_room: Callable[[], None] = lambda: None  # called when `has_room_for` may have become true
+        self.on_move_news: Callable[[], None] = lambda: None  # called when a move may have left a chore
         tasks.create_task(self._reviewer.run())
         tasks.create_task(self._waker.run())
 
@@ -89,7 +95,7 @@ class Driver:
     def has_room_for(self, pod: Pod) -> bool:
         """Whether a plan for this pod could start now."""
         return not self._busy or (
-            self._evicting_by_namespace[pod.namespace] < _FAIR_SHARE and len(self._evicting) < _MOST_EVICTING
+            self._active_by_namespace[pod.namespace] < _FAIR_SHARE and len(self._active) < _MOST_EVICTING
         )
 
     def start(self, run: Run) -> None:
@@ -101,8 +107,9 @@ class Driver:
                 self._by_pod[each.pod.uid] = driven
         if run.evicting:
             self._evicting.append(driven)
-            self._evicting_by_namespace[driven.namespace] += 1
-            if len(self._evicting) >= _BUSY_AT:
+            self._active.add(driven)
+            self._active_by_namespace[driven.namespace] += 1
+            if len(self._active) >= _BUSY_AT:
                 self._busy = True
         self._tasks.create_task(self._drive(driven))
 
@@ -116,9 +123,21 @@ class Driver:
             for driven in self._by_node.get(node, ()):  # it may have taken their room
                 driven.news.set()
 
+    def follow_replacements(self, old: Pod | None, new: Pod | None) -> None:
+        """Unlike `pod_changed`, it must hear of each change exactly once."""
+        for uid in self.replacements.pod_changed(old, new, time.time()):
+            self.on_move_news()
+            if driven := self._by_mover.get(uid):
+                driven.news.set()
+
     def _draft_from(self, priority: int) -> Draft:
         runs = self.runs
-        return Draft(self._context.cluster, time.time(), plans_of(runs, priority), unseen=unseen_of(runs))
+        return Draft(
+            self._context.cluster,
+            time.time(),
+            plans_of(runs, priority),
+            unseen=unseen_of(runs, self.replacements),
+        )
 
     async def _drive(self, driven: _Driven) -> None:
         results: list[Result] = []
@@ -147,8 +166,12 @@ class Driver:
         world = World(
             context.cluster,
             time.time(),
+            self.replacements,
             may_act=context.leadership.held and context.cache.fresh.is_set(),
-            its_turn=all(driven.contested.isdisjoint(each.contested) for each in earlier),
+            its_turn=all(
+                driven.contested.isdisjoint(each.contested) or not holds_up(each.run.plan, before.plan)
+                for each in earlier
+            ),
             eviction_slots=self._evictions.free(driven.namespace),
             watch_proof=self._watch_proof,
             bindings=driven.bindings,
@@ -156,10 +179,22 @@ class Driver:
         driven.run, upcoming = step(before, results, world)
         if proof := driven.run.watch_proof:
             self._watch_proof = max(proof, self._watch_proof or proof)
-        self._recorder.follow(before, driven.run, world.now)
+        self._recorder.follow(before, driven.run, world.now, self.replacements)
+        if driven.run.moves or driven.run.plan.moves:
+            self._follow_moves(driven, before, upcoming, world.now)
         if not driven.run.evicting:
             self._done_evicting(driven)
         return upcoming
+
+    def _follow_moves(self, driven: _Driven, before: Run, upcoming: Next, now: float) -> None:
+        run = driven.run
+        self.replacements.follow(run, now)
+        if run.moves is not before.moves:
+            self._by_mover |= dict.fromkeys(run.moves, driven)
+        if run.ending or run.victims != before.victims:
+            self.on_move_news()
+        if isinstance(upcoming, Wait) and run.records:
+            self._no_longer_active(driven)
 
     async def _perform(self, actions: list[Action], namespace: str) -> list[Result]:
         evictions = sum(isinstance(each, Evict) for each in actions)
@@ -185,14 +220,23 @@ class Driver:
             for each in self._evicting:
                 if not driven.contested.isdisjoint(each.contested):
                     each.news.set()
-            self._evicting_by_namespace -= Counter([driven.namespace])
-            if len(self._evicting) <= _BUSY_UNTIL:
+            self._no_longer_active(driven)
+
+    def _no_longer_active(self, driven: _Driven) -> None:
+        if driven in self._active:
+            self._active.remove(driven)
+            self._active_by_namespace -= Counter([driven.namespace])
+            if len(self._active) <= _BUSY_UNTIL:
                 self._busy = False
             self.on_room()
 
     def _remove(self, driven: _Driven) -> None:
         self._done_evicting(driven)
         del self._all[driven]
+        for uid in driven.run.moves:
+            if self._by_mover.get(uid) is driven:
+                del self._by_mover[uid]
+        self.replacements.follow(replace(driven.run, phase=Ended()), time.time())  # also after an error
         for each in driven.run.plan.assignments:
             if self._by_pod.get(each.pod.uid) is driven:
                 del self._by_pod[each.pod.uid]

@@ -64,6 +64,7 @@ class Housekeeper:
             self._metrics.waiting.clear()
             self._metrics.held_back.clear()
             self._metrics.in_flight.set(0)
+            self._metrics.detached.set(0)
 
     def take_up_open_records(self) -> None:
         in_flight = {record.name for run in self._driver.runs for record in run.records}
@@ -80,6 +81,7 @@ class Housekeeper:
                 if reason.alerted:
                     longest[reason] = max(longest.get(reason, 0), now - entry.waits_since(self._cluster))
         metrics.in_flight.set(len(self._driver.runs))
+        metrics.detached.set(len(self._cluster.detached))
         for gauge, values in ((metrics.waiting, counts), (metrics.held_back, longest)):
             gauge.clear()
             for reason, value in values.items():
@@ -98,6 +100,7 @@ class Housekeeper:
             bool(pod.waiting and pod.waiting.nominated_by_us)
             and pod.uid not in self._driver
             and not undecided
+            and all(each.uid != pod.uid for each in self._driver.replacements.pods.values())
         )
 
     async def _clear(self, pod: Pod) -> None:

@@ -8,9 +8,12 @@ from priority_operator.controller.context import Context
 from priority_operator.controller.preemption.decider import Decider, is_ours
 from priority_operator.controller.preemption.driver import Driver
 from priority_operator.controller.preemption.housekeeping import Housekeeper
+from priority_operator.controller.preemption.tidier import Tidier
 from priority_operator.controller.reporting.freed_room import FreedRoom
 from priority_operator.controller.reporting.recorder import Recorder
 from priority_operator.controller.waking import observing, woken
+from priority_operator.execution.leftovers import resume_holds
+from priority_operator.execution.moves import FAILED_MOVE_LASTS
 from priority_operator.execution.queue import FREE_RETRIES, PendingQueue
 from priority_operator.execution.run import Run
 from priority_operator.model.pods import Pod
@@ -32,6 +35,7 @@ class PreemptionLoop:
         self._queue = PendingQueue(self._cluster)
         self._housekeeper = Housekeeper(context, self._driver, self._queue, recorder, self._anything_changed)
         self._freed_room = FreedRoom(context, recorder.records, self._driver.planned_on)
+        self._tidier = Tidier(context, self._driver, recorder.events, tasks)
         self._wake = asyncio.Event()
         self._driver.on_room = self._wake.set
         self._decider = Decider(
@@ -50,6 +54,7 @@ class PreemptionLoop:
         rules = (cluster.classes, cluster.eviction_policies, cluster.priority_policies)
         others = [store for store in cluster.stores.values() if not any(store is each for each in rules)]
         with (
+            observing(self._driver.follow_replacements, cluster.pods),
             observing(self._pod_changed, cluster.pods, context.notices.pods),
             observing(self._rules_changed, context.notices.rules),
             observing(self._note_new_rules, *rules),
@@ -57,7 +62,10 @@ class PreemptionLoop:
             observing(self._anything_changed, *others),
             context.selectors.notifying(self._selectors_answered),
         ):
+            resume_holds(cluster, self._driver.replacements, time.time())
             self._housekeeper.take_up_open_records()
+            await self._tidier.undo_earlier_moves()
+            self._tasks.create_task(self._tidier.run())
             self._tasks.create_task(self._housekeeper.run())
             self._tasks.create_task(self._freed_room.run())
             self._rules_changed()
@@ -125,4 +133,7 @@ class PreemptionLoop:
                 entry = self._queue.plan_ended(pod, run.ending, run.started, now)
                 if entry.failed_plans == FREE_RETRIES + 1 and run.ending not in _EVENT_OF_THEIR_OWN:
                     self._recorder.events.plans_withdrawn(pod, run.ending)
+                if entry.failed_plans > FREE_RETRIES and run.moves:  # or it would start replacements for ever
+                    workloads = (victim.pod.template.lifecycle.workload for victim in run.plan.moves)
+                    self._decider.note_denials(dict.fromkeys(workloads, now + FAILED_MOVE_LASTS))
                 self._wake.set()

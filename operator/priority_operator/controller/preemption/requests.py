@@ -8,6 +8,7 @@ from functools import partial
 from http import HTTPStatus
 
 from priority_operator.client.api import ApiError
+from priority_operator.client.moves import detach, hold_place
 from priority_operator.client.pods import delete_past_pdb, dry_run_eviction, evict, nominate, was_evicted
 from priority_operator.client.records import create_record
 from priority_operator.controller.context import Context
@@ -16,12 +17,14 @@ from priority_operator.controller.preemption.verification import checks_for
 from priority_operator.execution.actions import (
     Confirm,
     Confirmed,
+    Detach,
     Done,
     DryRun,
     Evict,
     Evicted,
     Failed,
     Failure,
+    HoldPlace,
     Nominate,
     Nominated,
     Outcome,
@@ -68,9 +71,9 @@ class Requests:
         match request:
             case Nominate(pod, node):
                 return Nominated(pod, await nominate(api, pod, node))
-            case Verify(assignments, with_pods):
+            case Verify(_, with_pods):
                 slot = partial(self._reads.take, namespace)
-                checks = checks_for(self._context.cache, self._cluster, assignments, with_pods)
+                checks = checks_for(self._context.cache, self._cluster, request)
                 return Verified(await self._context.cache.passes(checks, slot), with_pods)
             case ReadPdbs(keys):
                 pdbs = await asyncio.gather(*(self._read_pdb(key, namespace) for key in keys))
@@ -80,6 +83,13 @@ class Requests:
                 return Done()
             case DryRun(pod):
                 await dry_run_eviction(api, pod)
+                return Done()
+            case Detach(victim):
+                await detach(api, victim.pod)
+                return Done()
+            case HoldPlace(victim):
+                assert victim.move
+                await hold_place(api, self._cluster, victim.pod, victim.move)
                 return Done()
             case Evict(victim):
                 if not self._context.leadership.held:
@@ -113,6 +123,11 @@ def _failure(request: Request, error: ApiError) -> Failure:
             HTTPStatus.FORBIDDEN,
             invalid,
         ):
+            return Failure.Denied
+    if isinstance(request, Detach | HoldPlace):
+        if "failed calling webhook" in str(error):
+            return Failure.WebhookDown
+        if "denied" in str(error) or error.status in (HTTPStatus.BAD_REQUEST, HTTPStatus.FORBIDDEN):
             return Failure.Denied
     if error.status in (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT, invalid):
         return Failure.Conflict

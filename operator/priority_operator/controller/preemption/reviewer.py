@@ -13,7 +13,7 @@ from priority_operator.execution.actions import Result, Review, Reviewed
 from priority_operator.execution.proofs import PROOF_LASTS
 from priority_operator.planner.draft import Draft
 from priority_operator.planner.reasons import Reason
-from priority_operator.planner.review import why_withdraw
+from priority_operator.planner.review import verdict_on
 
 # Seconds between rounds of reviews. A draft costs more the more plans there are, so with many plans the
 # requests get longer to gather.
@@ -80,7 +80,7 @@ class Reviewer:
     async def perform(self, review: Review) -> Result:
         started, reviewed = time.time(), await self._ask(review)
         for _ in range(_SELECTOR_WAITS):
-            if reviewed.why_withdraw is not Reason.SelectorsPending:
+            if reviewed.verdict.why_withdraw is not Reason.SelectorsPending:
                 break
             await self._context.selectors.answers_for(review.plan.pod.namespace, _SELECTOR_WAIT)
             reviewed = await self._ask(review)
@@ -111,12 +111,12 @@ class Reviewer:
             try:
                 draft = drafts[priority] = drafts.get(priority) or self._draft_from(priority)
                 started = time.thread_time()
-                reason = why_withdraw(draft, review.plan, review.remaining, review.closely)
+                verdict = verdict_on(draft, review.plan, review.remaining, review.closely, review.started)
                 self._queue.charge(review.plan.pod.namespace, time.thread_time() - started, time.monotonic())
             except Exception as error:  # it ends this plan, and no other
                 answer.set_exception(error)
                 break
-            answer.set_result(Reviewed(reason, draft.now))
-            if reason or not lasts():  # the rest must not count on a plan that ends
+            answer.set_result(Reviewed(verdict, draft.now))
+            if verdict.why_withdraw or not lasts():  # the rest must not count on a plan that ends
                 break
         return max((len(draft.plans) for draft in drafts.values()), default=0)

@@ -17,9 +17,18 @@ class Metrics:
             return Gauge(_PREFIX + name, meaning, labels, registry=self.registry)
 
         self.evictions = counter(
-            "evictions", "Pods evicted by the operator, or deleted by the scheduler.", "by"
+            "evictions",
+            "Pods evicted by the operator, or deleted by the scheduler. Moves are not counted.",
+            "by",
         )
-        self.lost_work = counter("lost_work_node_hours", "Work lost with those pods.", "by")
+        self.moves = counter(
+            "moves", "Pods moved, by whether their replacement or their eviction came first.", "order"
+        )
+        self.undone_moves = counter("undone_moves", "Detached pods whose move was undone.")
+        self.detached = gauge(
+            "detached_pods", "Pods that are detached from their ReplicaSets for a move. Leader only."
+        )
+        self.lost_work = counter("lost_work_node_hours", "Work lost with evicted and moved pods.", "by")
         self.in_vain = counter(
             "evictions_in_vain", "Evictions whose room went to no pod of equal or higher priority."
         )
@@ -65,5 +74,7 @@ class Metrics:
         for by in ("Operator", "Scheduler"):
             self.evictions.labels(by)
             self.lost_work.labels(by)
+        for order in ("ReplacementFirst", "EvictionFirst"):
+            self.moves.labels(order)
         for outcome in ("Bound", "BoundElsewhere", "Withdrawn", "Failed", "Observed"):
             self.plans.labels(outcome)

@@ -9,6 +9,7 @@ from priority_operator.controller.context import Context
 from priority_operator.controller.reporting.pod_events import PodEvents
 from priority_operator.controller.reporting.record_keeper import RecordKeeper
 from priority_operator.execution.records import closed, records_of, with_records
+from priority_operator.execution.replacements import Replacements
 from priority_operator.execution.run import Run, VictimState
 from priority_operator.planner.plan import Plan
 from priority_operator.planner.reasons import Reason
@@ -23,10 +24,12 @@ class Recorder:
         self.records = RecordKeeper(context)
         self.events = PodEvents(context.write_queue)
 
-    def follow(self, before: Run, run: Run, now: float) -> None:
+    def follow(self, before: Run, run: Run, now: float, replacements: Replacements) -> None:
         ended = run.ended
+        if run.moves is not before.moves:
+            self._tell_of_new_moves(before, run)
         if run.victims != before.victims:
-            self._count_evictions(before, run)
+            self._count_evictions(before, run, replacements)
         done_evicting = before.evicting and not run.evicting
         if ended or done_evicting or run.records is not before.records:
             for record in records_of(run, now):
@@ -48,11 +51,23 @@ class Recorder:
         if ended and run.ending and run.ending is not Reason.Bound:
             log.debug("A plan was given up", extra={"pod": run.plan.pod.key, "cause": run.ending.value})
 
-    def _count_evictions(self, before: Run, run: Run) -> None:
+    def _tell_of_new_moves(self, before: Run, run: Run) -> None:
+        for record in run.records:
+            started = [each for each in record.spec.victims if each.starts_first and each.uid in run.moves]
+            for victim in started:
+                if victim.uid not in before.moves:
+                    self.events.detached(record, victim)
+            if started and not any(each.uid in before.moves for each in started):
+                self.events.moving(record)
+
+    def _count_evictions(self, before: Run, run: Run, replacements: Replacements) -> None:
         for record in run.records:
             for victim in record.spec.victims:
                 if run.victims[victim.uid] is VictimState.Evicted is not before.victims[victim.uid]:
-                    self.events.evicted(record, victim)
+                    if victim.move:
+                        self.events.moved(record, victim, replacements.pods.get(victim.uid))
+                    else:
+                        self.events.evicted(record, victim)
                     if victim.uid in run.sent:  # an earlier leader has counted the others
                         self._count("Operator", victim)
                         names = {
@@ -60,10 +75,14 @@ class Recorder:
                             "preemptor": record.spec.preemptor.key,
                             "record": record.name,
                         }
-                        log.info("Evicted", extra=names)
+                        log.info("Moved" if victim.move else "Evicted", extra=names)
 
     def _count(self, by: str, victim: VictimRecord) -> None:
-        self._metrics.evictions.labels(by).inc()
+        (
+            self._metrics.moves.labels(victim.move.order)
+            if victim.move
+            else self._metrics.evictions.labels(by)
+        ).inc()
         self._metrics.lost_work.labels(by).inc(victim.lost_work)
 
     def preempted_by_scheduler(self, record: Preemption) -> None:
@@ -89,5 +108,5 @@ class Recorder:
         self._metrics.plans.labels(record.status.outcome).inc()
         if record.bound:
             self._metrics.time_to_bind.observe(record.ended_at - record.spec.planned_at.timestamp())
-        elif record.status.evicted:
+        elif record.status.evicted or record.status.outcome == "Failed":
             self.events.failed(record)

@@ -112,7 +112,7 @@ class SchedulerWatch:
         earlier = [each.victim for history in histories for each in history.deletions]
         draft = Draft(cluster, now)
         for each in earlier:  # marked, but perhaps not yet terminating
-            draft.evict(each)
+            draft.evict(each, each.pod.priority)
         (victim,), info = losses(draft).victims([row]), victim_infos(draft).at(row)
         if victim.job and any(
             (each.pod.namespace, each.job) == (pod.namespace, victim.job) for each in earlier

@@ -18,6 +18,8 @@ among the victims that this leaves. Damage is the sum of four parts.
        + LAST_REPLICA_COST, if the victims take all its Ready replicas
 4. The preemptor's wait, in seconds, x wait_cost_per_second.
 
+A pod that is moved with its replacement started first loses nothing. It costs MOVE_COST, and the wait.
+
 The other modules of this package only measure: `lost_work` the work, `units` what is lost together,
 `services` the replicas, `replacements` the room elsewhere, and `waits` the seconds. `search/pricing.py` puts
 the result in the terms of the search.
@@ -31,7 +33,7 @@ from typing import NamedTuple
 import numpy as np
 
 from priority_operator.model.arrays import Floats, Ints, Mask, totals
-from priority_operator.planner.cost.lost_work import losses
+from priority_operator.planner.cost.lost_work import losses, workload_hashes
 from priority_operator.planner.cost.replacements import ReplacementRoom
 from priority_operator.planner.cost.services import Services
 from priority_operator.planner.cost.units import LOST
@@ -49,6 +51,9 @@ FITS_ELSEWHERE_FACTOR = 0.7
 # For a loss that no controller repairs, or that the owner asked us to avoid. It is a factor and not a shield,
 # or any tenant could make its pods unevictable.
 LAST_RESORT_FACTOR = 100.0
+# Node-hours for a move, as much as a wait of 45 seconds. So fewer moves mostly win over quicker ones: each
+# uses up free room, and may fail.
+MOVE_COST = 0.25
 
 # Node-hours, times the share of a service that is missing once a replica is gone. The first of 10 replicas
 # costs a tenth of this and the second two tenths, so a burst spreads over services by their size. A larger
@@ -112,6 +117,13 @@ class Damage:
         victims = np.array(rows, np.int64)
         together = self.together(filter(None, self.ties(victims)), self.unit_costs)
         return float(self.prices(victims).own.sum()) + together
+
+    def takes_a_service_down(self, rows: list[int]) -> bool:
+        running, services = self._draft.running, self._services
+        taken = Counter(services.of[running.template[rows]][running.ready[rows]].tolist())
+        return any(
+            service and count >= services.replicas().ready[service] for service, count in taken.items()
+        )
 
     @cached_property
     def unit_costs(self) -> Floats:
@@ -233,9 +245,7 @@ def _recent_losses(draft: Draft) -> Floats:
     known = np.fromiter(map(hash, lost), np.int64)
     amounts = np.array([work + EVICTION_COST * pods for work, pods in lost.values()])
     order = np.argsort(known)
-    workloads = draft.templates.column(
-        "workload", lambda each: hash(each.lifecycle.workload), np.int64, intrinsic=True
-    )
+    workloads = workload_hashes(draft)
     place = order[np.minimum(np.searchsorted(known[order], workloads), len(known) - 1)]
     has_lost = known[place] == workloads
     pods = totals(place, draft.templates.pods * has_lost, len(known))

@@ -78,3 +78,10 @@ class Losses:
 
 def losses(draft: Draft) -> Losses:
     return draft.memo("losses", lambda: Losses(draft.weak))
+
+
+def workload_hashes(draft: Draft) -> Ints:
+    """By template, for looking up many workloads at once."""
+    return draft.templates.column(
+        "workload", lambda each: hash(each.lifecycle.workload), np.int64, intrinsic=True
+    )

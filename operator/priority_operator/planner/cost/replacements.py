@@ -89,12 +89,12 @@ class ReplacementRoom:
         if not self._placed and not self.may_fit.any():
             return
         parts = [*(each for plan in draft.plans for each in plan.assignments), *draft.unfinished]
-        placed = [victim for each in parts for victim in each.victims if victim.moves_to]
+        placed = [victim for each in parts for victim in each.victims if victim.fits_on]
         if placed[: len(self._placed)] != self._placed:  # the draft was rolled back
             self._start()
         for victim in placed[len(self._placed) :]:
             slot, kind = (
-                draft.nodes.slots.get(victim.moves_to),
+                draft.nodes.slots.get(victim.fits_on),
                 draft.templates.slots.get(victim.pod.template),
             )
             if slot is not None:
@@ -102,7 +102,7 @@ class ReplacementRoom:
                     asked = victim.pod.template.requests.get(resource, 0)
                     spare[slot] -= asked if kind is None else self._needs[resource][kind]
                 self._roomy_nodes = {
-                    each: names for each, names in self._roomy_nodes.items() if victim.moves_to not in names
+                    each: names for each, names in self._roomy_nodes.items() if victim.fits_on not in names
                 }
         self._placed = placed
 

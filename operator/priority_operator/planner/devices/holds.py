@@ -2,6 +2,8 @@
 
 from math import inf
 
+from msgspec.structs import replace
+
 from priority_operator.model.devices.claims import Claim
 from priority_operator.model.pods import Pod
 from priority_operator.planner.devices.needs import Unmet, uses_devices
@@ -13,6 +15,7 @@ from priority_operator.policy.cluster import Cluster
 def takes_held_devices(cluster: Cluster, now: float, claim: Claim, taker: Pod) -> bool:
     """Whether reserving this claim for a pod would leave too little for one that we are making room for."""
     held, layout = _planned(cluster), cluster.devices.layout
+    held |= _places(cluster, taker)
     takers_node = held.pop(taker.uid, (taker, ""))[1]
     for node in {node for _, node in held.values()} & cluster.nodes.keys():
         slot = cluster.node_table.slots[node]
@@ -48,6 +51,18 @@ def _planned(cluster: Cluster) -> dict[str, tuple[Pod, str]]:
         for pod, node in (*recorded, *nominated)
         if pod and pod.queued and uses_devices(cluster, pod.template)
     }
+
+
+def _places(cluster: Cluster, taker: Pod) -> dict[str, tuple[Pod, str]]:
+    """Stand-ins for the replacements whose places are held, while the old pods show what they claim."""
+    places = {}
+    for uid, holder in cluster.place_holders.items():
+        if (row := cluster.running.rows.get(uid)) is not None:
+            old = cluster.running.pod(row)
+            may_replace_it = old.template.lifecycle.workload == taker.template.lifecycle.workload
+            if uses_devices(cluster, old.template) and not may_replace_it:
+                places[holder.uid] = replace(old, uid=holder.uid, node=""), holder.nominated
+    return places
 
 
 def _would_lack(draft: Draft, pod: Pod, slot: int, claim: Claim, taken: int) -> bool:

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from priority_operator.model.arrays import Ints, Mask
 from priority_operator.model.groups import SIZE_LIMIT
 from priority_operator.model.pods import Pod
-from priority_operator.planner.cost.damage import damage, wait_cost_per_second
+from priority_operator.planner.cost.damage import MOVE_COST, damage, wait_cost_per_second
 from priority_operator.planner.cost.lost_work import losses
 from priority_operator.planner.devices.usage import size_of
 from priority_operator.planner.draft import Draft
@@ -139,7 +139,7 @@ def assume(draft: Draft, choice: Choice, top_priority: int) -> float:
     if pod is not assignment.pod or not draft.is_planned(pod):  # an unborn follower is not in the view
         draft.hold(pod, assignment.node)
     grace = max((victim.pod.template.lifecycle.grace for victim in assignment.victims), default=0)
-    draft.wait(grace)
+    draft.wait(assignment.free_after)
     return grace
 
 
@@ -163,7 +163,9 @@ def _cost(draft: Draft, choices: list[Choice], gang_size: float) -> tuple[float,
     victims = [victim for each in choices for victim in each.assignment.victims]
     if not victims:
         return 0, -inf, 0
-    rows = [draft.running.rows[each.pod.uid] for each in victims]
-    wait = wait_cost_per_second(gang_size) * max(each.pod.template.lifecycle.grace for each in victims)
-    rank = max(map(victim_infos(draft).rank_at, rows))
-    return sum(each.broke_pdb for each in victims), rank, damage(draft).of_victims(rows) + wait
+    row_of = draft.running.rows
+    rows = [row_of[each.pod.uid] for each in victims if not each.starts_first]
+    cost = (damage(draft).of_victims(rows) if rows else 0) + MOVE_COST * (len(victims) - len(rows))
+    wait = wait_cost_per_second(gang_size) * max(each.assignment.free_after for each in choices)
+    ranks = (victim_infos(draft).rank_at(row_of[each.pod.uid]) for each in victims if not each.move)
+    return sum(each.broke_pdb for each in victims), max(ranks, default=-inf), cost + wait

@@ -29,7 +29,7 @@ from priority_operator.planner.shields.victim_info import victim_infos
 def place_gang(draft: Draft, demand: Demand, scope: Scope) -> Plan | Refusal:
     """The draft is left as it was."""
     # 1. Refuse at once what the cluster could not hold even with every lower pod gone.
-    if too_many := too_many_for_cluster(draft, demand):
+    if too_many := too_many_for_cluster(draft, demand, scope):
         pod, most = too_many
         alone = choose(draft, pod, scope)  # if even one has no room, this says why
         return _too_few(most, demand, alone if isinstance(alone, Refusal) else Refusal(()))
@@ -138,7 +138,12 @@ def _no_room(detail: str, last_member: Refusal) -> Refusal:
 def _plan(draft: Draft, choices: list[Choice], demand: Demand) -> Plan:
     assignments = _without_needless_victims(draft, [each.assignment for each in choices])
     # Which victim bears a job's loss may have changed with those that were spared.
-    rows = [draft.running.rows[victim.pod.uid] for each in assignments for victim in each.victims]
+    rows = [
+        draft.running.rows[victim.pod.uid]
+        for each in assignments
+        for victim in each.victims
+        if not victim.starts_first
+    ]
     lost = {each.pod.uid: each for each in losses(draft).victims(rows)}
     assignments = [
         replace(
@@ -146,7 +151,7 @@ def _plan(draft: Draft, choices: list[Choice], demand: Demand) -> Plan:
             victims=tuple(
                 replace(victim, lost_work=loss.lost_work, job=loss.job, fails_job=loss.fails_job)
                 for victim in each.victims
-                for loss in (lost[victim.pod.uid],)
+                for loss in (lost.get(victim.pod.uid, victim),)
             ),
         )
         for each in assignments
@@ -156,9 +161,9 @@ def _plan(draft: Draft, choices: list[Choice], demand: Demand) -> Plan:
     together = f"Pending pods of its group get room together, on {counted(nodes, 'node')}."
     why = f"{who} {len(demand.pods):,} {together}" if len(demand.pods) > 1 else choices[0].why
     # A victim that was spared still set how long later members were ready to wait.
-    graces = (victim.pod.template.lifecycle.grace for each in choices for victim in each.assignment.victims)
+    waits = (each.assignment.free_after for each in choices)
     return Plan(
-        tuple(assignments), why, all(each.fits_now for each in choices), max((draft.max_wait, *graces))
+        tuple(assignments), why, all(each.fits_now for each in choices), max((draft.max_wait, *waits))
     )
 
 
@@ -169,19 +174,21 @@ def _without_needless_victims(draft: Draft, assignments: list[Assignment]) -> li
     with draft.trial():
         for each in assignments:
             draft.assign(each)
-            draft.wait(max((victim.pod.template.lifecycle.grace for victim in each.victims), default=0))
+            draft.wait(each.free_after)
             on_node[each.node].append(each)
         for node, here in on_node.items():
-            rows = [draft.running.rows[victim.pod.uid] for each in here for victim in each.victims]
+            rows = [
+                draft.running.rows[victim.pod.uid]
+                for each in here
+                for victim in each.victims
+                if not victim.serves
+            ]
             pods, slot = [each.pod for each in here], draft.nodes.slots[node]
             while len(here) > 1 and (row := needless_victim(draft, pods, slot, rows)) is not None:
                 spared.add(draft.running.pod(row).uid)
                 draft.spare(row)
                 rows.remove(row)
-    return [
-        replace(each, victims=tuple(victim for victim in each.victims if victim.pod.uid not in spared))
-        for each in assignments
-    ]
+    return [each.without(spared) for each in assignments] if spared else assignments
 
 
 def needless_victim(draft: Draft, pods: list[Pod], slot: int, rows: list[int]) -> int | None:

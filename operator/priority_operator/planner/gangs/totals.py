@@ -15,6 +15,7 @@ from priority_operator.model.pods import Pod, Template
 from priority_operator.planner.draft import Draft
 from priority_operator.planner.eligibility import is_ours
 from priority_operator.planner.gangs.members import unborn_followers
+from priority_operator.planner.moves.movers import movable_templates
 from priority_operator.planner.plan import Assignment, Demand
 from priority_operator.planner.rules.fit import Fit
 from priority_operator.planner.rules.node import suitable
@@ -38,10 +39,13 @@ def by_shape(pods: Iterable[Pod]) -> list[list[Pod]]:
     return sorted(shapes.values(), key=len, reverse=True)
 
 
-def too_many_for_cluster(draft: Draft, demand: Demand) -> tuple[Pod, int] | None:
+def too_many_for_cluster(draft: Draft, demand: Demand, scope: Scope) -> tuple[Pod, int] | None:
     """If they would not fit even with every lower pod gone: a pod left over, and at most how many fit."""
     top = max(demand.pods, key=lambda pod: pod.priority)
-    rows = np.flatnonzero(lower_priority(draft, top.template))
+    may_go = lower_priority(draft, top.template)
+    if scope.moves:
+        may_go |= draft.staying & movable_templates(draft, top.priority).either[draft.running.template]
+    rows = np.flatnonzero(may_go)
     for alike in by_shape(demand.pods)[:_MOST_SHAPES]:
         template = alike[0].template
         dispensable = min(demand.may_leave_out, sum(pod.uid in demand.optional for pod in alike))

@@ -55,12 +55,12 @@ class Caps:
         self._indexes: dict[tuple[DeadEnd, int], int] = {}
         self.room: list[int] = []
 
-    def of(self, row: int) -> tuple[int, ...]:
+    def of(self, row: int, needs_pdb: bool = True) -> tuple[int, ...]:
         """The indexes in `room` that this pod's eviction draws on."""
         draft, caps = self._draft, []
         if not (self._pdbs_hold or self._budgets or self._fit.needed_pods):
             return ()
-        if self._pdbs_hold and (pdb := charged_pdb(draft, row)):
+        if self._pdbs_hold and needs_pdb and (pdb := charged_pdb(draft, row)):
             caps.append((DeadEnd(Reason.PDB, (pdb,)), draft.pdbs.left(pdb)))
         for limit, left, returns_at in self._budgets:
             if counts_against(limit, victim_infos(draft).at(row)):

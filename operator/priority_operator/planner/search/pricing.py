@@ -31,7 +31,7 @@ from priority_operator.planner.shields.allowance import charged_pdb, is_past_pdb
 from priority_operator.planner.shields.victim_info import victim_infos
 
 
-class _Tag(NamedTuple):
+class Tag(NamedTuple):
     """The costs of a victim that depend on the other victims."""
 
     ties: Ties | None
@@ -51,9 +51,10 @@ class Pricing:
             self._unit_costs = self._damage.unit_costs_shared_by(served)
         self._prices = self._damage.prices(rows, self._unit_costs, scope.paid)
         self._penalty: Floats | None = self._for_breaking_pdbs(rows) if scope.breaks_pdbs else None
-        self._wait = self._waits(pod.template, rows, scope.gang_size or size_of(draft, pod.template))
+        self.wait_cost = wait_cost_per_second(scope.gang_size or size_of(draft, pod.template))
+        self._wait = self._waits(pod.template, rows)
 
-    def _waits(self, template: Template, rows: Ints, size: float) -> Floats | None:
+    def _waits(self, template: Template, rows: Ints) -> Floats | None:
         """The shortest wait that any victim causes is the same for all plans, and is left out."""
         templates = self._draft.templates
         graces = templates.column("grace", lambda each: each.lifecycle.grace, float, intrinsic=True)
@@ -63,7 +64,7 @@ class Pricing:
             self._draft.running.node[rows], graces[self._kinds]
         )
         longer = np.maximum(0, seconds - max(self._scope.longest_grace, seconds.min()))
-        waits: Floats = wait_cost_per_second(size) * longer
+        waits: Floats = self.wait_cost * longer
         return waits if waits.any() else None
 
     def _pods_served(self, template: Template) -> Ints | None:
@@ -141,7 +142,7 @@ class Pricing:
             if self._penalty is not None:
                 cost, rank = cost + float(self._penalty[self._index[row]]), 0
                 pdb = "" if is_past_pdb(draft, row) else charged_pdb(draft, row)
-            tag = _Tag(ties, prepaid, wait, pdb) if ties or wait or pdb else None
+            tag = Tag(ties, prepaid, wait, pdb) if ties or wait or pdb else None
             options.append(Option(row, rank, cost, relief, caps(row), tag))
         return options
 
@@ -149,7 +150,7 @@ class Pricing:
         """What a set of these options costs beyond their sum; None if never anything."""
 
         def of(chosen: list[Option]) -> float:
-            tags = [cast(_Tag, each.tag) for each in chosen if each.tag]
+            tags = [cast(Tag, each.tag) for each in chosen if each.tag]
             if not tags:
                 return 0
             cost = self._damage.together((each.ties for each in tags if each.ties), self._unit_costs)

@@ -1,10 +1,11 @@
 """How one search for victims differs from the plain one, and which pods it may take."""
 
-from typing import NamedTuple
+from math import inf
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from priority_operator.model.arrays import Ints, Mask
+from priority_operator.model.arrays import Floats, Ints, Mask
 from priority_operator.model.pods import Template
 from priority_operator.planner.draft import Draft
 from priority_operator.planner.reasons import PDB_REASONS, Reason
@@ -14,7 +15,18 @@ from priority_operator.planner.shields.victim_info import victim_infos
 from priority_operator.policy.terms import terms_of
 
 
+class MoveTime(NamedTuple):
+    """How long moves may take, in seconds."""
+
+    ready_within: float = inf  # until the old pod can go
+    free_within: float = inf  # until it has stopped
+
+    def allows(self, seconds: float | Floats, grace: float | Floats) -> Any:
+        return (seconds <= self.ready_within) & (seconds + grace <= self.free_within)
+
+
 class Scope(NamedTuple):
+    moves: MoveTime | None = None  # None if nothing is moved
     only_placeholders: bool = False
     breaks_pdbs: bool = False
     serves_rivals: bool = False  # higher pods for which nobody preempts may take the room

@@ -55,6 +55,7 @@ def lower_priority(draft: Draft, template: Template) -> Mask:
 def passing_shields(draft: Draft, template: Template) -> Iterator[Shield]:
     """The shields that come and go with other plans and recent evictions."""
     yield from _marked(draft, Reason.NeededByPlan, _needed_by_plans(draft))
+    yield from _replacements(draft, template.priority)
     for limit in budgets(draft).limits:
         if budget_left(draft, limit, template.priority, template.namespace) <= 0:
             yield _budget(draft, limit, template)
@@ -123,6 +124,16 @@ def _needed_by_plans(draft: Draft) -> Mask:
         for constraint in held.placement.spread:
             needed |= peers_of(draft, held, constraint)
     return needed
+
+
+def _replacements(draft: Draft, priority: int) -> Iterator[Shield]:
+    """A moved pod's replacement has the least to lose, and evicting it would only undo the move."""
+    if replacements := draft.unseen.replacements:
+        moved = (each for plan in draft.plans if plan.priority >= priority for each in plan.moves)
+        uids = (replacements[each.pod.uid].uid for each in moved if each.pod.uid in replacements)
+        rows = np.zeros(len(draft.running.used), bool)
+        rows[[draft.running.rows[uid] for uid in uids if uid in draft.running.rows]] = True
+        yield Shield(Reason.NeededByPlan, rows)
 
 
 def _budget(draft: Draft, limit: Limit, template: Template) -> Shield:

@@ -30,6 +30,7 @@ _PARTS = np.dtype(
         ("shield", np.int16),
         ("min_run_time", float),
         ("pdb", np.int64),
+        ("movable", np.int8),
     ],
     align=True,
 )
@@ -105,6 +106,7 @@ class VictimInfos:
         self.protected: Mask = self._shield == _REASONS.index(Reason.Protected)
         self.min_run_time: Floats = parts["min_run_time"]
         self.pdb: Ints = parts["pdb"]
+        self.movable: Ints = parts["movable"]  # what the policies say: 1 for true, -1 for false, 0 if nothing
 
     @cached_property
     def rank(self) -> Ints:
@@ -155,4 +157,5 @@ def victim_infos(draft: Draft) -> VictimInfos:
 def _parts(info: VictimInfo) -> tuple[object, ...]:
     pdbs, shield = info.pdbs, _REASONS.index(info.shield)
     pdb = SEVERAL_PDBS if len(pdbs) > 1 else hash(pdbs[0]) if pdbs else 0
-    return info, info.rank, info.comes_back, info.placeholder, shield, info.terms.min_run_time, pdb
+    movable = {True: 1, False: -1, None: 0}[info.terms.movable]
+    return info, info.rank, info.comes_back, info.placeholder, shield, info.terms.min_run_time, pdb, movable

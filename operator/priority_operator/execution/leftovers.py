@@ -1,0 +1,78 @@
+"""What moves leave in the cluster that no run looks after.
+
+A run only ever detaches pods and holds places. Whatever no live run claims is put right from here, so a plan
+that ends, a crash and a lost record all take the same way.
+"""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from priority_operator.execution.recovery import recorded_victim
+from priority_operator.execution.replacements import Followed, Replacements
+from priority_operator.execution.run import Run, VictimState
+from priority_operator.model.pods import Pod
+from priority_operator.planner.devices.needs import uses_devices
+from priority_operator.policy.cluster import Cluster
+
+_ROUNDING = 1.0  # seconds; pods' creation times are rounded down
+
+
+class Reattach(NamedTuple):
+    pod: Pod
+
+
+class HandOver(NamedTuple):
+    """Nominates a replacement to the place that was kept for it."""
+
+    pod: Pod
+    node: str
+
+
+class RemoveHolder(NamedTuple):
+    pod: Pod
+
+
+type Chore = Reattach | HandOver | RemoveHolder
+
+
+def chores(cluster: Cluster, runs: Iterable[Run], replacements: Replacements) -> Iterator[Chore]:
+    claimed = {
+        each.pod.uid
+        for run in runs
+        for each in run.plan.moves
+        if (state := run.victims[each.pod.uid]) is VictimState.Sent
+        or (state is VictimState.Planned and not run.ending)
+    }
+    yield from (Reattach(pod) for uid, pod in cluster.detached.items() if uid not in claimed)
+    for uid, followed in replacements.moves.items():
+        pod, move = followed.pod, followed.victim.move
+        if not (pod and move and pod.queued) or followed.lost or pod.nominated:
+            continue
+        # Left to itself, the scheduler may keep choosing devices that are held for another pod.
+        if uid in cluster.place_holders or (uid in claimed and uses_devices(cluster, pod.template)):
+            yield HandOver(pod, move.node)
+    for uid, holder in cluster.place_holders.items():
+        if not _is_needed(replacements.moves.get(uid), uid in claimed):
+            yield RemoveHolder(holder)
+
+
+def _is_needed(followed: Followed | None, claimed: bool) -> bool:
+    """A place holder is, from when its move is planned until the replacement has a node or a nomination."""
+    return not (followed.pod and followed.pod.placed) if followed else claimed
+
+
+def resume_holds(cluster: Cluster, replacements: Replacements, now: float) -> None:
+    """For a new leader: follows the pods that were evicted first, and whose places are still held."""
+    records = cluster.ledger.records.values() if cluster.place_holders else ()
+    for record in sorted(records, key=lambda each: each.spec.planned_at):
+        for each in record.spec.victims:
+            holder, pod = cluster.place_holders.get(each.uid), cluster.current(each)
+            if holder and each.move and not each.starts_first and not (pod and pod.runs):
+                followed = replacements.expect(
+                    recorded_victim(cluster, each, record.spec.node), holder.started
+                )
+                replacements.let_go(followed, True, now)
+    if holders := [cluster.place_holders[uid] for uid in replacements.moves]:
+        since = min(each.started for each in holders) - _ROUNDING
+        for pod in [each for each in cluster.pods.values() if each.started >= since and not each.deadline]:
+            replacements.pod_changed(None, pod, now)
