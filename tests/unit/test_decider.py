@@ -11,6 +11,7 @@ from priority_operator.controller.context import Context
 from priority_operator.controller.preemption import decider, loop
 from priority_operator.controller.reporting.recorder import Recorder
 from priority_operator.execution import planning
+from priority_operator.execution.replacements import Replacements
 from priority_operator.model.groups import GROUP_LABEL, GROUP_SIZE
 from priority_operator.model.view import SCHEDULER_NAMES
 from priority_operator.planner.reasons import Reason
@@ -20,7 +21,7 @@ from tests.support.offline import pending, put, running, with_classes
 
 class Driver:
     def __init__(self, *_):
-        self.runs = []
+        self.runs, self.replacements = [], Replacements()
 
     def start(self, run):
         self.runs.append(run)
@@ -33,6 +34,8 @@ class Driver:
 
     def pod_changed(self, old, new):
         pass
+
+    follow_replacements = pod_changed
 
     def has_room_for(self, pod):
         return True

@@ -5,11 +5,13 @@ from msgspec.structs import replace
 
 from priority_operator.execution import actions as act
 from priority_operator.execution.binding import BIND_TIMEOUT
+from priority_operator.execution.replacements import Replacements
 from priority_operator.execution.reviews import REVIEW_EVERY
 from priority_operator.execution.run import new_run
 from priority_operator.execution.step import step
 from priority_operator.execution.world import World
 from priority_operator.planner.reasons import Reason
+from priority_operator.planner.review import Verdict
 from priority_operator.sandbox.objects import node
 from tests.support.offline import NOW, cluster_of, decision, pending, put, running
 
@@ -26,7 +28,7 @@ class Stepper:
 
     def until(self, condition, at_most=3600):
         while not (self.run.ended or condition()) and self.now < NOW + at_most:
-            self.run, upcoming = step(self.run, self.results, World(self.cluster, self.now))
+            self.run, upcoming = step(self.run, self.results, World(self.cluster, self.now, Replacements()))
             if isinstance(upcoming, act.Wait):
                 self.results, self.now = [], upcoming.until
             else:
@@ -44,7 +46,7 @@ class Stepper:
         outcome = act.Done()
         match action:
             case act.Review():
-                return act.Result(act.Reviewed(None, self.now), self.now)
+                return act.Result(act.Reviewed(Verdict(), self.now), self.now)
             case act.Nominate(pod, node):
                 waiting = replace(pod.waiting, nominated=node, nominated_by_us=True, version=7)
                 self.cluster.pods.put(replace(pod, waiting=waiting))

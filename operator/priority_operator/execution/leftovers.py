@@ -40,7 +40,7 @@ def chores(cluster: Cluster, runs: Iterable[Run], replacements: Replacements) ->
         each.pod.uid
         for run in runs
         for each in run.plan.moves
-        if (state := run.victims[each.pod.uid]) is VictimState.Sent
+        if ((state := run.victims[each.pod.uid]) is VictimState.Sent and each.pod.uid in run.sent)
         or (state is VictimState.Planned and not run.ending)
     }
     yield from (Reattach(pod) for uid, pod in cluster.detached.items() if uid not in claimed)
