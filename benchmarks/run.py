@@ -8,6 +8,7 @@ from statistics import mean, median
 from benchmarks import (
     devices,
     live,
+    move_decisions,
     noisy_neighbour,
     optimum,
     placement,
@@ -79,6 +80,7 @@ def rows(traces):
         "live": live.compare,
         "devices": devices.burst,
         "device-decisions": devices.decisions,
+        "move-decisions": move_decisions.measure,
         "young": lambda seed: placement.compare(services(seed, young=True), probe=True, **FAST),
         "hard": lambda seed: placement.compare(services(seed, hard=True), probe=True),
         **{f"scale-{nodes}": lambda seed, nodes=nodes: scale.measure(seed, nodes) for nodes in SIZES},
