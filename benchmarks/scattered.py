@@ -76,6 +76,7 @@ class Scattered(Workload):
         manifest["spec"] |= {"nodeName": f"node-{pod.node}", **self._admitted(app.priority)}
         if app.kind == "Deployment":
             metadata["labels"][HASH_LABEL] = _HASH
+            metadata["generateName"] = f"{name}-{_HASH}-"
             metadata |= _owned_by("apps/v1", "ReplicaSet", f"{name}-{_HASH}")
         else:
             metadata |= _owned_by("batch/v1", "Job", name)
