@@ -6,6 +6,7 @@ import pytest
 
 from priority_operator.client.api import ApiError
 from priority_operator.client.events import Subject
+from priority_operator.controller.reporting.retention import delete_records
 from priority_operator.controller.reporting.write_lanes import Write, WriteLanes
 from priority_operator.controller.reporting.write_queue import WriteQueue
 from priority_operator.model.view import PODS
@@ -77,3 +78,21 @@ def test_a_full_queue_drops_from_the_namespace_with_most_and_nothing_outlasts_th
 
     asyncio.run(main())
     assert (server.written, sorted(given_up)) == (["record"], [*range(10)])
+
+
+def test_old_records_are_deleted_side_by_side_and_one_failure_stops_no_other():
+    names, deleted = [f"record-{n}" for n in range(10)], []
+
+    class SlowRecords:
+        """Answers no request until all have been sent."""
+
+        sent = asyncio.Barrier(len(names))
+
+        async def delete(self, name):
+            await self.sent.wait()
+            if name == names[0]:
+                raise ApiError(500, "injected fault")
+            deleted.append(name)
+
+    asyncio.run(asyncio.wait_for(delete_records(SlowRecords(), names), 30))
+    assert sorted(deleted) == names[1:]
