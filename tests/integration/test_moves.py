@@ -5,6 +5,7 @@ import pytest
 from priority_operator.model.groups import GROUP_LABEL, GROUP_SIZE
 from priority_operator.sandbox import objects
 from priority_operator.sandbox.objects import HOLD, STARTUP_SECONDS
+from tests.support.devices import gpu_node, gpus, needs_devices
 from tests.support.kube import until
 from tests.support.moves import detached, moves_of, place_holders, policy, ready_counts, replacement, service
 
@@ -145,6 +146,35 @@ def test_the_place_of_a_pod_that_is_evicted_first_is_held_until_its_replacement_
     assert new[0]["spec"]["nodeName"] == small and "thief" not in scene.survivors()
     assert moves_of(scene.record("urgent")) == [("db", "EvictionFirst")]
     until(lambda: not place_holders(scene))
+
+
+@needs_devices
+def test_claimed_devices_are_gathered_though_free_ones_lie_beside_the_old_pod(scene):
+    big = gpu_node(scene, gpus=4, cpu=64)
+    service(scene, "web", cpu=1, **gpus(scene, 1))
+    scene.pdb("web", {"app": "web"}, 1, minAvailable=1)
+    small = gpu_node(scene, gpus=1, cpu=2)
+    with ready_counts(scene, "web") as counts:
+        scene.submit("urgent", "m6", **gpus(scene, 4))
+        assert scene.placed("urgent") == big
+    assert min(counts) == 1 and scene.replicas("web")[0]["spec"]["nodeName"] == small
+    assert moves_of(scene.record("urgent")) == [("web", "ReplacementFirst")]
+
+
+@needs_devices
+def test_devices_are_held_for_the_replacement_of_a_pod_that_is_evicted_first(scene):
+    big = gpu_node(scene, gpus=2)
+    scene.deploy("db", "m6", 1, kind="StatefulSet", finalizers=[HOLD], **gpus(scene, 1))
+    small = gpu_node(scene, gpus=1)
+    policy(scene, asVictim={"movable": True})
+    scene.submit("urgent", "m6", **gpus(scene, 2))
+    scene.event("db-0", "Moved")
+    scene.submit("thief", "p1", nodeSelector={"kubernetes.io/hostname": small}, **gpus(scene, 1))
+    until(lambda: "a device is held" in str(scene.get("Pod", "thief")["status"]))
+    scene.delete("Pod", "thief")
+    scene.patch("Pod", "db-0", {"metadata": {"finalizers": None}})
+    assert scene.placed("urgent") == big
+    assert scene.placed("db-0") == small
 
 
 def test_observe_records_a_move_and_makes_none(scene):

@@ -6,11 +6,14 @@ import subprocess
 import pytest
 import yaml
 
+from priority_operator.policy.cluster import Cluster
+from priority_operator.policy.place_holders import holder_manifest
 from priority_operator.sandbox import devices
 from priority_operator.sandbox.install import CONFIGURER, Replica
 from tests.support.devices import needs_devices
 from tests.support.helm import named, rendered
 from tests.support.kube import Kube, Refused, until
+from tests.support.moves import service
 from tests.support.plugin import BIN
 
 HOME = "priority-operator"
@@ -102,6 +105,58 @@ def test_admission_limits_the_operator_to_the_fields_it_needs(scene, kind, name,
     scene.run("web", "p1", 1, scene.node())
     with pytest.raises(Refused, match="priority-operator-limits"):
         Kube(scene.operator.kubeconfig).patch(kind, name, patch, scene.namespace)
+
+
+def test_of_a_pods_labels_it_may_only_add_and_remove_the_mark_of_a_move(scene):
+    node = scene.node()
+    (pod,) = service(scene, "web")
+    revision = scene.get("Pod", pod)["metadata"]["labels"]["pod-template-hash"]
+    scene.run("bare", "p1", 1, node, labels={"pod-template-hash": revision})
+    operator = Kube(scene.operator.kubeconfig)
+
+    def may_set(name, **labels):
+        labels = {key.replace("_", "-"): value for key, value in labels.items()}
+        body, merge = {"metadata": {"labels": labels}}, "application/merge-patch+json"
+        try:
+            return operator.request(
+                "PATCH", "Pod", f"{name}/status", scene.namespace, body, merge, dryRun="All"
+            )
+        except Refused as refused:
+            assert "priority-operator-limits" in str(refused)
+            return None
+
+    assert may_set(pod, pod_template_hash=f"{revision}.moving")
+    assert not may_set("bare", pod_template_hash=f"{revision}.moving")
+    for value in ("other", "other.moving", None):
+        assert not may_set(pod, pod_template_hash=value)
+    for others in ({"app": "other"}, {"app": None}, {"app": None, "new": "web"}, {"new": "label"}):
+        assert not may_set(pod, pod_template_hash=f"{revision}.moving", **others)
+
+
+def test_the_only_pods_that_it_may_create_can_never_run(scene):
+    operator = Kube(scene.operator.kubeconfig)
+    moved = Cluster().pods.read(json.dumps(scene.submit("web", "p1", 100)).encode())
+
+    def create(metadata=None, **spec):
+        holder = holder_manifest(Cluster(), moved, against_equals=True)
+        holder["metadata"] |= {"namespace": HOME, **(metadata or {})}
+        holder["spec"] |= spec
+        return operator.create(holder, dryRun="All")
+
+    assert create()
+    owner = {"apiVersion": "v1", "kind": "Node", "name": "a", "uid": "a"}
+    for change in (
+        {"schedulingGates": None},
+        {"automountServiceAccountToken": None},
+        {"metadata": {"name": "another"}},
+        {"metadata": {"labels": {"app.kubernetes.io/name": HOME}}},
+        {"metadata": {"ownerReferences": [owner]}},
+    ):
+        with pytest.raises(Refused, match="priority-operator-place-holders"):
+            create(**change)
+    with pytest.raises(Refused, match="cannot create"):
+        create({"namespace": scene.namespace})
+    assert not granted(scene, HOME, *(f"{verb} pods -n {HOME}" for verb in ("patch", "update", "delete")))
 
 
 @needs_devices

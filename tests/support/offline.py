@@ -31,6 +31,26 @@ def running(name, priority, cpu, on, age=60, owner="StatefulSet", ready=True, **
     return manifest | {"status": {"phase": "Running", "startTime": ago(age), "conditions": conditions}}
 
 
+def replica(name, priority, cpu, on, of="web", start_up=10, revision="r1", **options):
+    """A Ready pod of a Deployment."""
+    labels = {"app": of, "pod-template-hash": revision, **options.pop("labels", {})}
+    manifest = running(name, priority, cpu, on, 3600, f"ReplicaSet/{of}-r1", labels=labels, **options)
+    manifest["metadata"]["generateName"] = f"{of}-r1-"
+    manifest["status"]["conditions"][0]["lastTransitionTime"] = ago(3600 - start_up)
+    return manifest
+
+
+def deployment(name="web", replicas=1, status=None, **spec):
+    """One that has rolled out, unless `status` says otherwise."""
+    return {
+        "apiVersion": "apps/v1",
+        "kind": "Deployment",
+        "metadata": {"name": name, "namespace": "default"},
+        "spec": {"replicas": replicas, **spec},
+        "status": {"replicas": replicas, "updatedReplicas": replicas, **(status or {})},
+    }
+
+
 def pending(name, priority, cpu, message="0/1 nodes are available: 1 Insufficient cpu.", **options):
     options = {"namespace": "default", "preemptionPolicy": "Never", **options}
     manifest = objects.pod(name, f"m{priority}", cpu, priority=priority, **options)

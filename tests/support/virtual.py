@@ -126,7 +126,7 @@ class Server:
 
     def schedule(self):
         pending = sorted(
-            (each for each in self.pods.values() if each.waiting), key=lambda each: -each.priority
+            (each for each in self.pods.values() if each.queued), key=lambda each: -each.priority
         )
         for pod in pending:
             for node in sorted(self.objects["Node"], key=lambda node: node != pod.nominated):
@@ -154,8 +154,14 @@ class Game:
     """One interleaving. With `restart_at`, the leader dies after that many steps."""
 
     def __init__(self, seed, restart_at=None):
-        self.rng, self.server, self.steps, self.restart_at = random.Random(seed), Server(), 0, restart_at
-        rng, server = self.rng, self.server
+        self.rng, self.steps, self.restart_at = random.Random(seed), 0, restart_at
+        self.calm, self.endings = False, Counter()
+        self.set_up()
+        self.restart()
+
+    def set_up(self):
+        rng = self.rng
+        server = self.server = Server()
         for node in "abc":
             for index, size in enumerate(rng.choice(((2, 2), (1, 1, 2), (1, 3), (4,)))):
                 labels = (("guarded", "yes"),) * (rng.random() < 0.5)
@@ -166,8 +172,6 @@ class Game:
         gang = rng.choice((0, 0, 2, 3))
         for index in range(gang or rng.randint(1, 2)):
             server.add_pod(f"urgent{index}", _pod(6, rng.choice((1, 2, 3, 4)), True, gang=gang))
-        self.calm, self.endings = False, Counter()
-        self.restart()
 
     # The operator
 
@@ -196,7 +200,10 @@ class Game:
         log = self.server.log
         end = len(log) if self.calm or self.rng.random() < 0.6 else self.rng.randint(self.seen, len(log))
         for kind, key, value in log[self.seen : end]:
+            old = self.cluster.stores[kind].get(key)
             self.cluster.stores[kind].replace(key, value)
+            if kind == "Pod":
+                self.replacements.pod_changed(old, value, self.server.now)
         self.seen = end
 
     def plan(self):
@@ -207,13 +214,13 @@ class Game:
         unseen = unseen_of(runs, self.replacements)._replace(denied=self.denied)
         planning = Planning(self.cluster, self.server.now, plans_of(runs), [], unseen)
         for pod in sorted(self.cluster.pods.values(), key=lambda each: -each.priority):
-            if pod.waiting and pod.uid not in busy:
+            if pod.queued and pod.template.never_preempts and pod.uid not in busy:
                 answer = planning.answer(pod)
                 busy |= {each.uid for each in answer.pods}
                 if isinstance(answer.decision, Plan):
                     run = new_run(answer.decision, self.server.now, dry_run=self.rng.random() < 0.3)
                     self.tasks.append(Task(run, self.cluster))
-                elif pod.nominated:
+                elif pod.nominated and all(each.uid != pod.uid for each in self.replacements.pods.values()):
                     self.server.nominate(pod, "")
 
     def advance(self, task):
@@ -228,12 +235,13 @@ class Game:
         task.run, upcoming = step(
             before, task.results, World(self.cluster, now, self.replacements, its_turn=its_turn)
         )
+        self.replacements.follow(task.run, now)
         task.todo, task.results = [] if isinstance(upcoming, act.Wait) else upcoming, []
         for action in task.todo:
             if isinstance(action, act.Evict):
                 self._judge(
                     task.run,
-                    action.victim.pod,
+                    action.victim,
                     first=not before.sent and not before.doubted and not before.evicted_at,
                 )
         records = records_of(task.run, now)
@@ -279,7 +287,7 @@ class Game:
                 version = server.nominate(pod, node)
                 return version if isinstance(version, Failure) else act.Nominated(pod, version)
             case act.Verify(_, with_pods):
-                kinds = ("EvictionPolicy", "Node", *(("Pod",) * with_pods))
+                kinds = ("EvictionPolicy", "Node", "Deployment", *(("Pod",) * with_pods))
                 return act.Verified(
                     all(self.cluster.stores[kind] == server.objects[kind] for kind in kinds), with_pods
                 )
@@ -297,12 +305,13 @@ class Game:
 
     # The promises
 
-    def _judge(self, run, victim, first):
+    def _judge(self, run, chosen, first):
+        victim = chosen.pod
         states, parts = self.server.recent_states(), run.plan.assignments
         doomed = {each.pod.uid for each in run.plan.victims}
         assert all(each.name in self.server.records for each in run.records) and run.records, "no record"
         assert victim.priority < run.plan.priority, "not of lower priority"
-        assert any(not state["EvictionPolicy"] for state in states), "a policy forbids it"
+        assert any("stop" not in state["EvictionPolicy"] for state in states), "a policy forbids it"
 
         def waiting(state):
             pods = (state["Pod"].get(each.pod.key) for each in parts)
@@ -398,32 +407,40 @@ class Game:
     def tick(self):
         self.server.now += self.rng.choice((0.01, 0.1, 0.3, 0.3, 4))
 
-    def play(self):
-        def some_task():
-            if self.tasks:
-                self.advance(self.rng.choice(self.tasks))
+    def _some_task(self):
+        if self.tasks:
+            self.advance(self.rng.choice(self.tasks))
 
-        moves = {
-            some_task: 45, self.watch: 14, self.plan: 8, self.tick: 14, self.disturb: 6,
+    def turns(self):
+        """What may happen next, with its weight."""
+        return {
+            self._some_task: 45, self.watch: 14, self.plan: 8, self.tick: 14, self.disturb: 6,
             self.finish_pod: 4, self.server.schedule: 4, self.save: 3, self.restart: 1,
         }  # fmt: skip
+
+    def play(self, length=60):
         self.plan()
-        for move in self.rng.choices(list(moves), list(moves.values()), k=60):
-            move()
+        turns = self.turns()
+        for turn in self.rng.choices(list(turns), list(turns.values()), k=length):
+            turn()
         self._calm_down()
         recorded = sorted(uid for each in self.server.records.values() for uid in each.status.evicted)
         assert all(each.finished for each in self.server.records.values()), "a record was left open"
         assert recorded == sorted(set(self.server.evictions)), "records and evictions differ"
         return self
 
+    def _calm_round(self):
+        """Returns whether all is over."""
+        for turn in (self.finish_pod, self.server.schedule, self.save, self.watch, self.plan):
+            turn()
+        self.server.now += 0.3
+        return not self.tasks and not self.unsaved
+
     def _calm_down(self):
         self.calm = True
         for _ in range(200):
-            for move in (self.finish_pod, self.server.schedule, self.save, self.watch, self.plan):
-                move()
-            if not self.tasks and not self.unsaved:
+            if self._calm_round():
                 return
-            self.server.now += 0.3
             for task in list(self.tasks):
                 while task in self.tasks and (self.advance(task) or task.todo):
                     self.watch()

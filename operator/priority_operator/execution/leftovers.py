@@ -48,8 +48,10 @@ def chores(cluster: Cluster, runs: Iterable[Run], replacements: Replacements) ->
         pod, move = followed.pod, followed.victim.move
         if not (pod and move and pod.queued) or followed.lost or pod.nominated:
             continue
+        if (holder := cluster.place_holders.get(uid)) and holder.nominated:
+            yield HandOver(pod, holder.nominated)
         # Left to itself, the scheduler may keep choosing devices that are held for another pod.
-        if uid in cluster.place_holders or (uid in claimed and uses_devices(cluster, pod.template)):
+        elif uid in claimed and uses_devices(cluster, pod.template):
             yield HandOver(pod, move.node)
     for uid, holder in cluster.place_holders.items():
         if not _is_needed(replacements.moves.get(uid), uid in claimed):

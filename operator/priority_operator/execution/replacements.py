@@ -51,6 +51,8 @@ class Replacements:
             known, uid = self.moves.get(victim.pod.uid), victim.pod.uid
             if uid in under_way and not (known and known.since >= run.moves[uid]):
                 self.expect(victim, run.moves[uid])
+            elif uid in under_way and known:
+                known.victim = victim  # its place may have changed
         for uid in run.moves.keys() - under_way:
             if (known := self.moves.get(uid)) and (known.since, known.until) == (run.moves[uid], inf):
                 self.let_go(known, run.victims[uid] in (VictimState.Evicted, VictimState.Unconfirmed), now)

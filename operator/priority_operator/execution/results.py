@@ -31,7 +31,7 @@ from priority_operator.execution.run import Binding, MakingRoom, Nominations, Ru
 from priority_operator.model.disruptions import PdbCount
 from priority_operator.model.objects import DisruptionBudget
 from priority_operator.model.pods import Pod
-from priority_operator.planner.plan import Victim
+from priority_operator.planner.plan import Plan, Victim
 from priority_operator.planner.reasons import Reason
 from priority_operator.planner.review import Verdict
 from priority_operator.policy.cluster import Cluster
@@ -48,6 +48,8 @@ _LONGEST_RETRY_PAUSE = 2.0
 # Failures in a row after which a plan ends.
 _MOST_FAILED_EVICTIONS = 6  # about 3 s of pauses; a new plan costs little
 _MOST_FAILED_CONFIRMATIONS = 12  # about 17 s, which is longer than any outage that a leader survives
+
+_ADAPTATIONS_PER_VICTIM = 4  # after more, its places are taken as fast as they are found
 
 _REFUSALS = (Failure.PDB, Failure.Denied, Failure.WebhookDown)
 
@@ -158,8 +160,8 @@ def _verified(run: Run, verified: Verified, result: Result, now: float) -> None:
 def _reviewed(run: Run, verdict: Verdict, now: float) -> None:
     why_withdraw = verdict.why_withdraw
     if isinstance(run.phase, MakingRoom) and run.plan.moves:
-        if verdict.needless:  # a new plan would have to start the other moves again
-            _spare(run, verdict.needless)
+        if verdict.adapted and run.phase.adaptations < _ADAPTATIONS_PER_VICTIM * len(run.victims):
+            _adapt(run, run.phase, verdict.adapted)
             return
         run.phase.reviewed_at, run.phase.checks = now, 0 if run.moves else run.phase.checks
         run.phase.free_places = {**run.phase.free_places, **verdict.free_places}
@@ -171,13 +173,13 @@ def _reviewed(run: Run, verdict: Verdict, now: float) -> None:
         run.give_up(why_withdraw)
 
 
-def _spare(run: Run, uid: str) -> None:
-    plan = replace(run.plan, assignments=tuple(each.without({uid}) for each in run.plan.assignments))
-    for each in {each.pod.uid for each in run.having(VictimState.Planned)} - {
-        each.pod.uid for each in plan.victims
-    }:
-        run.victims[each] = VictimState.Spared
-    run.plan = plan
+def _adapt(run: Run, phase: MakingRoom, plan: Plan) -> None:
+    kept = {each.pod.uid for each in plan.victims}
+    for each in run.having(VictimState.Planned):
+        if each.pod.uid not in kept:
+            run.victims[each.pod.uid] = VictimState.Spared
+    phase.adaptations += 1
+    run.plan, phase.free_places, phase.holds_sent = plan, {}, {}
 
 
 def _evicted(run: Run, victim: Victim, now: float) -> None:

@@ -41,6 +41,7 @@ class MakingRoom(msgspec.Struct):
     checks: int = 0
     # For a plan with moves:
     reviewed_at: float = 0
+    adaptations: int = 0
     free_places: Mapping[str, int] = {}  # as its latest reviews found
     holds_sent: dict[str, float] = {}  # when, by the victim's UID
 

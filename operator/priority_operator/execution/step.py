@@ -70,7 +70,7 @@ def _is_over(run: Run) -> bool:
 def _just_reviewed(results: list[Result], now: float) -> bool:
     return any(
         isinstance(each.outcome, Reviewed)
-        and not each.outcome.verdict.needless
+        and not each.outcome.verdict.adapted
         and now - each.outcome.at < REVIEW_LASTS
         for each in results
     )

@@ -103,6 +103,26 @@ class Plan(msgspec.Struct, frozen=True):
     def within(self, seconds: float) -> Plan:
         return replace(self, moves_within=seconds)
 
+    def without(self, uid: str) -> Plan:
+        return replace(self, assignments=tuple(each.without({uid}) for each in self.assignments))
+
+    def with_place(self, uid: str, node: str) -> Plan:
+        """Gives a moved victim another place. A chain that was to free the old one is spared."""
+
+        def placed(each: Victim) -> Victim:
+            return (
+                replace(each, move=replace(each.move, node=node))
+                if each.move and each.pod.uid == uid
+                else each
+            )
+
+        chain = {each.pod.uid for each in self.moves if each.serves == uid}
+        parts = (
+            replace(each, victims=tuple(map(placed, each.victims))).without(chain)
+            for each in self.assignments
+        )
+        return replace(self, assignments=tuple(parts))
+
     @property
     def pods(self) -> tuple[Pod, ...]:
         return tuple(each.pod for each in self.assignments)

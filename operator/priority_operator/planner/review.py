@@ -25,7 +25,7 @@ from priority_operator.planner.gangs.members import (
 )
 from priority_operator.planner.gangs.placement import needless_victim
 from priority_operator.planner.gangs.totals import companion_without_room, domain_holds_followers
-from priority_operator.planner.moves.review import free_places, why_not_move
+from priority_operator.planner.moves.review import free_places, lost_place, why_not_move
 from priority_operator.planner.plan import Assignment, Plan, Victim
 from priority_operator.planner.reasons import PDB_REASONS, Reason
 from priority_operator.planner.rules.attach import detaching
@@ -42,7 +42,7 @@ from priority_operator.policy.terms import terms_of
 
 class Verdict(NamedTuple):
     why_withdraw: Reason | None = None
-    needless: str = ""  # with `VictimNotNeeded`, the UID of one such victim
+    adapted: Plan | None = None  # a plan with moves can go on like this, and need not start them again
     free_places: Mapping[str, int] = {}  # for each move that has yet to start, as `moves/review.py` counts
 
 
@@ -80,7 +80,9 @@ def verdict_on(
             or next(filter(None, map(review.of_member, members)), None)
             or why_not_move(draft, plan, moves)
         ):
-            return Verdict(reason, review.needless)
+            return Verdict(reason, plan.without(review.needless) if review.needless and plan.moves else None)
+        if lost := lost_place(draft, plan, moves):
+            return Verdict(Reason.NoPlace, plan.with_place(*lost) if lost[1] else None)
         unstarted = [each for each in moves if each.pod.uid not in started]
         return Verdict(free_places=free_places(draft, plan, unstarted) if unstarted else {})
 

@@ -25,7 +25,7 @@ _REQUESTS_AT_ONCE = 4  # for one namespace's pods; any tenant can make pods that
 # Seconds.
 _TICK = 1.0  # between looks while nothing happens
 _SHORTEST_GAP = 0.02  # between looks, however much happens
-_POLL = 0.02  # for the watch to show what was just done
+_FIRST_POLL = 0.01  # for the watch to show what was just done; each pause is half as long again
 _SHOWN_WITHIN = 2.0
 _ADOPTED_WITHIN = 10.0  # by a ReplicaSet, unless it was deleted just then
 _FIRST_RETRY, _LONGEST_RETRY = 0.25, 30.0
@@ -110,8 +110,10 @@ class Tidier:
 
 async def _until(condition: Callable[[], bool], timeout: float) -> bool:
     async def poll() -> None:
+        pause = _FIRST_POLL
         while not condition():
-            await asyncio.sleep(_POLL)
+            await asyncio.sleep(pause)
+            pause *= 1.5
 
     return await within(timeout, poll())
 

@@ -40,11 +40,11 @@ class PodEvents:
         )
         self._writes.event(_subject(spec.preemptor), "Moving", message, news=record.name)
 
-    def moved(self, record: Preemption, victim: VictimRecord, replacement: Pod | None) -> None:
+    def moved(self, record: Preemption, victim: VictimRecord, place: str, replacement: Pod | None) -> None:
         assert victim.move
         message = f"Moved from node {victim.move.from_node} for {_preemptor(record, victim)}."
         if not victim.starts_first:
-            message += f" Room is held for its replacement on node {victim.move.to_node}.{_loss(victim)}"
+            message += f" Room is held for its replacement on node {place}.{_loss(victim)}"
         elif replacement:
             message += f" Pod {replacement.name} on node {replacement.node} has taken over."
         self._writes.event(

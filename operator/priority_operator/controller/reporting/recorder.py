@@ -61,11 +61,13 @@ class Recorder:
                 self.events.moving(record)
 
     def _count_evictions(self, before: Run, run: Run, replacements: Replacements) -> None:
+        places = {each.pod.uid: each.move.node for each in run.plan.moves if each.move}
         for record in run.records:
             for victim in record.spec.victims:
                 if run.victims[victim.uid] is VictimState.Evicted is not before.victims[victim.uid]:
                     if victim.move:
-                        self.events.moved(record, victim, replacements.pods.get(victim.uid))
+                        place = places.get(victim.uid, victim.move.to_node)
+                        self.events.moved(record, victim, place, replacements.pods.get(victim.uid))
                     else:
                         self.events.evicted(record, victim)
                     if victim.uid in run.sent:  # an earlier leader has counted the others

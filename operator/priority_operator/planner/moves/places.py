@@ -19,6 +19,7 @@ from priority_operator.planner.rules.fit import Fit, only_room_matters
 from priority_operator.planner.search.free_room import best_free_node
 from priority_operator.planner.search.scope import MoveTime
 from priority_operator.planner.shields.shield import lower_priority
+from priority_operator.planner.shields.victim_info import victim_infos
 
 _BELOW_ANY_PRIORITY = -(2**31)
 
@@ -35,6 +36,11 @@ class Placed(NamedTuple):
 def as_newcomer(draft: Draft, pod: Pod) -> Pod:
     """Its replacement, as a pod that yields to every reservation, so that it takes nobody's room."""
     return draft.stand_in(pod, _BELOW_ANY_PRIORITY)
+
+
+def awaiting_victims(draft: Draft) -> Mask:
+    """The nodes on which a victim still runs. A place there and that victim could wait for each other."""
+    return draft.per_node(np.fromiter(draft.victims, np.int64)) > 0
 
 
 def open_nodes(draft: Draft, pod: Pod, starts_first: bool) -> Mask:
@@ -72,6 +78,8 @@ class Places:
             for row in rows:
                 if not self._place(row, allowed, make_room, surged, found):
                     return found._replace(stuck=row)
+            if exposed := self._exposed(found, set(leaving) - moving):
+                return Placed({}, [], exposed[0])
             draft.release(pod)
             # The replacements are bound before the pod is, and may count against its own rules.
             if not only_room_matters(draft, pod.template) and Fit(draft, pod.template).failure(slot, leaving):
@@ -84,6 +92,18 @@ class Places:
             return []
         rows = sorted(leaving, key=lambda row: bool(self._movers.evicted_first[row]))
         return [row for row, each in zip(rows, losses(self._draft).victims(rows), strict=True) if each.job]
+
+    def _exposed(self, found: Placed, plain_victims: set[int]) -> list[int]:
+        """The pods that are evicted first, and whose places a plain victim's replacement could take."""
+        info, running = victim_infos(self._draft), self._draft.running
+        others = {row for row, each in self._draft.victims.items() if not each.move}
+        kinds = running.template[list(plain_victims | others)]
+        highest = info.own_rank[kinds][info.comes_back[kinds]].max(initial=_BELOW_ANY_PRIORITY)
+        return [
+            row
+            for row, move in found.moves.items()
+            if not move.starts_first and highest >= running.pod(row).priority + move.held_against_equals
+        ]
 
     def _extra_pods(self) -> Counter[str]:
         """By Deployment, the replacements that earlier plans have yet to start."""

@@ -18,7 +18,7 @@ from priority_operator.planner.cost.damage import MOVE_COST
 from priority_operator.planner.cost.replacements import ReplacementRoom
 from priority_operator.planner.draft import Draft
 from priority_operator.planner.moves.movers import Movers, movers_for, start_up_seconds
-from priority_operator.planner.moves.places import Placed, Places
+from priority_operator.planner.moves.places import Placed, Places, awaiting_victims
 from priority_operator.planner.plan import Assignment, Victim
 from priority_operator.planner.rules.fit import Fit
 from priority_operator.planner.search.nodes import Found, NodeSearch
@@ -67,8 +67,7 @@ def cheapest_with_moves(
     may_fit = ReplacementRoom(draft, movable).may_fit[running.template] & movers.either
     if not may_fit.any():
         return None
-    # A place is never on a node where a victim still runs, or the two could wait for each other.
-    off_limits = draft.per_node(np.fromiter(draft.victims, np.int64)) > 0
+    off_limits = awaiting_victims(draft)
     tiers = tiers or [(_MOVE_RANK + 1, np.zeros(0, np.int64))]
     for top_rank, victims, usable, links in _passes(movers, tiers):
         each = _Pass(usable, may_fit, tiers[0][0], _Effort())
