@@ -81,6 +81,14 @@ def test_a_detached_pod_goes_with_its_deleted_deployment(scene, cascade):
     until(lambda: not scene.list("Pod", labelSelector="app=web"))
 
 
+def test_a_pdb_that_outlives_the_deployment_keeps_the_pod_until_it_goes_too(scene):
+    old, _ = in_mid_move(scene)
+    scene.delete("Deployment", "web")
+    scene.event(old, "StillDetached", "disruption budget")
+    scene.delete("PodDisruptionBudget", "web")
+    assert scene.placed("urgent") == scene.big
+
+
 def test_a_rollout_in_mid_move_takes_the_detached_pod_with_it(scene):
     old, _ = in_mid_move(scene)
     scene.node(2)

@@ -64,6 +64,7 @@ def evict_next(run: Run, phase: MakingRoom, world: World, just_reviewed: bool) -
     uids = frozenset(each.pod.uid for each in remaining)
 
     def review(members: tuple[Assignment, ...]) -> Next:
+        phase.batch_reviewed = members
         return [Review(plan, uids, members, frozenset(run.moves))]
 
     def review_next_members() -> Next:
@@ -108,8 +109,7 @@ def evict_next(run: Run, phase: MakingRoom, world: World, just_reviewed: bool) -
         return [WriteRecord(each) for each in run.records]
 
     # 6. The plan still stands.
-    if not just_reviewed or (large and phase.batch_reviewed != batch.members):
-        phase.batch_reviewed = batch.members
+    if not just_reviewed or (large and any(each not in phase.batch_reviewed for each in batch.members)):
         return review(batch.members if large else plan.assignments)
     return [_let_go(run, each, world.now) for each in batch.victims]
 

@@ -35,7 +35,7 @@ class MakingRoom(msgspec.Struct):
     last_check_took: float | None = None  # seconds
     pdbs_read: bool = False
     members_reviewed: int = 0  # a large gang is reviewed in parts
-    batch_reviewed: tuple[Assignment, ...] = ()  # the members whose victims are to go next
+    batch_reviewed: tuple[Assignment, ...] = ()  # the members of its latest review
     # Rounds since the last eviction. Each has a limit, so that a plan cannot repeat them for ever.
     nominations: int = 0
     checks: int = 0

@@ -86,7 +86,7 @@ class Ledger:
                 self.unbound.add(record.name)
         if record.bound:
             self.successes.setdefault(_workload(record), {})[record.name] = record
-        elif record.finished and record.name in self.unbound and record.casualties:
+        elif record.finished and record.name in self.unbound and _spends_a_try(record):
             self.failures.setdefault(_workload(record), {})[record.name] = record
 
     def forget(self, name: str) -> None:
@@ -98,6 +98,11 @@ class Ledger:
                 records = index.get(_workload(record), {})
                 if records.pop(name, None) and not records:
                     del index[_workload(record)]
+
+
+def _spends_a_try(record: Preemption) -> bool:
+    """Pods that were replaced first lost nothing. They count only if more moves would be in vain too."""
+    return any(not each.starts_first or record.status.reason == "NotBound" for each in record.casualties)
 
 
 def _workload(record: Preemption) -> Workload:

@@ -5,7 +5,6 @@ import logging
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from http import HTTPStatus
 
 from priority_operator.client.api import ApiError
 from priority_operator.client.moves import evict_if_orphaned, reattach
@@ -29,6 +28,7 @@ _FIRST_POLL = 0.01  # for the watch to show what was just done; each pause is ha
 _SHOWN_WITHIN = 2.0
 _ADOPTED_WITHIN = 10.0  # by a ReplicaSet, unless it was deleted just then
 _FIRST_RETRY, _LONGEST_RETRY = 0.25, 30.0
+_TOLD_AT_PAUSE = 4 * _FIRST_RETRY  # the third failure; one or two are mostly a view that is just behind
 _CUT_OFF_EVICTION_LANDS = 0.25  # at shutdown
 
 
@@ -79,10 +79,10 @@ class Tidier:
             await self._do(chore)
         except ApiError as error:
             pause = self._pauses[uid] = min(_LONGEST_RETRY, 2 * self._pauses.get(uid, 0) or _FIRST_RETRY)
-            if pause == _LONGEST_RETRY and error.status != HTTPStatus.NOT_FOUND:
+            if pause == _TOLD_AT_PAUSE:
                 log.warning("Cannot tidy up after a move", extra={"pod": chore.pod.key, "cause": str(error)})
-                if isinstance(chore, Reattach):
-                    self._events.stays_detached(chore.pod, str(error))
+            if pause >= _TOLD_AT_PAUSE and isinstance(chore, Reattach):
+                self._events.stays_detached(chore.pod, str(error))
             await asyncio.sleep(pause)
         finally:
             del self._busy[uid]
