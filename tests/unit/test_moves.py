@@ -130,6 +130,12 @@ def test_some_pods_of_such_a_deployment_stay(options):
     assert outcome(*scattered(replica("web", 2, 2, "big", **options)), FIRST) == {"web": None}
 
 
+def test_a_pod_that_its_replica_set_did_not_make_is_not_detached():
+    adopted = replica("web", 2, 2, "big")
+    adopted["metadata"]["generateName"] = "another-r1-"
+    assert outcome(*scattered(adopted), PINNED) is Reason.PDB
+
+
 def test_a_policy_lifts_a_do_not_evict_mark():
     assert outcome(*scattered(replica("web", 2, 2, "big", **MARKED)), PINNED, MOVABLE) == MOVED
 

@@ -26,6 +26,7 @@ class Lifecycle(msgspec.Struct, frozen=True, gc=False):
     pod_group: str = ""  # "namespace/name" of the PodGroup in `spec.schedulingGroup`
     scheduler: str = "default-scheduler"
     pinned: bool = False  # it was made with a `nodeName`, so its replacement would be too
+    adopted: bool = False  # by a ReplicaSet; once detached, its `generateName` would not lead back to that
     detached: bool = False  # from its ReplicaSet, while it is moved
 
     @property
@@ -52,7 +53,7 @@ class Lifecycle(msgspec.Struct, frozen=True, gc=False):
 
 
 # A plain tuple, since one is made for every pod that is decoded.
-type Marks = tuple[int, bool, str, str, bool, str, tuple[str, ...], dict[str, str] | None, str, bool]
+type Marks = tuple[int, bool, str, str, bool, str, tuple[str, ...], dict[str, str] | None, str, bool, bool]
 
 
 def marks_of(wire: PodWire, owner: str, checkpoint: float | None) -> Marks:
@@ -69,22 +70,13 @@ def marks_of(wire: PodWire, owner: str, checkpoint: float | None) -> Marks:
         _variables(spec) if owner.startswith(OWNERS_WITH_VARIABLES) else None,
         spec.scheduler_name,
         wire.metadata.named_its_node,
+        owner.startswith("ReplicaSet/") and owner.partition("/")[2] != wire.metadata.generate_name[:-1],
     )
 
 
 def read_lifecycle(namespace: str, labels: Labels, marks: Marks) -> Lifecycle:
-    (
-        grace,
-        pause_only,
-        owner,
-        failures,
-        bad_checkpoint,
-        pod_group,
-        annotations,
-        variables,
-        scheduler,
-        pinned,
-    ) = marks
+    grace, pause_only, owner, failures, bad_checkpoint, pod_group, annotations, variables = marks[:8]
+    scheduler, pinned, adopted = marks[8:]
     found = find_marks(owner, labels, dict(zip(ANNOTATIONS, annotations, strict=False)), variables or {})
     revision = labels.get(HASH_LABEL, "")
     suffix = "-" + revision.removesuffix(DETACHED_SUFFIX)
@@ -102,6 +94,7 @@ def read_lifecycle(namespace: str, labels: Labels, marks: Marks) -> Lifecycle:
             pod_group=pod_group and f"{namespace}/{pod_group}",
             scheduler=shortened(scheduler),
             pinned=pinned,
+            adopted=adopted,
             detached=revision.endswith(DETACHED_SUFFIX),
         )
     )

@@ -77,7 +77,8 @@ def _able_to_move(draft: Draft) -> Movers:
     pinned = templates.column("pinned", lambda each: each.lifecycle.pinned, intrinsic=True)
     ready = [each for each in cluster.deployments.values() if each.steady and not each.refused]
     steady = replaceable & _of_workloads(draft, [each.workload for each in ready])
-    surges = steady & _of_workloads(draft, [each.workload for each in ready if each.surge])
+    adopted = templates.column("adopted", lambda each: each.lifecycle.adopted, intrinsic=True)
+    surges = steady & ~adopted & _of_workloads(draft, [each.workload for each in ready if each.surge])
     has_claims = templates.column("has claims", lambda each: bool(each.claims), intrinsic=True)
     for slot in np.flatnonzero(surges & has_claims).tolist():
         if template := templates.at[slot]:
