@@ -2,11 +2,13 @@
 
 from pathlib import Path
 
+import pytest
 import yaml
 
-from priority_operator.sandbox.objects import pod
+from priority_operator.sandbox.objects import job, pod
 from tests.support.devices import gpu_node, gpus, needs_devices
 from tests.support.kube import until
+from tests.support.moves import moves_of, service
 from tests.support.plugin import plugin
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -85,3 +87,26 @@ def test_autoscaled(scene):
     scene.refused_for("patient", "autoscaler")
     scene.submit("hurried", "service", 4, labels={"urgent": "true"})
     scene.running("hurried")
+
+
+@pytest.mark.parametrize(
+    ("class_name", "labels", "outcome"),
+    [
+        ("p2", {}, ("web", "ReplacementFirst")),
+        ("p2", {"movable": "false"}, ("batch", "Evicted")),
+        ("urgent", {}, ("batch", "Evicted")),
+        ("urgent", {"movable": "true"}, ("web", "ReplacementFirst")),
+    ],
+)
+def test_moves(scene, class_name, labels, outcome):
+    apply(scene, "moves")
+    scene.node(4)
+    until(lambda: scene.admits(pod("probe", "urgent")))
+    service(scene, "web", class_name, labels=labels)
+    scene.classes("p1")
+    scene.create(job(pod("batch", "p1", 4, scene.node(4), age=3600)))
+    until(lambda: scene.replicas("batch"))
+    scene.node(2)
+    scene.let_the_operator_catch_up()
+    scene.submit("large", "urgent", 4)
+    assert moves_of(scene.record("large")) == [outcome]

@@ -17,12 +17,15 @@ from tests.support.plugin import BIN
 from tests.support.scene import ENDINGS
 
 
-def test_the_demo_shows_a_pdb_broken_and_kept_and_one_default_winning(tmp_path):
+def test_the_demo_shows_a_pdb_kept_two_jobs_spared_and_one_default_winning(tmp_path):
     environment = os.environ | {"COLUMNS": "140", "KUBECONFIG": str(tmp_path / "config")}
     shown = subprocess.check_output([BIN / "priority-operator", "demo"], text=True, env=environment)
+    print(shown)
     rows = {cells[1].strip(): cells[2:4] for line in shown.splitlines() if len(cells := line.split("│")) > 3}
     assert [each.split()[0] for each in rows["The database's PDB"]] == ["broken:", "intact:"]
     assert [each.split()[0] for each in rows["The training Job"]] == ["failed:", "running:"]
+    assert [each.split()[0] for each in rows["The 6-hour render Job"]] == ["failed:", "running:"]
+    assert shown.count("web, web") == 1  # both now share a node, on the operator's side
     assert rows["Defaults admitted of 8"][1].strip() == "1, 1, 1, 1, 1"
     assert list(tmp_path.iterdir()) == []
 

@@ -1,4 +1,4 @@
-"""The demo: two full clusters, each under stock preemption and under the operator; and racing defaults."""
+"""The demo: three busy clusters, each under stock preemption and under the operator; and racing defaults."""
 
 import asyncio
 import json
@@ -22,6 +22,7 @@ RACERS = 8  # creates at once: enough for several to pass the API server's own c
 _RACE_ROUNDS = 5  # one race could be luck
 _TIMEOUT = 60  # seconds for a step that takes a few
 _POLL = 0.1  # seconds
+_FAILED = "[red]failed[/]: all its work is lost"
 
 
 def run_demo(sandbox: Sandbox, console: Console) -> None:
@@ -36,12 +37,17 @@ def run_demo(sandbox: Sandbox, console: Console) -> None:
         "Sending an urgent pod to a full cluster, under stock preemption", lambda: _scene(sandbox, "stock")
     )
     stock |= step("And to one that runs a training job", lambda: _training_scene(sandbox, "stock"))
+    stock |= step("And to one whose free room is scattered", lambda: _scattered_scene(sandbox, "stock"))
     stock_race = step(f"Racing {RACERS} global defaults", lambda: _race(sandbox))
     step("Installing the operator: kubectl apply -k deploy/", lambda: _install(sandbox))
     ours = step(
         "Sending the same pod to the same cluster, with its class managed", lambda: _scene(sandbox, "managed")
     )
     ours |= step("And to the one with the training job", lambda: _training_scene(sandbox, "managed"))
+    ours |= step(
+        "And to the one with scattered room, under `moves: First`",
+        lambda: _scattered_scene(sandbox, "managed"),
+    )
     our_race = step(f"Racing {RACERS} global defaults again", lambda: _race(sandbox))
 
     table = Table("", "kube-scheduler alone", "with priority-operator", show_lines=True)
@@ -50,7 +56,7 @@ def run_demo(sandbox: Sandbox, console: Console) -> None:
     table.add_row(f"Defaults admitted of {RACERS}\nat once, in {_RACE_ROUNDS} races", stock_race, our_race)
     console.print(table)
     console.print("The PDB covers its whole namespace, with `selector: {}`; the scheduler overlooks that.")
-    _until(lambda: [each["status"]["outcome"] for each in _list(sandbox, "preemptions")] == ["Bound"] * 2)
+    _until(lambda: [each["status"]["outcome"] for each in _list(sandbox, "preemptions")] == ["Bound"] * 3)
     console.print("$ kubectl get preemptions", style="bold")
     console.out(sandbox.kubectl("get", "preemptions"), highlight=False)
 
@@ -115,28 +121,69 @@ def _training_scene(sandbox: Sandbox, name: str) -> dict[str, str]:
     web["spec"]["template"]["spec"]["nodeSelector"] = {"kubernetes.io/hostname": "node-2"}
     sandbox.apply([objects.node("node-1"), objects.node("node-2"), training, web])
 
-    def running() -> list[str]:
-        pods = (each for each in _list(sandbox, "pods") if "deletionTimestamp" not in each["metadata"])
-        return [
-            each["metadata"]["name"].partition("-")[0]
-            for each in pods
-            if each["status"]["phase"] == "Running"
-        ]
-
-    def failed() -> bool:
-        (job,) = _list(sandbox, "jobs")
-        return any(each["type"] == "Failed" for each in job["status"].get("conditions", ()))
-
-    _until(lambda: len(running()) == 6)
+    _until(lambda: len(_running(sandbox)) == 6)
     sandbox.apply([objects.pod("urgent", f"urgent-{name}", 1)])
-    _until(lambda: "urgent" in (names := running()) and (names.count("training") == 4 or failed()))
-    evicted = "a training pod" if running().count("web") == 2 else "a web server"
+    _until(
+        lambda: (
+            "urgent" in (names := _running(sandbox))
+            and (names.count("training") == 4 or _job_failed(sandbox))
+        )
+    )
+    evicted = "a training pod" if _running(sandbox).count("web") == 2 else "a web server"
     return {
         "Evicted, of two web servers\nand a 10-hour Job": evicted,
-        "The training Job": "[red]failed[/]: all its work is lost"
-        if failed()
-        else "[green]running[/]: all 4 pods",
+        "The training Job": _FAILED if _job_failed(sandbox) else "[green]running[/]: all 4 pods",
     }
+
+
+def _scattered_scene(sandbox: Sandbox, name: str) -> dict[str, str]:
+    """Two web servers take half a node each, and a lower Job all of a third. The urgent pod needs a node."""
+    _clear(sandbox)
+    render = objects.job(objects.pod("render", "batch", 4, "node-3", age=21_600), backoffLimit=0)
+    sandbox.apply([objects.priority_class("web", 300), objects.node("node-3"), render])
+    _until(lambda: _running(sandbox) == ["render"])
+    for count in (1, 2):  # one by one, so that each has its own node
+        web = objects.workload("Deployment", objects.pod("web", "web", 2), replicas=count)
+        sandbox.apply([objects.node(f"node-{count}"), web])
+        sandbox.kubectl("rollout", "status", "deployment/web", f"--timeout={_TIMEOUT}s")
+    if name == "managed":
+        sandbox.apply([objects.eviction_policy("moves-first", asPreemptor={"moves": "First"})])
+        sandbox.kubectl(
+            "wait", "evictionpolicy/moves-first", "--for=condition=Ready", f"--timeout={_TIMEOUT}s"
+        )
+
+    before = _list(sandbox, "pods")
+    sandbox.apply([objects.pod("urgent", f"urgent-{name}", 4)])
+    _until(lambda: "urgent" in (names := _running(sandbox)) and ("render" in names or _job_failed(sandbox)))
+    after = [pod for pod in _list(sandbox, "pods") if _runs(pod)]
+    return {
+        "Scattered room, before": _layout(before, _app),
+        "Scattered room, after": _layout(after, _app),
+        "The 6-hour render Job": _FAILED
+        if _job_failed(sandbox)
+        else "[green]running[/]: a web server moved instead",
+    }
+
+
+def _runs(pod: Object) -> bool:
+    return pod["status"]["phase"] == "Running" and "deletionTimestamp" not in pod["metadata"]
+
+
+def _name(pod: Object) -> str:
+    return str(pod["metadata"]["name"])
+
+
+def _app(pod: Object) -> str:
+    return _name(pod).partition("-")[0]
+
+
+def _running(sandbox: Sandbox) -> list[str]:
+    return [_app(pod) for pod in _list(sandbox, "pods") if _runs(pod)]
+
+
+def _job_failed(sandbox: Sandbox) -> bool:
+    (job,) = _list(sandbox, "jobs")
+    return any(each["type"] == "Failed" for each in job["status"].get("conditions", ()))
 
 
 def _clear(sandbox: Sandbox) -> None:
@@ -144,11 +191,9 @@ def _clear(sandbox: Sandbox) -> None:
     _until(lambda: not _list(sandbox, "pods"))
 
 
-def _layout(pods: list[Object]) -> str:
+def _layout(pods: list[Object], label: Callable[[Object], str] = _name) -> str:
     nodes = sorted({pod["spec"]["nodeName"] for pod in pods})
-    names = {
-        node: [pod["metadata"]["name"] for pod in pods if pod["spec"]["nodeName"] == node] for node in nodes
-    }
+    names = {node: [label(pod) for pod in pods if pod["spec"]["nodeName"] == node] for node in nodes}
     return "\n".join(f"{node}: {', '.join(names[node])}" for node in nodes)
 
 
