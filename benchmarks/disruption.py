@@ -89,10 +89,10 @@ class Disruption:
             service.count(old, -1)
             service.count(new, +1)
             service.evicted += bool(evicted)
-            if old and old.detached:
+            if old and old.stays and old.detached:
                 service.moved = True
                 self._counts["moves"] += bool(goes)
-                self._counts["undone_moves"] += bool(new and not new.detached)
+                self._counts["undone_moves"] += not (goes or new.detached)
         elif evicted:
             self._counts["of_jobs"] += 1
             age = now - old.status.start_time.timestamp() if old.status.start_time else 0
