@@ -1,7 +1,8 @@
-"""Faults, failovers, churn, a noisy tenant and a slow API server, judged from the audit log."""
+"""Faults, failovers, churn, moves, a noisy tenant and a slow API server, judged from the audit log."""
 
 import copy
 import itertools
+import json
 import os
 import random
 import shutil
@@ -9,6 +10,8 @@ import signal
 import socket
 import tempfile
 import time
+from datetime import datetime, timedelta
+from functools import partial
 from math import inf
 
 import pytest
@@ -21,6 +24,8 @@ from priority_operator.sandbox.install import Replica
 from tests.support import audit
 from tests.support.devices import HAS_DEVICES, gpu_node, gpus
 from tests.support.kube import until
+from tests.support.moves import detached
+from tests.support.moving_pool import MovingPool
 from tests.support.noisy_tenant import NoisyTenant
 from tests.support.proxy import FaultyApi, spare_address
 
@@ -136,6 +141,7 @@ class Chaos:
         for replica in reversed(self.replicas):
             replica.start()
         self.undo, self.slow_spells, self.noise = [], [], None
+        self.pool = MovingPool(scene, self.rng, NODE_CPU)
 
     def new_node(self):
         return gpu_node(self.scene, NODE_GPUS, NODE_CPU) if HAS_DEVICES else self.scene.node(NODE_CPU)
@@ -156,6 +162,18 @@ class Chaos:
         if HAS_DEVICES:
             self.scene.patch("Deployment", "infer", {"spec": {"replicas": 2}})
             until(lambda: len(self.scene.replicas("infer")) == 2)
+
+    def restart_the_first_leader(self):
+        """The other replica is frozen meanwhile, so that the one that may be killed leads on."""
+        survivor, mortal = self.replicas
+        assert self.scene.metric("leader", mortal)
+        survivor.process.send_signal(signal.SIGSTOP)
+        mortal.process.kill()
+        mortal.process.wait()
+        self.scene.free_the_lease()
+        mortal.start()
+        mortal.wait_until_leading()
+        survivor.process.send_signal(signal.SIGCONT)
 
     def preempt_on_a_slow_server(self):
         """So that even a short run has an eviction through it. No other class outranks this pod."""
@@ -186,7 +204,9 @@ class Chaos:
             self.kill_pod: 6,
             self.replace_node: 2,
             self.upset: 3,
+            self.upset_in_mid_move: 3,
             self.noise.churn: 4,
+            **self.pool.actions,
         }
         self.rng.choices(list(actions), list(actions.values()))[0]()
 
@@ -245,6 +265,19 @@ class Chaos:
         start()
         self.undo.append((time.monotonic() + self.rng.uniform(1, min(25, SECONDS / 8)), end))
 
+    def upset_in_mid_move(self):
+        """Kills the leader, or freezes it if it is the survivor: in a long run, for longer than its Lease."""
+        if self.undo or not detached(self.scene):
+            return
+        survivor, mortal = self.replicas
+        if self.scene.metric("leader", mortal):
+            mortal.process.kill()
+            self.undo.append((time.monotonic() + 1, mortal.start))
+        else:
+            survivor.process.send_signal(signal.SIGSTOP)
+            thaw = partial(survivor.process.send_signal, signal.SIGCONT)
+            self.undo.append((time.monotonic() + min(20, SECONDS / 8), thaw))
+
     def all_are_placed(self):
         self.scene.nudge_the_scheduler()
         return all(len(self.scene.replicas(name)) == count for name, count in AT_REST.items())
@@ -266,6 +299,7 @@ class Chaos:
         for api in self.apis:
             api.faults.clear()
         self.noise.end_its_long_wait()
+        self.pool.withdraw()
         for name, count in AT_REST.items():
             self.scene.patch("Deployment", name, {"spec": {"replicas": count}})
 
@@ -280,6 +314,7 @@ def test_no_promise_is_broken_in_a_chaos_run(private):
     ):
         chaos = Chaos(scene, [first, second])
         chaos.open_with_a_gang()
+        chaos.pool.open_with_moves(chaos.restart_the_first_leader)
         chaos.noise = Noise(scene, f"https://127.0.0.1:{silent.getsockname()[1]}")
         chaos.preempt_on_a_slow_server()
         survivor, started, warm = chaos.replicas[0], time.monotonic(), None
@@ -293,6 +328,7 @@ def test_no_promise_is_broken_in_a_chaos_run(private):
 
         try:
             chaos.await_placement()
+            chaos.pool.await_rest()
         except AssertionError as error:
             error.add_note(scene.kubectl("get", "pods,preemptions,pdb", "-A", "-o", "wide").stdout)
             error.add_note(
@@ -319,7 +355,9 @@ def test_no_promise_is_broken_in_a_chaos_run(private):
     verdict = judge(entries, chaos.slow_spells)
     print(
         f"{len(verdict.evictions)} evictions ({verdict.for_gangs} for gangs, "
-        f"{verdict.for_devices} for devices), {len(scene.records())} records; memory grew by {growth:.0f} MiB"
+        f"{verdict.for_devices} for devices), {len(scene.records())} records; "
+        f"memory grew by {growth:.0f} MiB; "
+        f"{len(verdict.detachings)} pods detached; moves: {dict(verdict.moved)}"
     )
     assert verdict.record_count <= RETENTION_COUNT  # or some would rightly be gone
     if recorded != sorted(verdict.accepted - verdict.tied.difference(recorded)):
@@ -331,6 +369,7 @@ def test_no_promise_is_broken_in_a_chaos_run(private):
         pytest.fail("\n".join([*verdict.violations, f"The audit log is {kept}"]))
     assert len(verdict.evictions) >= 10
     assert verdict.for_devices or not HAS_DEVICES
+    assert all(verdict.moved[each] for each in ("ReplacementFirst", "EvictionFirst", "orphaned"))
     for forge, complaint in FORGERIES.items():
         forged = [each for entry in entries[:5000] if (each := forge(copy.deepcopy(entry)))]
         assert any(complaint in each for each in judge(forged, chaos.slow_spells).violations), complaint
@@ -342,6 +381,38 @@ def judge(entries, slow_spells):
 
 def _without(resource, verb):
     return lambda entry: (entry["objectRef"]["resource"], entry["verb"]) != (resource, verb) and entry
+
+
+def _without_writes_to(prefix, subresource):
+    def forge(entry):
+        reference = entry["objectRef"]
+        return (
+            not (reference.get("name", "").startswith(prefix) and reference.get("subresource") == subresource)
+            and entry
+        )
+
+    return forge
+
+
+def _rewritten(old, new):
+    return lambda entry: json.loads(json.dumps(entry).replace(old, new))
+
+
+def _never_removed(entry):
+    """Nothing ends the life of the service's pods, so the one that was moved stays."""
+    reference = entry["objectRef"]
+    ends = entry["verb"] == "delete" or reference.get("subresource") == "eviction"
+    return not (ends and reference.get("name", "").startswith("shop-")) and entry
+
+
+def _ready_a_minute_later(entry):
+    if (
+        entry["objectRef"].get("name", "").startswith("shop-")
+        and "fieldManager=kubelet" in entry["requestURI"]
+    ):
+        asked = datetime.fromisoformat(entry["requestReceivedTimestamp"])
+        entry["requestReceivedTimestamp"] = (asked + timedelta(minutes=1)).isoformat()
+    return entry
 
 
 def _with_pods(change):
@@ -378,12 +449,24 @@ def _one_more_member(entry):
 # The checker must object to each of these rewritings of history.
 FORGERIES = {
     _one_more_member: "could not start whole",
-    _without("preemptions", "create"): "without a record",
-    _without("leases", "update"): "without the Lease",
-    _without("pods", "patch"): "not held",
+    _without("preemptions", "create"): "evicted without a record",
+    _without("leases", "update"): "evicted without the Lease",
+    _without("pods", "patch"): "room was not held",
     _with_pods(lambda spec: spec.update(priority=1)): "not of lower priority",
     _with_pods(_urgent_cpu("9")): "would not fit",
     _with_pods(_urgent_cpu("1m")): "could have been spared",
+    _ready_a_minute_later: "before its replacement was Ready",
+    _never_removed: "is left detached",
+    _without("preemptions", "create"): "detached without a record",
+    _without("leases", "update"): "detached without the Lease",
+    _without("replicasets", "delete"): "before its replacement was Ready",  # the orphan's never was
+    _without_writes_to("place-of-", "status"): "new place was not held",
+    _without_writes_to("place-of-", "eviction"): "a place holder is left",
+    _rewritten('"movable"', '"other"'): "no policy calls it movable",
+    _rewritten('"ReplacementFirst"', '"EvictionFirst"'): "tells of no such move",
+    _rewritten('.moving"', '.other"'): "changed other labels",
+    _rewritten('"schedulingGates"', '"other"'): "tried to ('create', 'pods', '')",
+    _rewritten('"namespace": "priority-operator"', '"namespace": "other"'): "tried to ('create', 'pods', '')",
 }
 if HAS_DEVICES:
     FORGERIES[_with_pods(_urgent_gpus(NODE_GPUS + 1))] = "would not fit"

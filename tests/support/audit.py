@@ -1,15 +1,18 @@
 """Holds the API server's audit log to the promises. It shares no code with the operator.
 
-It knows the chaos run's world: only CPU and GPUs are scarce, and a policy selects the label `protected`.
+It knows the chaos run's world: only CPU and GPUs are scarce, and policies select the labels `protected`
+and `movable`.
 A write takes effect at some moment between its request and its reply, and the log does not say which.
 """
 
 import json
 from bisect import bisect
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from datetime import datetime
 from math import inf
+
+from tests.support.audit_moves import HOLDER, HOME, Moves, detaches, is_holder
 
 OPERATOR = "system:serviceaccount:priority-operator:priority-operator"
 SCHEDULER = "system:kube-scheduler"
@@ -26,6 +29,10 @@ class Life:
     created: float
     gang: str
     gang_size: int
+    uid: str
+    namespace: str
+    labels: dict
+    owner: str
     node: str = ""
     binding: float = inf  # the request; `bound` is its reply
     bound: float = inf
@@ -94,6 +101,21 @@ def _recorded_without_a_reply(entries):
     return {first_timeout[name] for name in (changed - answered) & first_timeout.keys()}
 
 
+def _is_its_right(entry, action):
+    if action == ("create", "pods", ""):
+        body = entry.get("requestObject")  # none if it was cut off
+        return entry["objectRef"]["namespace"] == HOME and (not body or is_holder(body))
+    return action in (("patch", "pods", "status"), ("create", "pods", "eviction"))
+
+
+def _replica(entry):
+    return str(entry["user"].get("extra"))  # each has its own token
+
+
+def _move_of(record, uid):
+    return next(each for each in record["victims"] if each["uid"] == uid).get("move", {})
+
+
 class Audit:
     def __init__(self, entries, node_cpu, node_gpus, budget, window, slow_spells=()):
         """A slow spell is the start, the end and the round trip of a time when the server was slow."""
@@ -104,46 +126,70 @@ class Audit:
         self.record_count = self.for_gangs = self.for_devices = 0
         self.accepted, self.plans = set(), defaultdict(list)
         self._preempted = set()
+        self.moves, self.detachings, self.moved = Moves(self.pods), [], Counter()
+        self._orphans = set()  # evicted once their ReplicaSet was gone
+        # By node, the moves planned to it: when, in which record and of which pod. And when records closed.
+        self._places, self._closed = defaultdict(list), {}
         cut_off = _evicted_without_a_reply(entries) | _recorded_without_a_reply(entries)
         for entry in entries:
             reference = entry["objectRef"]
             action = (entry["verb"], reference["resource"], reference.get("subresource", ""))
             ours = entry["user"]["username"] == OPERATOR
-            if (
-                ours
-                and action[1] == "pods"
-                and action not in (("patch", "pods", "status"), ("create", "pods", "eviction"))
-            ):
+            if ours and action[1] in ("pods", "replicasets") and not _is_its_right(entry, action):
                 self.violations.append(f"the operator tried to {action}")
+            if ours and detaches(entry.get("requestObject")):
+                self._note_detaching(entry)
             if (entry["responseStatus"]["code"] < 300 and "dryRun" not in entry["requestURI"]) or entry[
                 "auditID"
             ] in cut_off:
                 self._apply(entry, action, ours, _seconds(entry["stageTimestamp"]))
         # The scheduler deleted these too, so either may be on record as the cause.
-        self.tied = self.accepted & self._preempted
+        # Likewise an orphan, whose ReplicaSet may have gone just as its move was ending.
+        self.tied = self.accepted & (self._preempted | self._orphans)
+        self.moved["orphaned"] = len(self._orphans)
         self._check_budget()
         for eviction in self.evictions:
             self.violations += (f"{each} (victim {eviction['uid']})" for each in self._check(**eviction))
+        for detaching in self.detachings:
+            self.violations += (
+                f"{each} (detached {detaching['uid']})" for each in self._check_detaching(**detaching)
+            )
+        self.violations += self.moves.violations()
+
+    def _note_detaching(self, entry):
+        reference, asked = entry["objectRef"], _seconds(entry["requestReceivedTimestamp"])
+        code = entry["responseStatus"]["code"]
+        if (pod := self.named.get((reference["namespace"], reference["name"]))) and (
+            code < 300 or code == 504
+        ):
+            self.moves.asked_to_detach(pod.uid, asked)
+            self.detachings.append({"uid": pod.uid, "now": asked, "replica": _replica(entry)})
 
     def _apply(self, entry, action, ours, now):
         reply, reference = entry.get("responseObject", {}), entry["objectRef"]
         pod = self.named.get((reference.get("namespace"), reference.get("name")))
-        replica = str(entry["user"].get("extra"))  # each has its own token
+        replica = _replica(entry)
         asked = _seconds(entry["requestReceivedTimestamp"])
         self.moments.append(now)
+        if reply.get("kind") == "Pod":
+            self.moves.see(reply, asked, ours)
         if action == ("create", "pods", ""):
             meta, spec = reply["metadata"], reply["spec"]
             cpu = spec["containers"][0]["resources"]["requests"]["cpu"]
             shielded = "protected" in meta.get("labels", {})
             gang = meta.get("labels", {}).get("priorityoperator.dev/group", "")
             size = int(meta.get("annotations", {}).get("priorityoperator.dev/group-size", 0))
-            millis = int(cpu[:-1]) if cpu.endswith("m") else 1000 * int(cpu)
+            millis = int(cpu[:-1]) if cpu.endswith("m") else 1000 * int(cpu.replace("k", "000"))
             gpus = sum(
                 int(each["resourceClaimTemplateName"].split("-")[1])
                 for each in spec.get("resourceClaims", ())
                 if "resourceClaimTemplateName" in each  # the noisy tenant's own claims are never allocated
             )
-            life = Life(spec["priority"], millis, gpus, shielded, now, gang, size)
+            owner = next((each["name"] for each in meta.get("ownerReferences", ())), "")
+            identity = meta["uid"], meta["namespace"], meta.get("labels", {}), owner
+            life = Life(spec["priority"], millis, gpus, shielded, now, gang, size, *identity)
+            if ours:
+                self.moves.holders[meta["uid"]] = meta["name"].removeprefix(HOLDER)
             self.pods[meta["uid"]] = self.named[meta["namespace"], meta["name"]] = life
         elif action == ("create", "pods", "binding") and pod:
             pod.node, pod.binding, pod.bound = entry["requestObject"]["target"]["name"], asked, now
@@ -158,9 +204,12 @@ class Audit:
                 pod.gone = min(pod.gone, now)
         elif action == ("create", "pods", "eviction") and pod:
             uid = entry["requestObject"].get("deleteOptions", {}).get("preconditions", {}).get("uid")
-            if ours:
+            is_victim = ours and uid not in self.moves.holders
+            if is_victim:
                 self.accepted.add(uid)
-            if ours and pod.deleted == inf:
+            if is_victim and uid in self.pods and self.moves.is_orphan(uid, asked):
+                self._orphans.add(uid)
+            elif is_victim and pod.deleted == inf:
                 self.evictions.append({"uid": uid, "now": asked, "replica": replica})
             pod.deleting, pod.deleted = min(pod.deleting, asked), min(pod.deleted, now)
         elif action == ("create", "preemptions", ""):
@@ -169,6 +218,13 @@ class Audit:
             self.plans[spec.get("plan")].append((now, spec))
             for victim in spec["victims"]:
                 self.records[victim["uid"]].append((now, spec))
+                if "move" in victim:
+                    self._places[victim["move"]["toNode"]].append((now, reference["name"], victim["uid"]))
+        elif action == ("patch", "preemptions", "status"):
+            if reply["status"].get("outcome", "InProgress") != "InProgress":
+                self._closed.setdefault(reference["name"], now)
+        elif action == ("delete", "replicasets", ""):
+            self.moves.set_deleted(reference["namespace"], reference["name"], asked)
         elif action == ("update", "leases", "") and reference["name"] == "priority-operator":
             holder = replica if reply["spec"].get("holderIdentity") else ""
             self.renewals.append((now, holder, reply["spec"].get("leaseDurationSeconds", LEASE_SECONDS)))
@@ -178,30 +234,55 @@ class Audit:
         ours = (spec for at, spec in self.records[uid] if at <= now and spec["by"] == "Operator")
         return max(ours, key=lambda spec: _seconds(spec["plannedAt"]), default=None)
 
-    def _check(self, uid, now, replica):
-        if uid not in self.pods:
-            yield "no UID precondition"
-            return
+    def _check_right(self, deed, uid, now, replica):
+        """What must hold before a pod is touched at all. Returns its record."""
         renewed, holder, duration = max(
             (each for each in self.renewals if each[0] <= now), default=(0, "", 0)
         )
         if holder != replica or now - renewed > duration:
-            yield "evicted without the Lease"
+            yield f"{deed} without the Lease"
         if not (record := self._record_of(uid, now)):
-            yield "evicted without a record"
-            return
+            yield f"{deed} without a record"
+            return None
         victim, preemptor = self.pods[uid], self.pods[record["preemptor"]["uid"]]
-        if victim.priority >= preemptor.priority:
+        may_be_equal = bool(_move_of(record, uid)) and "movable" in victim.labels
+        if victim.priority >= preemptor.priority + may_be_equal:
             yield "not of lower priority"
         if victim.shielded:
             yield "a shielded pod"
+        return record
+
+    def _check_detaching(self, uid, now, replica):
+        record = yield from self._check_right("detached", uid, now, replica)
+        if record and _move_of(record, uid).get("order") != "ReplacementFirst":
+            yield "detached, though its record tells of no such move"
+
+    def _check_move(self, uid, move, now, recent):
+        if move:
+            self.moved[move["order"]] += 1
+        if self.moves.is_detached(uid, now) or move.get("order") == "ReplacementFirst":
+            if not self.moves.take_replacement(uid, now, self._lag(now)):
+                yield "evicted before its replacement was Ready"
+        elif move:
+            if "movable" not in self.pods[uid].labels:
+                yield "evicted first, though no policy calls it movable"
+            if not self.moves.is_held(uid, move["toNode"], recent):
+                yield "evicted first, though its new place was not held"
+
+    def _check(self, uid, now, replica):
+        if uid not in self.pods:
+            yield "no UID precondition"
+            return
+        if not (record := (yield from self._check_right("evicted", uid, now, replica))):
+            return
+        victim, preemptor = self.pods[uid], self.pods[record["preemptor"]["uid"]]
         since = now - self._lag(now)
         recent = [since, *self.moments[bisect(self.moments, since) : bisect(self.moments, now)], now]
         self._around = [pod for pod in self.pods.values() if pod.created <= now and pod.gone >= since]
+        yield from self._check_move(uid, move := _move_of(record, uid), now, recent)
+        node = record["node"] if move else victim.node  # in a chain, a pod moves from another node
         held = [
-            moment
-            for moment in recent
-            if preemptor.pending(moment) and preemptor.nominated(moment) == victim.node
+            moment for moment in recent if preemptor.pending(moment) and preemptor.nominated(moment) == node
         ]
         parts = (
             [spec for at, spec in self.plans[record["plan"]] if at <= now] if record.get("plan") else [record]
@@ -216,14 +297,26 @@ class Audit:
                 yield "the gang could not start whole"
         if not held:
             yield "the room was not held for a Pending pod"
-        elif not any(self._room(victim.node, each, preemptor, planned, others="ahead") >= 0 for each in held):
+        elif not any(self._room(node, each, preemptor, planned, others="ahead") >= 0 for each in held):
             yield "the pod would not fit"
-        elif all(
-            self._room(victim.node, each, preemptor, [pod for pod in planned if pod is not victim], "all")
-            >= 0
-            for each in recent
-        ):
-            yield "the victim could have been spared"
+        elif victim.node == node:
+            # A plan with moves goes on without those of its victims that it no longer needs.
+            adapts = any(spec.get("moveCount") for spec in parts)
+            others = [
+                pod for pod in planned if pod is not victim and (pod.uid in self.accepted or not adapts)
+            ]
+            if all(
+                self._room(node, each, preemptor, others, "all") >= self._kept(node, each) for each in recent
+            ):
+                yield "the victim could have been spared"
+
+    def _kept(self, node, moment):
+        """The CPU that open plans keep there for replacements."""
+        return sum(
+            self.pods[uid].cpu
+            for at, record, uid in self._places[node]
+            if at <= moment + LAG and moment < self._closed.get(record, inf)
+        )
 
     def _lag(self, now):
         """A slow check may be 2 s older than its round trip. It and the eviction take as long to arrive."""

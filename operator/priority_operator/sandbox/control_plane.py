@@ -36,6 +36,11 @@ _AUDITED = [
     {"group": "coordination.k8s.io", "resources": ["leases"]},
     {"group": "priorityoperator.dev", "resources": ["*"]},
 ]
+_AUDITED_DELETIONS = {
+    "level": "Metadata",
+    "verbs": ["delete"],
+    "resources": [{"group": "apps", "resources": ["replicasets"]}],
+}
 _ETCD_BATCH = 128  # writes in one transaction: etcd's own limit
 _ETCD_QUOTA_BYTES = 8 * 2**30  # the most that etcd advises; the largest benchmarks pass its default
 _ETCD_REQUEST_BYTES = 8 * 2**20  # room for one batch of pods
@@ -155,7 +160,7 @@ class Sandbox:
         if not self.options.audit:
             return []
         writes = ["create", "update", "patch", "delete", "deletecollection"]
-        rules = [{"level": "RequestResponse", "verbs": writes, "resources": _AUDITED}]
+        rules = [{"level": "RequestResponse", "verbs": writes, "resources": _AUDITED}, _AUDITED_DELETIONS]
         policy = {
             "apiVersion": "audit.k8s.io/v1",
             "kind": "Policy",
