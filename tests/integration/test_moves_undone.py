@@ -84,7 +84,7 @@ def test_a_detached_pod_goes_with_its_deleted_deployment(scene, cascade):
 def test_a_pdb_that_outlives_the_deployment_keeps_the_pod_until_it_goes_too(scene):
     old, _ = in_mid_move(scene)
     scene.delete("Deployment", "web")
-    scene.event(old, "StillDetached", "disruption budget")
+    scene.event(old, "StillDetached", "Delete it, or its PodDisruptionBudget")
     scene.delete("PodDisruptionBudget", "web")
     assert scene.placed("urgent") == scene.big
 

@@ -1,13 +1,18 @@
 """The promises of moves over many interleavings, and proof that breaking one would show."""
 
 from collections import Counter
+from functools import partial
 
 import pytest
 
 from priority_operator.execution import evictions, leftovers, moves
 from priority_operator.execution.replacements import Replacements
+from priority_operator.execution.run import new_run
+from priority_operator.execution.world import World
 from priority_operator.planner.reasons import Reason
+from tests.support.offline import NOW, cluster_of, decision, put, replica
 from tests.support.virtual_moves import GameWithMoves
+from tests.unit.test_moves import PINNED, scattered
 
 SEEDS = 400
 
@@ -75,3 +80,15 @@ def test_a_planted_fault_is_caught(fault, monkeypatch):
     with pytest.raises(AssertionError, match=complaint):
         for seed in range(SEEDS):
             GameWithMoves(seed).play()
+
+
+def test_a_move_ends_if_the_pdb_still_refuses_long_after_the_replacement_is_available():
+    world_of = partial(World, cluster := cluster_of(*scattered(), PINNED))
+    run, replacements = new_run(decision(cluster), NOW), Replacements()
+    run.moves = {"default/web": NOW}
+    replacements.follow(run, NOW)
+    put(cluster, replica("web", 2, 2, "big", revision="r1.moving"), replica("new", 2, 2, "small"))
+    replacements.pod_changed(None, cluster.pods["default/new"], NOW)
+    for seconds, ending in ((29, None), (31, Reason.PDB)):
+        moves.end_if_a_move_failed(run, world_of(NOW + seconds, replacements), run.plan.victims)
+        assert run.ending is ending

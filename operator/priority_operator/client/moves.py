@@ -3,7 +3,7 @@
 import msgspec
 
 from priority_operator.client.api import Api, ApiError
-from priority_operator.client.pods import evict, path_of
+from priority_operator.client.pods import delete_past_pdb, evict, may_delete_pods, path_of
 from priority_operator.model.deployments import DETACHED_SUFFIX, HASH_LABEL, REPLICA_SETS
 from priority_operator.model.pods import Pod
 from priority_operator.model.view import PODS
@@ -39,7 +39,13 @@ async def evict_if_orphaned(api: Api, detached: Pod) -> bool:
     except ApiError as error:
         if error.status != 404:
             raise
-    await evict(api, detached)
+    try:
+        await evict(api, detached)
+    except ApiError as error:
+        # A PDB may outlive its Deployment, whose deletion has taken all the other pods past it.
+        if not (error.status == 429 and await may_delete_pods(api)):
+            raise
+        await delete_past_pdb(api, detached)
     return True
 
 

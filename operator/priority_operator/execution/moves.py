@@ -22,6 +22,7 @@ from priority_operator.policy.cluster import Cluster
 # Seconds.
 FAILED_MOVE_LASTS = 300.0  # for which a workload is not moved after a move of it has failed
 _SLACK = 300.0  # beyond twice the expected time, where no plan exists without the moves; an image pull fits
+_PDB_CATCHES_UP_WITHIN = 30.0  # with an available replacement; if not, the service is short of another pod
 _HOLD_SHOWN_WITHIN = 3.0  # by the watch, or else the place holder is made again
 
 
@@ -40,6 +41,8 @@ def end_if_a_move_failed(run: Run, world: World, remaining: list[Victim]) -> Non
         unbound = not (followed.pod and followed.pod.node)
         if followed.lost:
             run.give_up(Reason.NoPlace)
+        elif _is_available(world, followed, _PDB_CATCHES_UP_WITHIN) and not _may_go(world, followed):
+            run.give_up(Reason.PDB)
         elif (
             (deployment and deployment.refused and not followed.pod)
             or (unbound and world.now > followed.since + PLACED_WITHIN)
@@ -115,15 +118,20 @@ def _followed(run: Run, world: World, victim: Victim) -> Followed | None:
     return world.replacements.moves.get(victim.pod.uid) if victim.pod.uid in run.moves else None
 
 
+def _is_available(world: World, followed: Followed, for_seconds: float = 0) -> bool:
+    deployment = deployment_of(world.cluster, followed.victim.pod.template)
+    if followed.lost or not deployment:
+        return False
+    return world.now >= followed.ready_since + deployment.min_ready + for_seconds
+
+
 def _may_go(world: World, followed: Followed) -> bool:
     """Whether the service would be whole without the old pod, and its PDB knows that."""
-    cluster, old = world.cluster, world.cluster.detached.get(followed.victim.pod.uid)
-    if not old or followed.lost or not (deployment := deployment_of(cluster, old.template)):
+    old = world.cluster.detached.get(followed.victim.pod.uid)
+    if not (old and _is_available(world, followed)):
         return False
-    available = world.now >= followed.ready_since + deployment.min_ready
-    return available and all(
-        pdb.allowed or (not old.ready and pdb.frees_unready) for pdb in cluster.pdb_index.over(old.template)
-    )
+    pdbs = world.cluster.pdb_index.over(old.template)
+    return all(pdb.allowed or (not old.ready and pdb.frees_unready) for pdb in pdbs)
 
 
 def _is_held(world: World, victim: Victim) -> bool:

@@ -61,7 +61,10 @@ class PodEvents:
         self._writes.paced_event(_subject(pod), "MoveUndone", message, news=reminder(), warning=False)
 
     def stays_detached(self, pod: Pod, cause: str) -> None:
-        message = f"It was detached for a move, and can be neither given back nor evicted: {shortened(cause)}"
+        message = (
+            f"It was detached for a move, and can be neither given back nor evicted: {shortened(cause)} "
+            "Delete it, or its PodDisruptionBudget, if its Deployment is gone."
+        )
         self._writes.paced_event(_subject(pod), "StillDetached", message, news=reminder(), warning=True)
 
     def room_made(self, record: Preemption) -> None:
