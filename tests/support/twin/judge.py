@@ -10,6 +10,7 @@ from datetime import datetime
 from typing import NamedTuple
 
 PACKING = "Packing"  # no eviction of lower pods makes room, so stock preemption would wait here too
+NOT_SPARED = "was evicted, though moves would have done"
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 
 
@@ -30,6 +31,7 @@ class Pod(NamedTuple):
     unschedulable_since: float
     evicted: bool
     minimum: int  # of its gang, if that is elastic
+    ready: bool  # and not leaving
 
     @classmethod
     def of(cls, manifest):
@@ -53,11 +55,23 @@ class Pod(NamedTuple):
             _seconds(unschedulable.get("lastTransitionTime")),
             "EvictionByEvictionAPI" in conditions,
             int(metadata.get("annotations", {}).get("priorityoperator.dev/group-min", 0)),
+            "deletionTimestamp" not in metadata
+            and any(
+                (each["type"], each["status"]) == ("Ready", "True") for each in status.get("conditions", ())
+            ),
         )
 
     @property
     def workload(self):
         return self.labels.get("workload")
+
+    @property
+    def runs(self):
+        return bool(self.node) and not self.leaving
+
+    @property
+    def detached(self):
+        return self.labels.get("pod-template-hash", "").endswith(".moving")
 
     @property
     def gang(self):
@@ -100,6 +114,21 @@ def _millicores(cpu):
 
 def _seconds(timestamp):
     return datetime.fromisoformat(timestamp).timestamp() if timestamp else 0
+
+
+def may_move(pod, preemptor):
+    """What the policies allow. They select pods by the labels `moves` and `movable`."""
+    movable = pod.labels.get("movable")
+    return (
+        preemptor.labels.get("moves") != "Never"
+        and movable != "false"
+        and pod.priority < preemptor.priority + (movable == "true")
+        and not (pod.daemon or pod.gang)
+    )
+
+
+def surges(deployment):
+    return bool(deployment and deployment["spec"]["strategy"].get("rollingUpdate", {}).get("maxSurge"))
 
 
 class Rules:
@@ -190,11 +219,12 @@ class Judge:
     """For one moment. `budget_left` is what remains of the side's eviction budget.
 
     The `paused` workloads have thrice had a pod that they repel bound to the node that was held for them.
+    No move is owed of the `unmovable` UIDs: pods that were just moved, or whose replacement could not start.
     """
 
-    def __init__(self, objects, pods, budget_left=0, paused=()):
+    def __init__(self, objects, pods, budget_left=0, paused=(), unmovable=()):
         self._objects, self._rules, self._budget_left = objects, Rules(objects), budget_left
-        self._pods, self._paused = pods, paused
+        self._pods, self._paused, self._unmovable = pods, paused, unmovable
         self.bound = [each for each in pods if each.node]
         self.pending = [each for each in pods if not each.node and not each.leaving]
 
@@ -274,7 +304,7 @@ class Judge:
         pods = [each for each in self._pods if each.workload == workload and not each.leaving]
         spec = self._objects["PodDisruptionBudget"].get(workload, {}).get("spec", {"minAvailable": 0})
         needed = spec["minAvailable"] if "minAvailable" in spec else len(pods) - spec["maxUnavailable"]
-        return sum(bool(each.node) for each in pods) - needed
+        return sum(each.ready for each in pods) - needed
 
     def _has_rival(self, pod, node, bound):
         higher = (each for each in self.pending if each.priority > pod.priority)
@@ -297,6 +327,67 @@ class Judge:
             else:
                 yield from self._outcomes(members[1:], [*left, pod._replace(node=node)], (*victims, *more))
 
+    def _starts_first(self, pod):
+        return surges(self._objects["Deployment"].get(pod.workload))
+
+    def _can_move(self, pod, preemptor):
+        """Leaves out what is not plain: volumes, placeholders, and Jobs, which may fail by it."""
+        if pod.uid in self._unmovable or pod.claims or pod.priority < 0 or not may_move(pod, preemptor):
+            return False
+        if self._starts_first(pod):
+            return pod.ready and self._pdb_allows(pod.workload) >= 0
+        comes_back = any(
+            pod.workload in self._objects[kind] for kind in ("Deployment", "ReplicaSet", "StatefulSet")
+        )
+        return comes_back and pod.labels.get("movable") == "true"
+
+    def moves_make_room(self, pod, harmless=False):
+        """Whether moves alone do, each straight to free room. If `harmless`, none is evicted first."""
+        if pod.gang or pod.labels.get("policy") == "wait-for" or any(each.leaving for each in self.bound):
+            return False
+        movers = [
+            each
+            for each in self.bound
+            if self._can_move(each, pod) and (self._starts_first(each) or not harmless)
+        ]
+        for node in self._objects["Node"]:
+            here = sorted((each for each in movers if each.node == node), key=lambda each: -each.millicores)
+            for count in range(1, len(here) + 1):
+                for chosen in itertools.combinations(here, count):
+                    at_a_loss = [each for each in chosen if not self._starts_first(each)]
+                    shields = (self._shields(pod, chosen) - {"PDB"}) | self._shields(pod, at_a_loss)
+                    if not shields and self._all_find_places(pod, node, chosen, chosen, self.bound):
+                        return True
+        return False
+
+    def _all_find_places(self, pod, node, chosen, unplaced, bound):
+        """The scheduler picks each replacement's node, so the pod must get its room whichever it picks."""
+        if not unplaced:
+            left = _without(bound, chosen)
+            return self._fits(pod, node, left) and not self._has_rival(pod, node, left)
+        old, *others = unplaced
+        new = old._replace(uid=f"after-{old.uid}")
+        beside = bound if self._starts_first(old) else _without(bound, [old])
+        places = [each for each in self._objects["Node"] if each != node and self._fits(new, each, beside)]
+        return bool(places) and all(
+            self._all_find_places(pod, node, chosen, others, [*bound, new._replace(node=each)])
+            for each in places
+        )
+
+    def needless_harm(self, pod, lost):
+        """What was wrong with evicting these for a lone pod, if anything."""
+        if lost and pod.labels.get("moves") == "First" and self.moves_make_room(pod, harmless=True):
+            return f"{lost[0].name} {NOT_SPARED}"
+        if daemon := next((each for each in lost if each.daemon), None):
+            others_would_do = any(
+                not (any(each.daemon for each in victims) or self._shields(pod, victims))
+                and not self._has_rival(pod, node, _without(self.bound, victims))
+                for node, victims in self._ways(pod, self.bound)
+            )
+            if others_would_do or self.moves_make_room(pod, harmless=True):
+                return f"{daemon.name} of a DaemonSet was evicted, though it was not the last resort"
+        return None
+
     def reasons(self, pod):
         """All that is truly in the way of a managed pod. With none, the operator owes it room."""
         if self.fits_now(pod):
@@ -310,7 +401,7 @@ class Judge:
         # Where priorities differ, so does what each member may evict, and the order matters.
         orders = {tuple(each.priority for each in order): order for order in _by_priority(members)}
         outcomes = [each for order in orders.values() for each in self._outcomes(order, self.bound)]
-        if not all(outcomes):
+        if not all(outcomes) or self.moves_make_room(pod):
             return {"TriesExhausted"} if pod.workload in self._paused else set()
         reasons = set().union(*outcomes)
         if len(members) > 1:

@@ -7,20 +7,23 @@ from datetime import UTC, datetime, timedelta
 
 from priority_operator.sandbox import devices, objects
 from tests.support import storage
-from tests.support.twin.scenarios import HOST, HOUR, POLICY, PRIORITIES, ZONE
+from tests.support.twin.scenarios import HOST, HOUR, MOVABLE, MOVES, POLICY, PRIORITIES, ZONE
 
 SIDE, WORKLOAD, GANG = "side", "workload", "priorityoperator.dev/group"
 KUEUE_GANG = "kueue.x-k8s.io/pod-group-name"
 
 
-def _policy(name, **spec):
-    return objects.eviction_policy(name, podSelector={"matchLabels": {POLICY: name}}, **spec)
+def _policy(value, label=POLICY, **spec):
+    name = value if label == POLICY else f"{label}-{value.lower()}"
+    return objects.eviction_policy(name, podSelector={"matchLabels": {label: value}}, **spec)
 
 
 POLICIES = [
     _policy("protected", asVictim={"protected": True}),
     _policy("min-run-time", asVictim={"minRunTime": "1h"}),
     _policy("wait-for", asPreemptor={"waitFor": "1h"}),
+    *(_policy(each, MOVES, asPreemptor={"moves": each}) for each in ("First", "Never")),
+    *(_policy(each, MOVABLE, asVictim={"movable": each == "true"}) for each in ("true", "false")),
 ]
 
 
@@ -86,7 +89,7 @@ class Manifests:
     def start(self):
         yield objects.namespace(self.namespace)
         for index, each in enumerate(self._scenario.nodes):
-            yield from self._node(self.node_name(index), each)
+            yield from self.node(self.node_name(index), each)
         for name, (mode, zone) in self._scenario.claims.items():
             volume, claim = storage.bound_claim(f"{self.namespace}-{name}", zone and ZONE, zone, mode)
             claim["metadata"]["namespace"] = self.namespace
@@ -103,6 +106,21 @@ class Manifests:
                 yield pod | {"status": {"phase": "Succeeded"}}
             if each.pdb:
                 yield objects.pdb(each.name, {WORKLOAD: each.name}, self.namespace, **each.pdb)
+            if each.full_quota:
+                yield self._full_quota(each)
+
+    def _full_quota(self, workload):
+        """Over the workload's class. No controller counts again, so it stays full."""
+        pods = {"pods": str(workload.replicas)}
+        scope = {"scopeName": "PriorityClass", "operator": "In"}
+        scope["values"] = [class_name(workload.priority, self._managed)]
+        return {
+            "apiVersion": "v1",
+            "kind": "ResourceQuota",
+            "metadata": {"name": workload.name, "namespace": self.namespace},
+            "spec": {"hard": pods, "scopeSelector": {"matchExpressions": [scope]}},
+            "status": {"hard": pods, "used": pods},
+        }
 
     def policies(self):
         if self._managed and self._scenario.budget:
@@ -113,7 +131,7 @@ class Manifests:
             }
             yield policy
 
-    def _node(self, name, node):
+    def node(self, name, node):
         taints = [{"key": node.taint, "effect": "NoSchedule"}] if node.taint else []
         labels = {SIDE: self.namespace, ZONE: node.zone}
         manifest = objects.node(name, node.cpu, labels, {"pods": str(node.slots)}, taints=taints)
@@ -158,7 +176,7 @@ class Manifests:
             return job
         manifest = objects.workload(workload.kind, pod, count)
         manifest["spec"] |= {
-            "Deployment": {"strategy": {"rollingUpdate": {"maxSurge": 1, "maxUnavailable": 0}}},
+            "Deployment": {"strategy": workload.strategy},
             "StatefulSet": {"podManagementPolicy": "Parallel", "updateStrategy": {"type": "OnDelete"}},
             "DaemonSet": {"updateStrategy": {"type": "OnDelete"}},
         }.get(workload.kind, {})
@@ -174,6 +192,7 @@ class Manifests:
             yield owner
         if workload.kind == "Deployment":
             replica_set = objects.workload("ReplicaSet", self._pod(workload), workload.replicas)
+            replica_set["metadata"]["name"] += "-first"
             for labels in (replica_set["metadata"].setdefault("labels", {}), _labels_of(replica_set)):
                 labels |= _labels_of(owner) | {"pod-template-hash": "first"}
             owner = _with_identity(_owned(replica_set, owner))
@@ -182,6 +201,7 @@ class Manifests:
             pod = self._running(workload, index, home)
             if owner:
                 _owned(pod, owner)["metadata"]["labels"] |= _labels_of(owner)
+                pod["metadata"]["generateName"] = f"{owner['metadata']['name']}-"
             if workload.gpus:
                 self._gpus_given[home] += workload.gpus
                 yield devices.made_for(pod, list(range(self._gpus_given[home]))[-workload.gpus :])

@@ -27,6 +27,7 @@ _LABELS = {
 }
 _NOT_ALERTED = {PACKING, "Terminating"}
 _METRIC_LAG = 5
+_HOLDER = "place-of-"  # and the UID of the pod whose place it holds
 
 
 class Twin:
@@ -122,6 +123,9 @@ class Round:
         def take(manifest, gone=False):
             if side := self._sides.get(manifest["metadata"]["namespace"]):
                 handle(side, manifest, gone)
+            elif plural == "pods" and (name := manifest["metadata"]["name"]).startswith(_HOLDER):
+                for each in self.twins:
+                    each.managed.holder_changed(name.removeprefix(_HOLDER), gone)
 
         def watch(version):
             with suppress(OSError):  # the control plane has stopped
@@ -141,6 +145,11 @@ class Round:
     def counts(self):
         counts = Counter(scenarios=len(self.twins))
         for twin in self.twins:
+            moves = twin.managed.moves
+            counts.update(
+                f"moves: {'replacement' if each else 'eviction'} first" for each in moves.done.values()
+            )
+            counts.update("moves: undone" for _ in moves.begun - moves.done.keys())
             if twin.faults:
                 counts["unexplained"] += 1
             elif twin.ahead == "stock":

@@ -18,6 +18,7 @@ PRIORITIES = (PLACEHOLDER, 1, 2, 3, 4, 5)
 HOUR = 3600
 # The label by which the EvictionPolicies select pods, with the values in `manifests.POLICIES`.
 POLICY = "policy"
+MOVES, MOVABLE = "moves", "movable"  # labels likewise, each with a value of the field that it is named for
 SHIELDS = ("pdb", "protected", "min-run-time", "budget", "daemon")
 
 
@@ -54,6 +55,13 @@ class Workload:
     annotations: dict = field(default_factory=dict)
     spec: dict = field(default_factory=dict)
     pdb: dict = field(default_factory=dict)
+    strategy: dict = field(default_factory=lambda: {"rollingUpdate": {"maxSurge": 1, "maxUnavailable": 0}})
+    full_quota: bool = False  # no new pod of its class is admitted
+    never_starts: bool = False  # no new pod of it becomes Ready
+
+    def hesitates(self):
+        """Its new pods are Ready only once the test lets them be."""
+        self.annotations[objects.READY] = "false"
 
     def minds(self, kind, key=HOST):
         term = {"topologyKey": key, "labelSelector": {"matchLabels": {"role": "marked"}}}
@@ -85,6 +93,7 @@ class Scenario:
         self.workloads, self.acts = [], []
         self.claims = {}  # by name: the access mode, and the zone if it is tied to one
         self.budget = None
+        self.quiet_for = 0  # seconds in which, rightly, nothing happens
         THEMES[self.theme](self)
 
     def __str__(self):
@@ -150,6 +159,34 @@ class Scenario:
                 each.labels[POLICY] = how
         if how == "budget":
             self.budget = pick.randint(1, 2)
+
+    def scatter(self, priority=2, kind="Deployment", lower_work=False, **fields):
+        """Returns a resident of node 0 that fits beside a pod of the top priority on node 1, and a pod that
+        needs its room. With `lower_work` it could have that of a lower pod instead.
+        """
+        pick, size = self.random, self.random.choice((1000, 2000))
+        self.nodes = [Node("a"), Node("b"), Node("a")]
+        self.add(5, 4000 - size, (1,))
+        homes = pick.choice(((0,), (0, 2))) if not lower_work else (0,)
+        resident = self.add(priority, size, homes, kind=kind, **fields)
+        if lower_work:
+            self.add(1, 4000, (2,), kind=pick.choice(("ReplicaSet", "Pod")))
+        else:
+            self.add(5, 4000 - size * (2 in homes), (2,))
+        return resident, self.add(4, 4000)
+
+    def pin(self, workload):
+        workload.pdb = self.random.choice(({"maxUnavailable": 0}, {"minAvailable": workload.replicas}))
+
+    def about_to_move(self, **fields):
+        """As `scatter`, where a move is due: for a PDB's sake, or to spare lower work."""
+        first = self.random.random() < 0.5
+        service, urgent = self.scatter(lower_work=first, **fields)
+        if first:
+            urgent.labels[MOVES] = "First"
+        else:
+            self.pin(service)
+        return service, urgent
 
     def any_node(self):
         return self.random.randrange(len(self.nodes))
@@ -430,26 +467,190 @@ def mixed(s):
         _gang_arrives(s)
 
 
+def scattered(s):
+    """Services leave some room on each node, and none has enough."""
+    pick = s.random
+    s.nodes = [Node("ab"[index % 2]) for index in range(pick.randint(3, 4))]
+    for index in range(len(s.nodes)):
+        for size in pick.choice(((2000,), (1000, 1000), (2000, 1000), (1000, 1000, 1000))):
+            alike = [each for each in s.workloads if each.millicores == size]
+            if alike and pick.random() < 0.4:
+                service = pick.choice(alike)
+                service.homes, service.replicas = (*service.homes, index), service.replicas + 1
+            else:
+                s.add(pick.randint(1, 3), size, (index,), kind="Deployment")
+    for each in s.residents:
+        each.annotations[objects.STARTUP_SECONDS] = str(pick.choice((0, 0, 1)))
+        if pick.random() < 0.6:
+            s.pin(each)
+    for _ in range(pick.randint(1, 2)):
+        (urgent,) = s.arrive(1, (3000, 4000))
+        urgent.priority, urgent.labels[MOVES] = 4, pick.choice(("First", "WhenBlocked"))
+
+
+def pinned_service(s):
+    service, urgent = s.scatter(annotations={objects.STARTUP_SECONDS: "1"})
+    s.pin(service)
+    s.acts.append(("arrive", urgent))
+
+
+def chain(s):
+    """Each service fits only where the next one runs. No chain is owed, but one that is made is judged."""
+    s.nodes = [Node("a", cpu) for cpu in (4, 3, 2)]
+    for index, size in enumerate((3000, 2000)):
+        s.pin(s.add(s.random.randint(2, 3), size, (index,), kind="Deployment"))
+    s.acts.append(("arrive", s.add(4, 4000), s.add(1, 3000)))
+
+
+def equals(s):
+    """First comes a lower pod, for which nothing may move. The last has only equals in its way."""
+    service, urgent = s.scatter(priority=4)
+    service.labels[MOVABLE] = s.random.choice(("true", "true", "true", "unset"))
+    s.acts += [("arrive", s.add(3, 4000)), ("arrive", urgent)]
+
+
+def moves_first(s):
+    _, urgent = s.scatter(lower_work=True)
+    urgent.labels[MOVES] = "First"
+    s.acts.append(("arrive", urgent))
+
+
+def never_moves(s):
+    service, urgent = s.scatter()
+    s.pin(service)
+    urgent.labels[MOVES] = "Never"
+    s.acts.append(("arrive", urgent))
+
+
+def not_movable(s):
+    service, urgent = s.about_to_move()
+    service.labels[MOVABLE] = "false"
+    s.acts.append(("arrive", urgent))
+
+
+def recreate(s):
+    """A Deployment that may run no extra pod moves only if it is called movable, by eviction first."""
+    strategy = s.random.choice(
+        ({"type": "Recreate"}, {"rollingUpdate": {"maxSurge": 0, "maxUnavailable": 1}})
+    )
+    if s.random.random() < 0.5:
+        _, urgent = s.about_to_move(strategy=strategy)
+    else:
+        _, urgent = s.scatter(priority=4, strategy=strategy, labels={MOVABLE: "true"})
+    s.acts.append(("arrive", urgent))
+
+
+def evicted_first(s):
+    """While the moved pod stops, a lower one comes that would fit in its new place."""
+    kind, slowly = s.random.choice(("StatefulSet", "ReplicaSet")), {objects.STOP_SECONDS: "2"}
+    resident, urgent = s.scatter(4, kind, labels={MOVABLE: "true"}, annotations=slowly)
+    s.acts.append(("in_mid_move", urgent, ("arrive", s.add(s.random.randint(1, 3), resident.millicores))))
+
+
+def full_quota(s):
+    _, urgent = s.about_to_move(full_quota=True)
+    s.acts.append(("arrive", urgent))
+
+
+def stuck_replacement(s):
+    """The move ends long before its time is up, as its pod is deleted or gets a new node."""
+    service, urgent = s.about_to_move(never_starts=True)
+    service.hesitates()
+    s.acts.append(("in_mid_move", urgent, s.random.choice((("remove", urgent), ("add_node", Node("b"))))))
+
+
+def timed_out(s):
+    """The replacement never starts, and after two minutes lower work is evicted after all."""
+    service, urgent = s.scatter(lower_work=True, never_starts=True)
+    service.hesitates()
+    urgent.labels[MOVES], s.quiet_for = "First", 120
+    s.acts.append(("in_mid_move", urgent))
+
+
+def autoscaler(s):
+    service, urgent = s.about_to_move()
+    service.hesitates()
+    now = service.replicas
+    sizes = s.random.choice(((now + 1,), (now + 1, now), (now + 2, 1), (now - 1,), (now - 1, now)))
+    acts = [("scale", service, each) for each in sizes]
+    if service.pdb and sizes[-1] > now:  # with a pod Pending, the PDB would hold up the move for minutes
+        acts.append(("add_node", Node("b", cpu=2)))
+    s.acts.append(("in_mid_move", urgent, *acts))
+
+
+def interrupted(act):
+    def theme(s):
+        service, urgent = s.about_to_move()
+        service.hesitates()
+        s.acts.append(("in_mid_move", urgent, (act, service)))
+
+    return theme
+
+
+def daemon_last(s):
+    """The lowest pods are a DaemonSet's. They go only where a PDB pins the rest, which cannot move."""
+    pick = s.random
+    s.nodes = [Node("a"), Node("b")]
+    s.add(1, 1000, (0, 1), kind="DaemonSet")
+    other = s.add(3, 1000, (0,), kind=pick.choice(("ReplicaSet", "Deployment")))
+    s.add(5, 2000, (1,))
+    if pick.random() < 0.7:
+        s.pin(other)
+    s.acts.append(("arrive", s.add(4, 3000)))
+
+
+def mixed_moves(s):
+    """Another theme's rules and shields, where most residents are Deployments and a small node is empty."""
+    pick = s.random
+    others = (mixed, mixed, mixed, gang, host_ports, anti_affinity, affinity, *(devices,) * HAS_DEVICES)
+    pick.choice(others)(s)
+    if not any(each.kind == "DaemonSet" for each in s.workloads):
+        s.nodes.append(Node("b", cpu=2, gpus=s.nodes[0].gpus // 2))
+    for each in s.workloads:
+        if each.kind == "ReplicaSet" and each.homes:
+            each.kind = "Deployment"
+        each.labels[MOVES] = pick.choice(("First", "First", "WhenBlocked", "WhenBlocked", "Never"))
+        each.labels[MOVABLE] = pick.choice(("unset", "unset", "true", "true", "false"))
+
+
+def _by_name(*themes):
+    return {each.__name__.replace("_", "-"): each for each in themes}
+
+
+WITH_MOVES = {
+    **_by_name(scattered, pinned_service, chain, equals, moves_first, never_moves, not_movable, recreate),
+    **_by_name(evicted_first, full_quota, stuck_replacement, autoscaler, daemon_last, mixed_moves),
+    **{f"{act}-in-mid-move": interrupted(act) for act in ("roll", "remove")},
+}
 THEMES = {
     **{how: shielded(how) for how in SHIELDS},
-    **{
-        each.__name__.replace("_", "-"): each
-        for each in (
-            *(resources, pod_slots, host_ports, affinity, anti_affinity, repelled, spread, volume_topology),
-            *(exclusive_claim, attach_limit, unready_node, scheduler_name, bystander, placeholders),
-            *(rolling_update, drain, lost_node, slow_victims, overtaken, jobs, gang, mixed),
-            *(mixed_gang, retried_gang, elastic_gang, leader),
-            *(small_victims, lost_zone),
-            *(devices, free_devices) * HAS_DEVICES,
-        )
-    },
+    **_by_name(
+        *(resources, pod_slots, host_ports, affinity, anti_affinity, repelled, spread, volume_topology),
+        *(exclusive_claim, attach_limit, unready_node, scheduler_name, bystander, placeholders),
+        *(rolling_update, drain, lost_node, slow_victims, overtaken, jobs, gang, mixed),
+        *(mixed_gang, retried_gang, elastic_gang, leader),
+        *(small_victims, lost_zone, timed_out),
+        *(devices, free_devices) * HAS_DEVICES,
+    ),
+    **WITH_MOVES,
 }
 LARGE = ("small-victims", "lost-zone")
-_COMMON = [name for name in THEMES if name not in LARGE]
-_CYCLE = [*_COMMON, *["mixed", "gang", "mixed", "pdb", "mixed"] * 4, *["devices"] * 2 * HAS_DEVICES]
+_SLOW, _SLOW_SEED = "timed-out", 99
+_COMMON = [name for name in THEMES if name not in (*LARGE, _SLOW)]
+_CYCLE = [
+    *_COMMON,
+    *["mixed", "gang", "mixed-moves", "mixed", "pdb", "scattered", "mixed", "mixed-moves"] * 4,
+    *["devices"] * 2 * HAS_DEVICES,
+]
+ONE_OF_EACH = len(LARGE) + len(_COMMON)  # so many seeds have every theme but the slow one
 
 
 def theme_of(seed):
-    """Every theme comes first. The large ones, which cost as much as a dozen others, come once in 500."""
+    """Every theme comes first. The large ones, which cost as much as a dozen others, come once in 500.
+
+    So does the one that waits for minutes.
+    """
     seed %= 500
+    if seed == _SLOW_SEED:
+        return _SLOW
     return LARGE[seed] if seed < len(LARGE) else _CYCLE[(seed - len(LARGE)) % len(_CYCLE)]

@@ -4,11 +4,13 @@ import itertools
 import threading
 import time
 from collections import Counter, defaultdict
+from contextlib import suppress
 
 from priority_operator.sandbox import objects
-from tests.support.kube import Refused
-from tests.support.twin.judge import PACKING, Judge, Pod
+from tests.support.kube import Refused, until
+from tests.support.twin.judge import PACKING, Judge, Pod, surges
 from tests.support.twin.manifests import SIDE, Manifests, class_name
+from tests.support.twin.moves import MoveWatch
 
 # What an Event must say for each of the judge's reasons.
 WORDS = {
@@ -42,6 +44,12 @@ class Side:
         self._pods, self._events = {}, defaultdict(list)  # by UID
         self._evicted, self._drained = {}, set()
         self._rolled = set()
+        self._replicas = {each.name: each.replicas for each in scenario.workloads}
+        self.moves = MoveWatch(self._pods, lambda workload: surges(self._objects["Deployment"].get(workload)))
+        self.moves.faults = self.faults
+        self._may_start = set()  # the hesitant workloads whose pods are now let become Ready
+        # For a first pod that arrives alone: its workload, and then the judge of that moment.
+        self._lone = self._before = None
         # By workload: after how many evictions a lower pod took its node back; for stock, which pods.
         self._retaken = defaultdict(set)
         self._news = threading.Condition()
@@ -50,7 +58,7 @@ class Side:
 
     def connect(self, kube, patience):
         """It is given up once none of its pods has changed for `patience` seconds."""
-        self._kube, self._patience = kube, patience
+        self._kube, self._patience = kube, patience + self.scenario.quiet_for
 
     def pod_changed(self, manifest, gone):
         pod = Pod.of(manifest)
@@ -62,9 +70,35 @@ class Side:
                 self._note_if_retaken(pod)
             if not gone and pod.phase in ("Pending", "Running"):
                 self._pods[pod.uid] = pod
+            excused = pod.uid in self._drained or pod.node not in self._objects["Node"]
+            self.moves.pod_changed(old, self._pods.get(pod.uid), excused)
+            if self._lone and pod.workload == self._lone:
+                self._check_harm(pod)
             if gone or not old or (old.node, old.phase, old.leaving) != (pod.node, pod.phase, pod.leaving):
                 self._changed_at = time.monotonic()
             self._news.notify()
+        self._let_start(pod)
+
+    def holder_changed(self, uid, gone):
+        with self._news:
+            if uid in self._pods or uid in self.moves.begun:
+                self.moves.holder_changed(uid, gone)
+                self._news.notify()
+
+    def _check_harm(self, pod):
+        self._before = self._before or self.judge()
+        if pod.node:
+            lost = [each for each in self.moves.lost if each.node == pod.node]
+            if fault := self._before.needless_harm(pod._replace(node=""), lost):
+                self.faults.append(fault)
+            self._lone = None
+
+    def _let_start(self, pod):
+        if pod.workload in self._may_start and pod.phase == "Running" and pod.runs and not pod.ready:
+            with suppress(Refused):  # it is gone
+                self._kube.patch(
+                    "Pod", pod.name, {"metadata": {"annotations": {objects.READY: "true"}}}, self.namespace
+                )
 
     def _note_if_retaken(self, newcomer):
         for each in self._pods.values():
@@ -84,6 +118,10 @@ class Side:
 
     def play(self):
         self._settle()
+        until(self._controllers_have_reported, self._patience)
+        match self.scenario.acts[0]:
+            case ("arrive", first) if self.managed and first.replicas == 1 and first.kind != "DaemonSet":
+                self._lone = None if first.gang else first.name
         for name, *arguments in self.scenario.acts:
             if not self.faults:
                 evictions = len(self._evicted)
@@ -94,6 +132,21 @@ class Side:
                         self._check_whole(*arguments)
                     elif name == "follow":
                         self._check_whole(arguments[1])
+
+    def _controllers_have_reported(self):
+        """The stored Deployments and PDBs have no status at first."""
+        pdbs, deployments = (
+            self._kube.list(kind, self.namespace) if self._objects[kind] else ()
+            for kind in ("PodDisruptionBudget", "Deployment")
+        )
+        return all(each["status"].get("observedGeneration") for each in pdbs) and all(
+            each["status"].get("replicas") == each["spec"]["replicas"]
+            and (
+                each["status"].get("unavailableReplicas")  # a resident gang with a Pending member
+                or any(state["reason"] == "NewReplicaSetAvailable" for state in each["status"]["conditions"])
+            )
+            for each in deployments
+        )
 
     def arrive(self, *workloads):
         self._workloads += workloads
@@ -115,6 +168,65 @@ class Side:
             if pod.leaving:
                 self._kube.delete("Pod", pod.name, self.namespace, gracePeriodSeconds=0)
 
+    def in_mid_move(self, urgent, *acts):
+        """The acts come while a move for this pod is under way. Stock makes none, so there they follow."""
+        if not self.managed:
+            self._let_all_start()
+        self.arrive(urgent)
+        if not self.managed:
+            self._settle()
+        elif fault := self._wait(self._no_move_yet):
+            self.faults.append(fault)
+            return
+        for name, *arguments in acts:
+            getattr(self, name)(*arguments)
+        self._let_all_start()
+
+    def _no_move_yet(self):
+        started = any(pod.uid in self.moves.replacements and pod.phase == "Running" for pod in self.pods())
+        return None if started or self.moves.done else "no move is under way"
+
+    def _let_all_start(self):
+        self._may_start = {
+            each.name
+            for each in self._workloads
+            if objects.READY in each.annotations and not each.never_starts
+        }
+        for pod in self.pods():
+            self._let_start(pod)
+
+    def scale(self, workload, replicas):
+        """As a HorizontalPodAutoscaler does. It returns once the ReplicaSet has acted."""
+
+        def followed():
+            (each,) = self._kube.list("ReplicaSet", self.namespace, labelSelector=f"workload={workload.name}")
+            return each["spec"]["replicas"] == each["status"]["replicas"] == replicas
+
+        self._wants(workload, replicas)
+        self._kube.patch(
+            workload.kind, f"{workload.name}/scale", {"spec": {"replicas": replicas}}, self.namespace
+        )
+        until(followed, self._patience)
+
+    def remove(self, workload):
+        self._wants(workload, 0)
+        self._kube.delete(workload.kind, workload.name, self.namespace, propagationPolicy="Background")
+        if workload.pdb:  # or it would forbid the eviction of a detached pod for good
+            self._kube.delete("PodDisruptionBudget", workload.name, self.namespace)
+            with self._news:
+                del self._objects["PodDisruptionBudget"][workload.name]
+
+    def _wants(self, workload, replicas):
+        with self._news:
+            self._replicas[workload.name] = replicas
+            self.moves.scaled(workload.name, replicas)
+
+    def add_node(self, node):
+        (manifest,) = self.manifests.node(self.manifests.node_name(len(self.scenario.nodes)), node)
+        with self._news:
+            self._objects["Node"][manifest["metadata"]["name"]] = manifest
+        self._kube.create(manifest)
+
     def roll(self, workload):
         self._rolled.add(workload.name)
         patch = {"spec": {"template": {"metadata": {"labels": {"version": "next"}}}}}
@@ -127,16 +239,18 @@ class Side:
         for pod in sorted(self.pods()):
             if pod.node == name and not pod.daemon and not pod.leaving:
                 eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod.name}}
+                self._drained.add(pod.uid)
                 try:
                     self._kube.request("POST", "Pod", f"{pod.name}/eviction", self.namespace, eviction)
-                    self._drained.add(pod.uid)
                 except Refused as refused:
+                    self._drained.discard(pod.uid)
                     assert refused.status in (404, 429), refused
 
     def lose(self, *indexes):
         for name in map(self.manifests.node_name, indexes):
+            with self._news:
+                del self._objects["Node"][name]
             self._kube.delete("Node", name)
-            del self._objects["Node"][name]
 
     def clear(self):
         """Removes whatever has Pending pods, which the scheduler would try again and again."""
@@ -162,7 +276,10 @@ class Side:
             charged = [each for uid, each in self._evicted.items() if uid not in self._drained]
             spent = sum(each.labels.get("policy") == "budget" for each in charged)
             paused = {workload for workload, times in self._retaken.items() if len(times) >= 3}
-            return Judge(self._objects, self.pods(), (self.scenario.budget or 0) - spent, paused)
+            stuck = {each.name for each in self._workloads if each.full_quota or each.never_starts}
+            stuck |= {pod.workload for pod in self.pods() if "version" not in pod.labels} & self._rolled
+            unmovable = self.moves.replacements | {pod.uid for pod in self.pods() if pod.workload in stuck}
+            return Judge(self._objects, self.pods(), (self.scenario.budget or 0) - spent, paused, unmovable)
 
     def named_reasons(self):
         """Each Pending pod, with the reasons that are both true and in one of its Events."""
@@ -193,10 +310,11 @@ class Side:
         lines = [f"  {self.namespace}:"]
         for pod in sorted(self.pods(), key=lambda each: (each.node, each.name)):
             where = pod.node[-1:] or f"Pending {pod.nominated[-1:]}"
-            lines.append(
-                f"    {where} {pod.name} priority {pod.priority} {pod.millicores}m{' leaving' * pod.leaving}"
-            )
-            lines += [f"        {each}" for each in self._events[pod.uid] if each and not pod.node]
+            states = " leaving" * pod.leaving + " detached" * pod.detached
+            lines.append(f"    {where} {pod.name} priority {pod.priority} {pod.millicores}m{states}")
+            lines += [
+                f"        {each}" for each in self._events[pod.uid] if each and (pod.detached or not pod.node)
+            ]
         return "\n".join(lines)
 
     def _check_whole(self, *workloads):
@@ -233,6 +351,9 @@ class Side:
         """What has yet to happen, if anything."""
         pods, nodes = self.pods(), self._objects["Node"]
         bystanders = {each.name for each in self._workloads if each.leaving}
+        never_start = {each.name for each in self._workloads if each.never_starts}
+        if cause := self.moves.unrest():
+            return cause
         for pod in pods:
             lost = pod.node and pod.node not in nodes
             if lost or pod.uid in self._drained or (pod.leaving and pod.workload not in bystanders):
@@ -240,6 +361,8 @@ class Side:
             # Early schedulers of 1.30 give a victim the preemptor's status.
             if pod.phase == "Pending" and not pod.leaving and (pod.node or not pod.unschedulable):
                 return f"{pod.name} has yet to be tried, or to start"
+            if pod.runs and not pod.ready and pod.workload not in never_start:
+                return f"{pod.name} has yet to be Ready"
         for each in self._workloads:
             if each.kind != "Pod" and not self._is_complete(
                 each, [pod for pod in pods if pod.workload == each.name]
@@ -266,8 +389,10 @@ class Side:
         if workload.kind == "DaemonSet":
             # A pod that is evicted from a cordoned node comes back, as it tolerates the cordon.
             return len(pods) == len(self._objects["Node"])
+        if workload.full_quota:
+            return len(pods) <= workload.replicas
         if workload.name not in self._rolled:
-            return len(pods) == workload.replicas
+            return len(pods) == self._replicas[workload.name]
         new = [each for each in pods if "version" in each.labels]
         if len(pods) == workload.replicas:
             return len(new) == len(pods)
