@@ -5,7 +5,9 @@ import subprocess
 
 import pytest
 import yaml
+from typer.testing import CliRunner
 
+from priority_operator.cli.plugin.main import app
 from priority_operator.sandbox import objects
 from tests.support.pasted import ACCEPTED, MISREAD, MISTAKES, priority_class
 from tests.support.plugin import BIN, answer, plugin
@@ -34,6 +36,26 @@ def test_what_kubectl_accepts_is_accepted():
         each.replace("name: high", f"name: high-{n}") for n, (each, _) in enumerate(ACCEPTED)
     )
     assert plugin("lint", "-f", "-", stdin=text).stdout == ""
+
+
+@pytest.mark.parametrize(
+    ("spec", "message", "fix"),
+    [
+        ("asPreemptor: {moves: first}", 'spec.asPreemptor.moves is "first"', "write First"),
+        ("asPreemptor: {moves: when-blocked}", 'moves is "when-blocked"', "write WhenBlocked"),
+        ("asPreemptor: {moves: off}", "moves is false", "write First or Never or WhenBlocked"),
+        ("asVictim: {movable: 'true'}", 'spec.asVictim.movable is "true"', "without quotes"),
+        ("asVictim: {movable: Never}", 'movable is "Never"', "write true or false"),
+        ("asVictim: {moveable: true}", "spec.asVictim.moveable", "no such field"),
+    ],
+)
+def test_bad_values_of_the_fields_on_moves_are_named(spec, message, fix):
+    head = "apiVersion: priorityoperator.dev/v1alpha1\nkind: EvictionPolicy\nmetadata: {name: a}\nspec:\n  "
+    good = head.replace("name: a", "name: b") + "asPreemptor: {moves: First}\n  asVictim: {movable: false}"
+    result = CliRunner().invoke(app, ["lint", "-", "-o", "json"], f"{head}{spec}\n---\n{good}")
+    (finding,) = json.loads(result.stdout)["findings"]
+    assert (finding["line"], finding["rule"]) == (5, "invalid-policy")
+    assert message in finding["message"] and fix in finding["fix"]
 
 
 def test_rules_across_files_and_formats(tmp_path):

@@ -117,5 +117,27 @@ def waits(cluster: Cluster, adopted: PriorityClass) -> Iterator[str]:
             yield f"EvictionPolicy {name}: {', '.join(terms)}"
 
 
+def moves_in_words(cluster: Cluster, adopted: PriorityClass) -> str:
+    """Whether pods may be moved for it, by the policies over its pods, or over all pods if it has none."""
+    own = {pod.template for pod in cluster.pods.values() if pod.template.class_name == adopted.name}
+    for_all = (
+        each for each in cluster.eviction_policies.values() if each.namespaces.empty and each.pods.empty
+    )
+    general = {each.spec.as_preemptor.moves for each in for_all}
+    settings = {terms_of(cluster, each).moves for each in own} or general
+    if "Never" in general or settings == {"Never"}:
+        return f"No pod will be moved for {adopted.name}: an EvictionPolicy sets asPreemptor.moves: Never."
+    when = (
+        "before any eviction that loses work"
+        if "First" in settings
+        else "where nothing else would make room, or a service would lose its last replica"
+    )
+    return (
+        f"Unlike stock preemption, pods may be moved to other nodes for {adopted.name}, {when}. "
+        "A Deployment then runs an extra pod for a while, within its maxSurge. "
+        "To prevent that, set asPreemptor.moves: Never or asVictim.movable: false in an EvictionPolicy."
+    )
+
+
 def _policies_over(cluster: Cluster, templates: list[Template]) -> set[str]:
     return {name for each in templates for name in terms_of(cluster, each).policies}

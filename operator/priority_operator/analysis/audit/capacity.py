@@ -1,6 +1,7 @@
 """How much of each node pool is requested, by priority."""
 
 from collections import Counter, defaultdict
+from collections.abc import Iterable
 
 import msgspec
 
@@ -33,14 +34,22 @@ class Capacity(msgspec.Struct, frozen=True):
 
 
 def capacity(cluster: Cluster, pool_label: str = "") -> list[Capacity]:
+    draft = Draft(cluster, 0, terminating_stay=True)
+    return [each for pool, nodes in pools_of(cluster, pool_label) for each in _of_pool(draft, pool, nodes)]
+
+
+def shown_resources(names: Iterable[str]) -> list[str]:
+    shown = (each for each in names if each in ("cpu", "memory") or "/" in each)
+    return sorted(shown, key=lambda each: ("/" in each, each))
+
+
+def pools_of(cluster: Cluster, pool_label: str) -> list[tuple[str, list[str]]]:
     """The whole cluster first, then each pool if there are several."""
     labels = (pool_label,) if pool_label else _POOL_LABELS
     pools: defaultdict[str, list[str]] = defaultdict(list)
     for name, node in cluster.nodes.items():
         pools[next((node.labels[each] for each in labels if each in node.labels), "other")].append(name)
-    parts = [(ALL_NODES, list(cluster.nodes)), *(sorted(pools.items()) if len(pools) > 1 else ())]
-    draft = Draft(cluster, 0, terminating_stay=True)
-    return [each for pool, nodes in parts for each in _of_pool(draft, pool, nodes)]
+    return [(ALL_NODES, list(cluster.nodes)), *(sorted(pools.items()) if len(pools) > 1 else ())]
 
 
 def _of_pool(draft: Draft, pool: str, nodes: list[str]) -> list[Capacity]:
@@ -73,6 +82,5 @@ def _of_pool(draft: Draft, pool: str, nodes: list[str]) -> list[Capacity]:
                 for priority, amount in sorted(requested[resource].items(), reverse=True)
             ],
         )
-        for resource in sorted(supply, key=lambda each: ("/" in each, each))
-        if resource in ("cpu", "memory") or "/" in resource
+        for resource in shown_resources(supply)
     ]

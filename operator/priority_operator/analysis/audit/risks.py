@@ -1,7 +1,7 @@
 """What is wrong, or at risk, in a running cluster."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from priority_operator.analysis.audit.pdbs import pdb_risks
 from priority_operator.analysis.audit.tenancy import is_system_namespace, unlimited_classes
@@ -27,8 +27,8 @@ from priority_operator.policy.priority import (
 )
 
 
-def audit(inventory: Inventory, admission: Admission | None) -> list[Finding]:
-    """`admission` is None where its objects cannot be seen."""
+def audit(inventory: Inventory, admission: Admission | None, others: Iterable[Finding] = ()) -> list[Finding]:
+    """`admission` is None where its objects cannot be seen. `others` are sorted in with the rest."""
     cluster, draft = inventory.cluster, Draft(inventory.cluster, 0)
     groups = Counter((pod.template, pod.workload) for pod in cluster.pods.values() if not pod.finished)
     pods: Counter[tuple[str, ...]] = Counter()
@@ -55,7 +55,7 @@ def audit(inventory: Inventory, admission: Admission | None) -> list[Finding]:
         *unlimited_classes(inventory),
     ]
     findings += _enforcement(cluster, admission) if admission else ()
-    findings += pdb_risks(inventory)
+    findings += (*pdb_risks(inventory), *others)
     return sorted(findings, key=lambda each: (each.rule, each.namespace, each.object, each.message))
 
 

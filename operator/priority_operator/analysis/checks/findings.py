@@ -24,6 +24,7 @@ RULES = {
     "priority-drift": "Pods run with another number than their replacements would get.",
     "system-class": "A system class is used outside the system namespaces.",
     "no-operator": "A class is managed, but no operator runs, so nobody preempts for it.",
+    "unfinished-move": "A pod is detached, or holds a place, for a move that no running operator's plan has.",
     "unknown-scheduler": "Managed pods name a scheduler that the operator does not act for.",
     "unmodelled-devices": "Managed pods claim devices for which the operator cannot make room.",
     "unlimited-class": "A tenant may use a class that displaces others' pods, with no ResourceQuota.",

@@ -10,6 +10,8 @@ from priority_operator.model.pods import FIELD_MANAGER, Pod
 from priority_operator.model.wire import Named, Wire
 
 EVICTED, MADE_ROOM = "Preempted", "Preempting"
+MOVED = "Moved"
+ABOUT_MOVES = ("Moving", MOVED, "MoveUndone", "StillDetached")
 
 _MESSAGE_LIMIT = 2048  # characters: twice what the scheduler may write, and a tenant may write a megabyte
 _UID = re.compile(r"(?:with UID )?([0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})")

@@ -32,9 +32,10 @@ class Total(msgspec.Struct, rename="camel"):
     group: str
     by: str
     preemptions: int
-    victims: int
-    lost_work: float
+    victims: int  # evicted, and not moved
+    lost_work: float  # also of the moved pods that were evicted first
     pdbs_broken: int
+    moved: int
 
 
 class Query(NamedTuple):
@@ -84,6 +85,14 @@ def real(losses: Iterable[Loss]) -> list[Loss]:
     return [each for each in losses if not each.record.observed]
 
 
+def evictions(losses: Iterable[Loss]) -> list[Loss]:
+    return [each for each in losses if not each.victim.move]
+
+
+def moves(losses: Iterable[Loss]) -> list[Loss]:
+    return [each for each in losses if each.victim.move]
+
+
 def failed_jobs(losses: Iterable[Loss]) -> list[str]:
     return sorted(
         {f"{each.namespace}/{each.job or each.owner}" for _, each in real(losses) if each.fails_job}
@@ -116,7 +125,8 @@ def total(losses: list[Loss], group: str = "", by: str = "") -> Total:
         group,
         by,
         preemptions=len({record.spec.plan or record.name for record, _ in losses}),
-        victims=len(losses),
+        victims=len(evictions(losses)),
+        moved=len(moves(losses)),
         lost_work=round(sum(victim.lost_work for _, victim in losses), 6),
         pdbs_broken=len(
             {(record.name, each.namespace, each.pdb) for record, each in losses if each.broke_pdb}

@@ -49,11 +49,13 @@ def snapshot_time(leases: Iterable[Lease], operators: Lease) -> float:
 
 def note_operator(inventory: Inventory, lease: Lease, now: float) -> None:
     inventory.operator_runs = bool(lease.spec.holder_identity) and now - lease.renewed < _STALE_AFTER
-    inventory.cluster.home = lease.metadata.namespace or NAME
+    cluster = inventory.cluster
+    # Which of these the view counts as Pending, or as place holders, follows from what is set below.
+    waiting = [each for each in cluster.pods.values() if each.waiting]
+    for pod in waiting:
+        cluster.pods.drop(pod.key)
+    cluster.home = lease.metadata.namespace or NAME
     if names := lease.metadata.annotations.scheduler_names:
-        cluster = inventory.cluster
         cluster.scheduler_names = tuple(names.split(","))
-        # Which of them the view counts as Pending follows from these names.
-        for pod in [each for each in cluster.pods.values() if each.waiting]:
-            cluster.pods.drop(pod.key)
-            cluster.pods.put(pod)
+    for pod in waiting:
+        cluster.pods.put(pod)

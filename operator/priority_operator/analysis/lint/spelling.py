@@ -7,6 +7,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 import msgspec
+from msgspec import inspect
 
 from priority_operator.analysis.inputs.documents import QUOTED_LENGTH, Map, RepeatedKey, Unreadable
 from priority_operator.analysis.inputs.manifests import Path, version_and_kind, without_nulls
@@ -23,6 +24,7 @@ _CLASS_FIELDS = ("value", "globalDefault", "description", "preemptionPolicy")
 _OBJECT_FIELDS = ("apiVersion", "kind", "metadata")
 _POD_FIELDS = ("priorityClassName", "preemptionPolicy", "priority")
 _PREEMPTION_POLICIES = ("Never", "PreemptLowerPriority")
+_FLAGS = ("true", "false")
 _INDENTED_FIELD = re.compile(r"^\s*(globalDefault|preemptionPolicy|value)\s*:\s*\S+\s*$", re.M)
 _PATH_STEP = re.compile(r"\.(\w+)|\[(\d+)\]")
 _MOST_POLICY_ERRORS = 50  # reported for one policy; finding each takes a new pass over it
@@ -185,16 +187,37 @@ def policy_mistakes(manifest: Map, spec_type: type[PrioritySpec | EvictionSpec])
             return
         except msgspec.ValidationError as error:
             path, fix = explained(error)
-        line = _take_out(
-            manifest, remaining, [name or int(index) for name, index in _PATH_STEP.findall(f".{path}")]
-        )
+        steps = [name or int(index) for name, index in _PATH_STEP.findall(f".{path}")]
+        line, value = _take_out(manifest, remaining, steps)
         if path not in reported:  # else it is only missing because we took it out
-            yield Mistake("invalid-policy", line, f"{path} is not valid", fix)
+            message = f"{path} is not valid"
+            if choices := _choices(spec_type, steps[1:]):
+                message, fix = f"{path} is {_shown(value)}, which is not valid", _choose(value, choices)
+            yield Mistake("invalid-policy", line, message, fix)
         reported.append(path)
 
 
-def _take_out(written: Any, remaining: Any, steps: list[Any]) -> int:
-    """Removes the deepest field on the path from `remaining`, and returns its line in the manifest."""
+def _choices(spec_type: type, steps: list[Any]) -> tuple[str, ...]:
+    """The values that a field may have, if they are few."""
+    kind: inspect.Type | None = inspect.type_info(spec_type)
+    for step in steps:
+        fields = kind.fields if isinstance(kind, inspect.StructType) else ()
+        kind = next((each.type for each in fields if each.encode_name == step), None)
+        while isinstance(kind, inspect.Metadata | inspect.UnionType):  # a union is a type or None
+            kind = kind.type if isinstance(kind, inspect.Metadata) else kind.types[0]
+    if isinstance(kind, inspect.LiteralType):
+        return tuple(map(str, kind.values))
+    return _FLAGS if isinstance(kind, inspect.BoolType) else ()
+
+
+def _choose(value: Any, choices: tuple[str, ...]) -> str:
+    if choices == _FLAGS:
+        return "write true or false, without quotes"
+    return f"write {_closest(str(value), choices) or ' or '.join(choices)}"
+
+
+def _take_out(written: Any, remaining: Any, steps: list[Any]) -> tuple[int, Any]:
+    """Removes the deepest field on the path from `remaining`, and returns its line and value."""
     line, parent, key = written.line, remaining, "spec"
     for step in steps:
         if isinstance(remaining, dict):
@@ -204,12 +227,15 @@ def _take_out(written: Any, remaining: Any, steps: list[Any]) -> int:
         else:
             line = getattr(written[step], "line", line)
         written, remaining = written[step], remaining[step]
-    del parent[key]
-    return int(line)
+    return int(line), parent.pop(key)
+
+
+def _shown(value: Any) -> str:
+    return msgspec.json.encode(value).decode()[:QUOTED_LENGTH]
 
 
 def invalid(parent: Map, key: str, wanted: str, fix: str) -> Mistake:
-    shown = msgspec.json.encode(parent.get(key)).decode()[:QUOTED_LENGTH]
+    shown = _shown(parent.get(key))
     return Mistake("invalid-value", parent.line_of(key), f"{key} is {shown}, which is not {wanted}", fix)
 
 

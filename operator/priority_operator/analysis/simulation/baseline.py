@@ -45,10 +45,17 @@ class Baseline:
         self._admitted: dict[tuple[Template, Request], Template | str] = {}
 
     @cached_property
+    def left_by_moves(self) -> list[Pod]:
+        """Moves that are under way count as finished: their replacements stay, and these pods go."""
+        if self.inventory.operator_runs is False:
+            return []
+        return [*self.cluster.detached.values(), *self.cluster.place_holders.values()]
+
+    @cached_property
     def pods_of(self) -> defaultdict[WorkloadId, list[Pod]]:
-        pods = defaultdict(list)
+        pods, going = defaultdict(list), {each.uid for each in self.left_by_moves}
         for pod in self.cluster.pods.values():
-            if not pod.finished and not pod.deadline:
+            if not pod.finished and not pod.deadline and pod.uid not in going:
                 known = self.origins.get(pod.key)
                 pods[known.workload if known else WorkloadId.of(pod)].append(pod)
         return pods

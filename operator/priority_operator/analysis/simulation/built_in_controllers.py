@@ -3,6 +3,7 @@
 from collections import Counter
 from typing import Any
 
+import msgspec
 import numpy as np
 from msgspec.structs import replace
 
@@ -12,6 +13,7 @@ from priority_operator.analysis.simulation.baseline import Baseline
 from priority_operator.analysis.simulation.new_pods import new_pod, pinned
 from priority_operator.analysis.simulation.pdb_status import scaled
 from priority_operator.analysis.simulation.rollouts import Model, PodByPod, Rollout, Scaling
+from priority_operator.model.deployments import read_deployment
 from priority_operator.model.pods import Pod
 from priority_operator.model.quantity import all_millis
 from priority_operator.planner.rules.node import suitable
@@ -45,8 +47,17 @@ class BuiltInController:
         if kind == "Job":
             return Scaling(self._id, self._model(), _within_limit(_job_size(self._manifest)))
         replicas = 1 if kind == "Pod" else self._replicas()
-        if kind != "Deployment" or spec.get("paused"):
-            return Scaling(self._id, self._model(), replicas if self._pods or kind != "Deployment" else 0)
+        if kind != "Deployment":
+            return Scaling(self._id, self._model(), replicas)
+        scaling = self._deployment(replicas)
+        metadata = {"namespace": self._id.namespace, "name": self._id.name.partition("/")[2]}
+        rolled_out = {"metadata": metadata, "spec": spec | {"replicas": replicas}}
+        return scaling._replace(deployment=read_deployment(msgspec.json.encode(rolled_out)))
+
+    def _deployment(self, replicas: int) -> Scaling:
+        spec = self._spec
+        if spec.get("paused"):
+            return Scaling(self._id, self._model(), replicas if self._pods else 0)
         if dig(spec, "strategy").get("type") == "Recreate":
             return Scaling(self._id, self._model(), replicas, self._renews, 0, replicas)
         rolling = dig(spec, "strategy", "rollingUpdate")

@@ -2,10 +2,11 @@
 
 For each shape of pod it keeps the planner's best plans on the untouched cluster, one to a node. A scenario
 takes the first whose node it has not changed. Where that is not enough, it gives up for the exact placer.
+It knows nothing of moves, so it also gives up wherever the operator might prefer one.
 """
 
 import math
-from collections import ChainMap, Counter
+from collections import ChainMap, Counter, defaultdict
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -27,14 +28,17 @@ from priority_operator.analysis.simulation.variation import Variation
 from priority_operator.model.arrays import Ints, Mask
 from priority_operator.model.disruptions import PdbCount
 from priority_operator.model.pods import Pod, Template
+from priority_operator.planner.cost.damage import damage
 from priority_operator.planner.eligibility import why_not_plan
+from priority_operator.planner.moves.movers import may_have_movers, movable_templates
 from priority_operator.planner.plan import Assignment, Refusal
 from priority_operator.planner.rules.fit import Fit, only_room_matters
 from priority_operator.planner.rules.node import suitable
 from priority_operator.planner.search.choice import choose
 from priority_operator.planner.search.scope import Scope, candidates
 from priority_operator.planner.shields.allowance import budget_left, budgets
-from priority_operator.planner.shields.victim_info import victim_infos
+from priority_operator.planner.shields.victim_info import DAEMON_RANK, victim_infos
+from priority_operator.policy.resources import Moves
 from priority_operator.policy.terms import terms_of
 
 _WORK = 0.2  # a decision here takes about a fifth as long as the exact placer's quickest
@@ -73,7 +77,7 @@ class CachingPlacer:
         self._open = draft.nodes.present.copy()
         self._touched: set[str] = set()
         self._short: Counter[str] = Counter()  # how many running pods each workload has lost
-        self._changed: dict[str, dict[str, Any]] = {"Pod": {}, "PodDisruptionBudget": {}, "Job": {}}
+        self._changed = defaultdict[str, dict[str, Any]](dict)  # by kind and key
         self._lowest_bound, self._evictions, self.work = math.inf, 0, 0.0
         self._full: set[int] = set()  # the shapes that fit nowhere just now
 
@@ -121,11 +125,31 @@ class CachingPlacer:
         why = shape.no_room
         if pod.template.never_preempts and (idle := self._exact.why_nobody_acts(pod)):
             return Stuck(f"{why} {idle}")
-        if pod.priority <= min(self._lowest, self._lowest_bound):
+        moves = self._moves_for(pod.template)
+        if moves == "Never" and pod.priority <= min(self._lowest, self._lowest_bound):
             return Stuck(why, only_room=True)
+        if moves == "First":
+            raise NeedsExactPlacer
         plan = self._best_plan(shape, pod)
+        if moves == "WhenBlocked" and self._is_a_last_resort(plan):
+            raise NeedsExactPlacer
         by = OPERATOR if pod.template.never_preempts else SCHEDULER
         return Placed((replace(plan, pod=pod),), by, shape.freeable - len(self._touched))
+
+    def _moves_for(self, template: Template) -> Moves:
+        """What its policies say, or Never if no pod could be moved for it."""
+        draft = self._draft
+        if not (template.never_preempts and may_have_movers(draft.cluster)):
+            return "Never"
+        has_movers = movable_templates(draft, template.priority).either.any()
+        return terms_of(draft.cluster, template).moves if has_movers else "Never"
+
+    def _is_a_last_resort(self, plan: Assignment) -> bool:
+        draft = self._draft
+        rows = [draft.running.rows[each.pod.uid] for each in plan.victims]
+        return DAEMON_RANK in map(victim_infos(draft).rank_at, rows) or damage(draft).takes_a_service_down(
+            rows
+        )
 
     def _best_plan(self, shape: _Shape, pod: Pod) -> Assignment:
         """Passes over plans whose victims' workloads have lost a pod, since those now cost more."""

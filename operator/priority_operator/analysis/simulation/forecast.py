@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 import msgspec
 
 from priority_operator.analysis.inputs.inventory import WorkloadId
+from priority_operator.analysis.move_terms import IN_WORDS
 from priority_operator.analysis.simulation.baseline import Baseline
 from priority_operator.analysis.simulation.caching_placer import CachingPlacer, NeedsExactPlacer
 from priority_operator.analysis.simulation.placer import ExactPlacer
@@ -48,6 +49,7 @@ class WorkloadOutcome(msgspec.Struct, rename="camel", frozen=True):
     evicted: Span
     delay: int
     why: str
+    moved: Span  # by the operator; these are not among the evicted
 
 
 class Forecast(NamedTuple):
@@ -57,6 +59,7 @@ class Forecast(NamedTuple):
     evicted: Span
     runs: int
     thorough: bool
+    moved: Span
 
 
 class _Result(NamedTuple):
@@ -72,6 +75,7 @@ class _Result(NamedTuple):
     why: str = ""
     doubt: str = ""
     resized: int = 0
+    moved: int = 0
 
 
 class Forecaster:
@@ -122,6 +126,7 @@ class Forecaster:
             _span([sum(each.evicted for each in run.values()) for run in results]),
             len(results),
             thorough,
+            _span([sum(each.moved for each in run.values()) for run in results]),
         )
 
     def _sample(
@@ -139,7 +144,8 @@ class Forecaster:
             show(f"run {number + 1} of at most {runs}")
             results.append(_results(run := self._play(scenario, number)[0]))
             ending = frozenset(
-                (key, each.fate.node, each.fate.evicted_for) for key, each in run.replicas.items()
+                (key, each.fate.node, each.fate.evicted_for, each.fate.moved_for)
+                for key, each in run.replicas.items()
             )
             if ending not in endings:
                 endings.add(ending)
@@ -176,7 +182,9 @@ class Forecaster:
         if (running := self._running.get(id)) is None:
             running = self._running[id] = sum(1 for each in pods if each.node)
         results = [run.get(id) or _Result(pending=len(pods) - running) for run in runs]
-        worst = max(results, key=lambda each: (each.short, each.held_up, each.evicted, each.delay))
+        worst = max(
+            results, key=lambda each: (each.short, each.held_up, each.evicted, each.moved, each.delay)
+        )
         doubt, why = next((each.doubt for each in results if each.doubt), ""), worst.why
         verdict: Verdict = "survives"
         if doubt:
@@ -197,6 +205,7 @@ class Forecaster:
             _span([each.evicted for each in results]),
             max(each.delay for each in results),
             why,
+            _span([each.moved for each in results]),
         )
 
 
@@ -207,7 +216,7 @@ def _span(values: list[int]) -> Span:
 def _is_affected(replica: Replica) -> bool:
     fate = replica.fate
     stays_pending = replica.pending_anyway and fate.outcome == "Pending"
-    return bool(fate.outcome) and not stays_pending and (replica.wanted or bool(fate.evicted_by))
+    return bool(fate.outcome) and not stays_pending and (replica.wanted or bool(fate.evicted_by or fate.move))
 
 
 def _results(run: SimulationRun) -> dict[WorkloadId, _Result]:
@@ -232,7 +241,8 @@ def _result(replicas: list[Replica], gained: int, resized: int) -> _Result | Non
         return None
     # A workload is short only of pods beyond the number that were Pending before the scenario.
     priority, short, pending, evicted, delay = replicas[0].fate.priority, 0, 0, 0, 0
-    eviction = unplaced = late = doubt = ""
+    moved, eviction, move, failed_move = 0, "", "", ""
+    unplaced = late = doubt = ""
     for each in replicas:
         if each.wanted:
             short += (each.fate.outcome in UNPLACED) - each.pending_anyway
@@ -245,8 +255,17 @@ def _result(replicas: list[Replica], gained: int, resized: int) -> _Result | Non
             late = late or each.held_up
         if each.fate.evicted_by:
             evicted, eviction = evicted + 1, eviction or eviction_of(each.fate)
-    why = f"{eviction} {unplaced if short > 0 else late}".strip()
-    return _Result(priority, max(0, short), gained, pending, evicted, delay, bool(late), why, doubt, resized)
+        if each.fate.move:
+            moved, move = moved + 1, move or move_of(each.fate)
+        failed_move = failed_move or each.fate.failed_move
+    why = " ".join(filter(None, (eviction, move, failed_move, unplaced if short > 0 else late)))
+    return _Result(
+        priority, max(0, short), gained, pending, evicted, delay, bool(late), why, doubt, resized, moved
+    )
+
+
+def move_of(fate: Fate) -> str:
+    return f"Moved by the operator for {fate.moved_for}, {IN_WORDS[fate.move]}." if fate.move else ""
 
 
 def eviction_of(fate: Fate) -> str:

@@ -22,6 +22,8 @@ def lose_nodes(run: SimulationRun, names: Iterable[str], deleted: bool) -> None:
         tainted = replace(node, taints=(*node.taints, UNREACHABLE, NOT_TO_BE_SCHEDULED))
         run.placer.put("Node", name, None if deleted else tainted)
         for pod in cluster.running.pods_on(name):
+            if pod in run.baseline.left_by_moves:
+                continue
             if not pod.deadline:
                 run.replica_of(pod)
             elif deleted:

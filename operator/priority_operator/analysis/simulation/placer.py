@@ -1,19 +1,23 @@
 """Where the scheduler puts a pod, or whom it or the operator evicts for it."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from itertools import count
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from msgspec.structs import replace
 
 from priority_operator.analysis.inputs.pod_details import UNREACHABLE
+from priority_operator.analysis.move_terms import order_of
 from priority_operator.analysis.simulation.baseline import Baseline
 from priority_operator.analysis.simulation.device_allocation import allocated_for
 from priority_operator.analysis.simulation.stock_preemption import stock_victims
 from priority_operator.analysis.simulation.variation import TIED_PLAN_WINS, Variation
+from priority_operator.execution.moves import FAILED_MOVE_LASTS
 from priority_operator.execution.records import closed, with_evictions, with_records
+from priority_operator.execution.replacements import RESTS_FOR
 from priority_operator.model.arrays import Floats, Mask
 from priority_operator.model.disruptions import PdbCount
 from priority_operator.model.nodes import NodeTable
@@ -22,7 +26,7 @@ from priority_operator.planner.cost.lost_work import losses
 from priority_operator.planner.decision import decide_for
 from priority_operator.planner.draft import Draft, Unseen
 from priority_operator.planner.eligibility import is_managed
-from priority_operator.planner.plan import Assignment, Plan, Refusal
+from priority_operator.planner.plan import Assignment, Plan, Refusal, Victim
 from priority_operator.planner.reasons import Reason
 from priority_operator.planner.rules.fit import Fit, only_room_matters
 
@@ -32,12 +36,14 @@ _CAUSES = {Reason.DevicesInUse: "too few devices are free"}
 _PREEMPTION_WORK = 8  # planning a preemption takes about as long as placing this many pods that fit
 _PODS_PER_WORK = 10_000  # this many running pods double the time that either takes
 _TIED_WITHIN = 0.01  # node-hours of lost work: the seconds until a real run can change that much
+_plans = count()
 
 
 class Placed(NamedTuple):
     assignments: tuple[Assignment, ...]
     by: str = ""
     choices: int = 0  # the nodes that would have served as well, if only room mattered
+    with_moves: Plan | None = None  # it may yet fail, so it is not recorded until it has been played
 
 
 class Stuck(NamedTuple):
@@ -71,6 +77,7 @@ class ExactPlacer:
             0.0,
             baseline.inventory.operator_runs is not False,
         )
+        self._rests_until: dict[str, float] = {}  # by the UID of a moved pod's replacement
         self._stuck: dict[tuple[Template, bool], Stuck] = {}
         self._refused: dict[
             str, Refusal
@@ -78,10 +85,11 @@ class ExactPlacer:
 
     @contextmanager
     def trial(self) -> Iterator[None]:
-        now, self.work = self.now, 0
+        now, unseen, self.work = self.now, self.draft.unseen, 0
         with self.draft.trial():
             yield
             self.now = self.draft.now = now
+            self.draft.unseen, self._rests_until = unseen, {}
         self._stuck.clear()
         self._refused.clear()
 
@@ -97,6 +105,7 @@ class ExactPlacer:
         """A pod that does not fit at once joins the Pending pods of the view."""
         if self.draft.now != self.now:
             self.draft.now = self.now
+            self._show_resting_pods()
             self.put("Pod", pod.key, pod)
         if stuck := self._stuck.get((pod.template, may_preempt)):
             self._show(pod)
@@ -121,10 +130,13 @@ class ExactPlacer:
             self._refused.clear()
 
     def _as_is(self, pod: Pod, nodes: Mask, variation: Variation) -> Placed:
+        choices = int(nodes.sum()) if only_room_matters(self.draft, pod.template) else 0
+        return Placed((Assignment(pod, self.pick(nodes, variation)),), choices=choices)
+
+    def pick(self, nodes: Mask, variation: Variation) -> str:
+        """The scheduler's choice among the nodes that fit."""
         table, slots = self.draft.nodes, np.flatnonzero(nodes)
-        slot = variation.node(slots, room(table)[slots], table.name_order)
-        choices = len(slots) if only_room_matters(self.draft, pod.template) else 0
-        return Placed((Assignment(pod, table.name(slot)),), choices=choices)
+        return table.name(variation.node(slots, room(table)[slots], table.name_order))
 
     def _preempt(self, pod: Pod, variation: Variation, why: str) -> Placed | Stuck:
         draft = self.draft
@@ -138,7 +150,10 @@ class ExactPlacer:
             with draft.trial():
                 decision = decide_for(draft, pod)
             if isinstance(decision, Plan):
-                return self._recorded(self._this_or_a_tied_plan(decision, pod, variation), OPERATOR)
+                plan = self._this_or_a_tied_plan(decision, pod, variation)
+                if plan.moves:
+                    return Placed(plan.assignments, OPERATOR, with_moves=plan)
+                return self._recorded(plan, OPERATOR)
             refusal = decision
             self._refused |= {each.uid: refusal for each in refusal.pods}
         by_design = refusal.names(Reason.WaitFor, Reason.GroupIncomplete)
@@ -150,7 +165,7 @@ class ExactPlacer:
             return plan
         self._count_work(_PREEMPTION_WORK)
         spared = {each.pod.uid: math.inf for each in variation.shuffled(plan.victims)[:1]}
-        unseen = self.draft.unseen._replace(denied=spared)
+        unseen = self.draft.unseen._replace(denied={**self.draft.unseen.denied, **spared})
         other = decide_for(Draft(self.draft.cluster, self.now, unseen=unseen, terminating_stay=True), pod)
         if isinstance(other, Refusal) or other.lost_work > plan.lost_work + _TIED_WITHIN:
             return plan
@@ -162,12 +177,34 @@ class ExactPlacer:
         return "" if self._operator_runs else "No operator is running to preempt for it."
 
     def _recorded(self, plan: Plan, by: str) -> Placed:
-        """Budgets and later choices of victims go by the records."""
-        for record in with_records(self.draft.cluster, plan, self.now)[1]:
-            record = replace(record, spec=replace(record.spec, by=by))
-            record = with_evictions(record, [each.uid for each in record.spec.victims], self.now)
-            self.put("Preemption", record.name, closed(record, Reason.Bound, self.now, record.spec.node))
+        self.record(plan, plan.victims, Reason.Bound, by)
         return Placed(plan.assignments, by)
+
+    def record(self, plan: Plan, gone: Iterable[Victim], ending: Reason, by: str = OPERATOR) -> None:
+        """Budgets and later choices of victims go by the records."""
+        uids = {each.pod.uid for each in gone}
+        for record in with_records(self.draft.cluster, plan, self.now, next(_plans))[1]:
+            record = replace(record, spec=replace(record.spec, by=by))
+            evicted = [each.uid for each in record.spec.victims if each.uid in uids]
+            node = record.spec.node if ending is Reason.Bound else ""
+            record = closed(with_evictions(record, evicted, self.now), ending, self.now, node)
+            self.put("Preemption", record.name, record)
+
+    # What the operator remembers of moves. The draft reads it anew after the `put` of the plan's record.
+
+    def note_replacement(self, pod: Pod) -> None:
+        self._rests_until[pod.uid] = self.now + RESTS_FOR
+        self._show_resting_pods()
+
+    def _show_resting_pods(self) -> None:
+        resting = {uid for uid, until in self._rests_until.items() if until > self.now}
+        self.draft.unseen = self.draft.unseen._replace(moved=resting)
+
+    def note_failed_move(self, pod: Pod) -> None:
+        """After a second failure it is taken to fail for ever, so that the simulation ends."""
+        denied, workload = self.draft.unseen.denied, pod.template.lifecycle.workload
+        until = math.inf if workload in denied else self.now + FAILED_MOVE_LASTS
+        self.draft.unseen = self.draft.unseen._replace(denied={**denied, workload: until})
 
 
 def room(table: NodeTable) -> Floats:
@@ -207,9 +244,12 @@ def held_back(refusal: Refusal) -> str:
     return f"The operator makes no room: {'; '.join(told)}." if causes else ""
 
 
-def _kinds_of_victims(plan: Plan) -> list[tuple[int, bool, bool, bool]]:
+def _kinds_of_victims(plan: Plan) -> list[tuple[int, bool, bool, bool, str]]:
     pods = ((each, each.pod.template) for each in plan.victims)
-    return sorted((pod.priority, each.fails_job, pod.do_not_evict, not pod.owner_kind) for each, pod in pods)
+    return sorted(
+        (pod.priority, each.fails_job, pod.do_not_evict, not pod.owner_kind, order_of(each))
+        for each, pod in pods
+    )
 
 
 def _waiting_since(pod: Pod) -> float:

@@ -16,7 +16,8 @@ class Fate(msgspec.Struct, rename="camel", omit_defaults=True):
 
     pod: str
     priority: int
-    outcome: str  # Placed, Moved, Pending, Retired by a rollout, or Lost when nothing replaces it
+    # Placed, Moved to another node for any reason, Pending, Retired by a rollout, or Lost if not replaced
+    outcome: str
     origin: str = ""
     node: str = ""
     evicted_by: str = ""
@@ -26,6 +27,10 @@ class Fate(msgspec.Struct, rename="camel", omit_defaults=True):
     why: str = ""
     delay: int = 0  # in seconds
     workload: str = ""
+    # If the operator moves it. Such a pod does not count as evicted.
+    move: str = ""  # ReplacementFirst or EvictionFirst
+    moved_for: str = ""
+    failed_move: str = ""  # for a preemptor: why a move for it failed
 
 
 @dataclass(slots=True, eq=False)
@@ -39,6 +44,7 @@ class Replica:
     pending_anyway: bool = False
     stuck: Stuck | None = None
     held_up: str = ""  # why it had to wait, if not by design
+    may_move_at: float = 0  # when a move that failed for it is worth another try
     wanted: bool = True
     failed: bool = False  # with its whole Job
 

@@ -5,10 +5,13 @@ from collections.abc import Callable, Iterator
 from itertools import count
 from typing import NamedTuple, Protocol
 
+from msgspec.structs import replace
+
 from priority_operator.analysis.inputs.inventory import WorkloadId
 from priority_operator.analysis.simulation.baseline import Origin
 from priority_operator.analysis.simulation.replica import Replica
 from priority_operator.analysis.simulation.run import SimulationRun
+from priority_operator.model.deployments import Deployment
 from priority_operator.model.pods import Pod
 
 type Model = tuple[Pod, Origin]
@@ -23,6 +26,7 @@ class Scaling(NamedTuple):
     renews: bool = False
     surge: int = 0
     unavailable: int = 0
+    deployment: Deployment | None = None  # as the operator sees it once it is rolled out
 
     def start(self, run: SimulationRun) -> None:
         old = run.replicas_of(self.workload)
@@ -42,6 +46,24 @@ class Scaling(NamedTuple):
             old += [create(*like) for _ in range(self.replicas - len(old))]
         if rolls:
             run.controllers.append(self._roller(run, old, lambda: create(*self.model)))
+        if self.deployment:
+            self._show_progress(run, self.deployment, old if rolls else [])
+
+    def _show_progress(self, run: SimulationRun, deployment: Deployment, old: list[Replica]) -> None:
+        """No pod is moved in mid-rollout, which lasts until all are new and run. Scaling is no rollout."""
+        before = run.baseline.cluster.deployments.get(deployment.key)
+        rolling = self.renews or not (before and before.steady)
+        run.show_deployment(replace(deployment, steady=False) if rolling else deployment)
+        ran = sum(bool(each.node) for each in run.baseline.pods_of[self.workload])
+
+        def step() -> bool:
+            nonlocal rolling
+            if rolling and not old and ran + run.gained[self.workload] >= self.replicas:
+                rolling = False
+                run.show_deployment(deployment)
+            return False
+
+        run.controllers.append(step)
 
     def _roller(
         self, run: SimulationRun, old: list[Replica], create: Callable[[], Replica]

@@ -11,8 +11,9 @@ from msgspec.structs import replace
 
 from priority_operator.analysis.inputs.inventory import WorkloadId
 from priority_operator.analysis.simulation.baseline import Baseline, Origin, replacement_doubt, watched_by
+from priority_operator.analysis.simulation.moves import Moves
 from priority_operator.analysis.simulation.pdb_status import shifted
-from priority_operator.analysis.simulation.placer import Placed, Placer, Stuck
+from priority_operator.analysis.simulation.placer import ExactPlacer, Placed, Placer, Stuck
 from priority_operator.analysis.simulation.quota_usage import QuotaUsage
 from priority_operator.analysis.simulation.replica import Fate, Replica
 from priority_operator.analysis.simulation.variation import (
@@ -22,11 +23,15 @@ from priority_operator.analysis.simulation.variation import (
     SCHEDULER_ACTS_EARLY,
     Variation,
 )
+from priority_operator.execution.moves import FAILED_MOVE_LASTS
+from priority_operator.model.deployments import Deployment
 from priority_operator.model.jobs import UNLIMITED, Job
 from priority_operator.model.objects import DisruptionBudget
 from priority_operator.model.pods import Pod, Template, Waiting
 from priority_operator.planner.draft import stuck
-from priority_operator.planner.plan import SOON, Victim
+from priority_operator.planner.moves.instead import MOST_ADDED_WAIT
+from priority_operator.planner.plan import SOON, Plan, Victim
+from priority_operator.planner.reasons import Reason
 
 _NOTICEABLE = 5.0  # seconds; a shorter wait is not reported as a delay
 _RETRIED_EARLY = 50  # with more Pending pods than this, retrying them between placements takes too long
@@ -45,7 +50,7 @@ class SimulationRun:
         self._queue: list[tuple[tuple[float, ...], int, Replica]] = []
         self._stranded: list[Replica] = []
         self._arrivals = count()
-        self._quotas = QuotaUsage(baseline)
+        self.quotas = QuotaUsage(baseline)
         self._pdbs: dict[str, DisruptionBudget] = {}
         self._jobs: dict[str, Job] = {}
         self.lost_nodes: set[str] = set()
@@ -55,6 +60,9 @@ class SimulationRun:
         for pod in baseline.cluster.running.terminating.values():
             if not stuck(pod, placer.now):
                 self._at(pod.deadline, partial(placer.put, "Pod", pod.key, None))
+        for pod in baseline.left_by_moves:
+            placer.put("Pod", pod.key, None)
+        self._moves_end = 0.0  # when the last old pod of the moves so far has stopped
         self._choices: list[tuple[int, int]] = []  # for each placement, with its priority
         self._worth_retrying = self._waits_for_more_than_room = False
         self._run_timers(placer.now + SOON)
@@ -100,15 +108,17 @@ class SimulationRun:
         replica = self.replicas[model.key] = Replica(origin, model, fate)
         return replica
 
-    def submit(self, replica: Replica) -> None:
+    def submit(self, replica: Replica) -> bool:
+        """Returns whether it is admitted."""
         template = self.baseline.admitted(replica.model.template, replica.origin.request)
         if isinstance(template, str):
             replica.fate.why = template
-            return
+            return False
         if template is not replica.model.template:
             replica.model = replace(replica.model, template=template)
         replica.fate.priority = template.priority
         self._enqueue(replica)
+        return True
 
     def retire(self, replica: Replica, awaited: bool = True) -> None:
         """Unless the controller waits for it to stop, its successor may find its room taken, and preempt."""
@@ -134,12 +144,18 @@ class SimulationRun:
         self.resized[workload] += change
         self._shift_pdbs(template, 0, change)
 
+    def show_deployment(self, deployment: Deployment) -> None:
+        """Whether its pods can be moved depends on this."""
+        self.placer.put("Deployment", deployment.key, deployment)
+        self._worth_retrying |= bool(self._stranded)
+
     def settle(self) -> None:
         while True:
             while self._slow_events and not self._queue:
                 self._slow_events.pop()()
             if not (self._reconcile() or self._queue):
                 if not (self._worth_retrying or self._wait()):
+                    self._let_moves_end()
                     return
                 self._retry()
             while self._queue:
@@ -148,6 +164,11 @@ class SimulationRun:
                     self._reconcile()
                     if self._worth_retrying and len(self._stranded) < _RETRIED_EARLY:
                         self._retry()
+
+    def _let_moves_end(self) -> None:
+        if self._moves_end > self.placer.now:
+            self.placer.now = self._moves_end + _INSTANT
+            self._run_timers(self.placer.now)
 
     def _reconcile(self) -> bool:
         acted = False
@@ -172,6 +193,7 @@ class SimulationRun:
         """Moves the clock to when something may change, if anything will."""
         now, waiting = self.placer.now, [each for each in self._stranded if each.wanted and each.stuck]
         moments = [each.stuck.until for each in waiting if each.stuck and each.stuck.until > now]
+        moments += [each.may_move_at for each in waiting if each.may_move_at > now]
         moments += [timer[0] for timer in self._timers[:1] if waiting]
         if not moments:
             return False
@@ -193,42 +215,19 @@ class SimulationRun:
     def hold_quota(self, pod: Pod, origin: Origin, seconds: float) -> None:
         """For a pod that is removed, but goes on counting."""
         if self.baseline.inventory.quotas:
-            self._quotas.charge(pod.template, origin.details)
-            self._at(
-                self.placer.now + seconds, partial(self._quotas.charge, pod.template, origin.details, -1)
-            )
+            self.quotas.charge(pod.template, origin.details)
+            self._at(self.placer.now + seconds, partial(self.quotas.charge, pod.template, origin.details, -1))
 
     def _try(self, replica: Replica) -> None:
         if not replica.wanted or replica.failed or replica.runs:
             return
-        model, fate, now = replica.model, replica.fate, self.placer.now
-        if not replica.pod:
-            if why := self._quotas.refusal(model.template, replica.origin.details):
-                fate.why, replica.stuck = why, Stuck(why)
-                self._stranded.append(replica)
-                return
-            self._quotas.charge(model.template, replica.origin.details)
-            replica.stuck = None
-            waiting = Waiting(
-                scheduler=replica.origin.request.scheduler_name,
-                since=now,
-                unmodelled=replica.origin.details.unmodelled,
-            )
-            replica.pod = Pod(
-                f"simulated-{next(_uids)}",
-                model.key,
-                model.template,
-                model.owner,
-                "",
-                now,
-                "Pending",
-                False,
-                waiting=waiting,
-                start_up=model.start_up,
-            )
+        fate = replica.fate
+        if not (pod := replica.pod or self.make_pod(replica)):
+            self._stranded.append(replica)
+            return
         # The scheduler binds those of a gang that fit before the operator plans for the rest.
-        first_of_gang = bool(model.template.lifecycle.gang) and not replica.stuck
-        answer = self.placer.place(replica.pod, self.variation, may_preempt=not first_of_gang)
+        first_of_gang = bool(pod.template.lifecycle.gang) and not replica.stuck
+        answer = self.placer.place(pod, self.variation, may_preempt=not first_of_gang)
         if isinstance(answer, Placed):
             self._carry_out(answer)
         else:
@@ -237,17 +236,66 @@ class SimulationRun:
             self._worth_retrying |= first_of_gang
             self._waits_for_more_than_room |= not answer.only_room
 
+    def make_pod(self, replica: Replica) -> Pod | None:
+        """None if a quota refuses it."""
+        model, origin, now = replica.model, replica.origin, self.placer.now
+        if why := self.quotas.refusal(model.template, origin.details):
+            replica.fate.why, replica.stuck = why, Stuck(why)
+            return None
+        self.quotas.charge(model.template, origin.details)
+        waiting = Waiting(
+            scheduler=origin.request.scheduler_name, since=now, unmodelled=origin.details.unmodelled
+        )
+        replica.stuck = None
+        replica.pod = Pod(
+            f"simulated-{next(_uids)}",
+            model.key,
+            model.template,
+            model.owner,
+            "",
+            now,
+            "Pending",
+            False,
+            waiting=waiting,
+            start_up=model.start_up,
+        )
+        return replica.pod
+
     def _carry_out(self, placed: Placed) -> None:
         self._worth_retrying |= self._waits_for_more_than_room
+        if placed.with_moves and not self._play_moves(placed.with_moves):
+            return
         self._choices += [(each.pod.priority, placed.choices) for each in placed.assignments]
         for each in placed.assignments:
             for victim in each.victims:
-                self._evict(victim, placed.by, each.pod.key)
+                if not victim.move:
+                    self._evict(victim, placed.by, each.pod.key)
         for each in placed.assignments:
             if (replica := self.replica_of(each.pod)).pod:
-                self._bind(replica, each.pod, each.node)
+                self.bind(replica, each.pod, each.node)
 
-    def _bind(self, replica: Replica, pod: Pod, node: str) -> None:
+    def _play_moves(self, plan: Plan) -> bool:
+        """Returns whether they all succeed. If not, the plan's pods are queued for another plan."""
+        placer = self.placer
+        assert isinstance(placer, ExactPlacer)
+        beside_others = self._moves_end > placer.now
+        ending = (moves := Moves(self, placer, plan)).play()
+        placer.record(plan, moves.done if ending else plan.victims, ending or Reason.Bound)
+        self._moves_end = max([self._moves_end, *(placer.now + each.gone_after for each in moves.done)])
+        self._choices.append((plan.priority, 0))
+        for replica in map(self.replica_of, plan.pods):
+            replica.fate.delay += round(moves.seconds)
+            replica.fate.failed_move = moves.failure or replica.fate.failed_move
+            if moves.seconds > MOST_ADDED_WAIT:
+                replica.held_up = "It waits for pods that are moved, and whose replacements start slowly."
+            if moves.failure and beside_others:  # their extra pods may be what fills the quota
+                replica.may_move_at = placer.now + FAILED_MOVE_LASTS
+            if ending:
+                self._stranded = [each for each in self._stranded if each is not replica]
+                self._enqueue(replica)
+        return not ending
+
+    def bind(self, replica: Replica, pod: Pod, node: str) -> None:
         fate = replica.fate
         if node in self.lost_nodes:
             self.placer.put("Pod", pod.key, replace(pod, node=node, waiting=None))
@@ -279,13 +327,14 @@ class SimulationRun:
         if pod := replica.pod:
             self._worth_retrying |= bool(self._stranded)
             self.placer.put("Pod", pod.key, None)
-            self._quotas.charge(pod.template, replica.origin.details, -1)
+            self.quotas.charge(pod.template, replica.origin.details, -1)
             self.gained[replica.origin.workload] -= bool(pod.node)
             if pod.node and pod.ready:
                 self._shift_pdbs(pod.template, -1, 0)
         replica.pod, replica.stuck, replica.fate.outcome, replica.fate.node = None, None, "Lost", ""
 
-    def recreate(self, replica: Replica) -> None:
+    def recreate(self, replica: Replica) -> bool:
+        """Returns whether a replacement is queued."""
         template = replica.model.template
         job = self._jobs.get(key := template.lifecycle.job) or self.baseline.job(key)
         if doubt := replacement_doubt(template.owner_kind):
@@ -304,7 +353,8 @@ class SimulationRun:
             if job and job.spare_failures < UNLIMITED:
                 self._jobs[key] = replace(job, spare_failures=job.spare_failures - 1)
                 self.placer.put("Job", job.key, self._jobs[key])
-            self.submit(replica)
+            return self.submit(replica)
+        return False
 
     def _fail_job(self, job: WorkloadId) -> None:
         for each in self.replicas_of(job):

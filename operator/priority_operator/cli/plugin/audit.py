@@ -23,10 +23,13 @@ def audit(
     kubeconfig: options.Kubeconfig = "",
     context: options.Context = "",
 ) -> None:
-    """Find priority problems in a cluster, and show who holds its capacity."""
+    """Find priority problems in a cluster, and show who holds its capacity and what still fits."""
     from priority_operator.analysis.audit import risks as analysis
     from priority_operator.analysis.audit.capacity import capacity
+    from priority_operator.analysis.audit.free_room import free_room
+    from priority_operator.analysis.checks.unfinished_moves import unfinished_moves
     from priority_operator.cli.plugin.bars import draw
+    from priority_operator.cli.plugin.room_report import print_room, time_limit
     from priority_operator.cli.plugin.source import Source
     from priority_operator.policy.admission import Admission
 
@@ -49,17 +52,26 @@ def audit(
         inventory.quotas,
         *inventory.workloads.values(),
     ]
-    source.load(*inventory.stores.values() if html else needed, optional=[source.leases, *admission.stores])
+    needed = list(inventory.stores.values()) if html else needed
+    # Volumes and records bear only on moves.
+    rest = [each for each in cluster.stores.values() if not any(each is store for store in needed)]
+    source.load(*needed, optional=[source.leases, *admission.stores], helpful=rest)
+    sees_plans = snapshot or inventory.operator_runs is False or source.shows([cluster.preemptions])
+    unfinished = unfinished_moves(inventory, source.now) if sees_plans else []
     findings = [
         each
-        for each in analysis.audit(inventory, admission if source.shows(admission.stores) else None)
+        for each in analysis.audit(
+            inventory, admission if source.shows(admission.stores) else None, unfinished
+        )
         if (not only or each.namespace in ("", only)) and (not rule or each.rule in rule)
     ]
     shares = capacity(cluster, pool_label)
+    only_findings = rule and output is Format.text and not html
+    rooms = [] if only_findings else free_room(cluster, source.now, pool_label, time_limit())
     if html:
         from priority_operator.cli.plugin.page import page
 
-        text = page(inventory, shares, findings, only, source.now)
+        text = page(inventory, shares, rooms, findings, only, source.now)
         try:
             Path(html).write_text(text, "utf-8")
         except OSError as error:
@@ -69,8 +81,9 @@ def audit(
         if not rule:
             say("")
             draw(shares)
+            print_room(rooms)
     else:
-        dump({"findings": findings, "capacity": shares}, output)
+        dump({"findings": findings, "capacity": shares, "room": rooms}, output)
     raise typer.Exit(options.FINDINGS if findings else options.CLEAN)
 
 

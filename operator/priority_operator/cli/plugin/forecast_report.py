@@ -2,13 +2,16 @@
 
 from collections import Counter
 
+from priority_operator.analysis.move_terms import EVICTION_FIRST
 from priority_operator.analysis.simulation.forecast import (
     VERDICTS,
     Forecast,
     Span,
     WorkloadOutcome,
     eviction_of,
+    move_of,
 )
+from priority_operator.analysis.simulation.replica import Fate
 from priority_operator.cli.plugin.node_losses import LossOutcome
 from priority_operator.cli.plugin.terminal import paragraph, say, table
 from priority_operator.planner.reasons import counted
@@ -35,14 +38,26 @@ def evictions(span: Span) -> str:
     )
 
 
+def moves(span: Span) -> str:
+    return f"{span} {'pod' if span.most == 1 else 'pods'} would be moved"
+
+
+def _losing(fates: list[Fate]) -> str:
+    lost = sum(each.lost_work for each in fates)
+    return f", losing about {lost:.2f} node-hours" * (round(lost, 2) > 0)
+
+
 def print_forecast(forecast: Forecast, min_priority: int | None, with_pods: bool) -> None:
     judged = [each for each in forecast.workloads if min_priority is None or each.priority >= min_priority]
     paragraph(_opening(forecast, Counter(each.verdict for each in judged), scope(min_priority)))
     if forecast.evicted.most:
-        lost = sum(each.lost_work for each in forecast.pods if each.evicted_by)
         paragraph(
-            f"{evictions(forecast.evicted)}{f', losing about {lost:.2f} node-hours' * (round(lost, 2) > 0)}."
+            f"{evictions(forecast.evicted)}{_losing([each for each in forecast.pods if each.evicted_by])}."
         )
+    if forecast.moved.most:
+        stopped = [each for each in forecast.pods if each.move == EVICTION_FIRST and not each.evicted_by]
+        first = f", {len(stopped):,} of them evicted first{_losing(stopped)}" * bool(stopped)
+        paragraph(f"{moves(forecast.moved)}{first}.")
     if not forecast.thorough:
         paragraph(f"At this size it made only {counted(forecast.runs, 'run')}; ties may hit other workloads.")
     if forecast.workloads:
@@ -57,7 +72,10 @@ def print_forecast(forecast: Forecast, min_priority: int | None, with_pods: bool
         table(
             ("POD", "OUTCOME", "FROM", "TO"),
             ((each.pod, each.outcome, each.origin, each.node) for each in forecast.pods),
-            (f"{eviction_of(each)} {each.why}".strip() for each in forecast.pods),
+            (
+                " ".join(filter(None, (eviction_of(each), move_of(each), each.failed_move, each.why)))
+                for each in forecast.pods
+            ),
         )
 
 
@@ -91,9 +109,11 @@ def print_each_node(results: dict[str, LossOutcome], min_priority: int | None) -
     answers, which = Counter(each.answer for each in results.values()), scope(min_priority)
     few = sum(not each.thorough for each in results.values())
     caveat = f"For {counted(few, 'node')} that rests on a few runs only; --lose-node makes more." * bool(few)
+    most_moves = max(each.moves.most for each in results.values())
     if answers["yes"] == len(results):
         most = max(each.evictions.most for each in results.values())
         cost = f"up to {counted(most, 'eviction')}" if most else "no eviction"
+        cost += f" and up to {counted(most_moves, 'move')}" * bool(most_moves)
         paragraph(f"Yes: every workload{which} survives the loss of any one node, with {cost}.")
         paragraph(caveat)
         return
@@ -111,9 +131,16 @@ def print_each_node(results: dict[str, LossOutcome], min_priority: int | None) -
     worst = bad[:_WORST_NODES]
     say("")
     table(
-        ("LOST NODE", "SURVIVED", "EVICTED", "UNPLACED", "TOP PRIORITY"),
+        ("LOST NODE", "SURVIVED", "EVICTED", "MOVED", "UNPLACED", "TOP PRIORITY"),
         (
-            (node, each.answer, each.evictions, len(each.unplaced), max(x.priority for x in each.harmed))
+            (
+                node,
+                each.answer,
+                each.evictions,
+                each.moves,
+                len(each.unplaced),
+                max(x.priority for x in each.harmed),
+            )
             for node, each in worst
         ),
         (
@@ -121,6 +148,7 @@ def print_each_node(results: dict[str, LossOutcome], min_priority: int | None) -
             + ", ".join(x.workload for x in sorted(each.harmed, key=lambda x: -x.priority)[:_WORKLOADS_NAMED])
             for _, each in worst
         ),
+        without=() if most_moves else ("MOVED",),
     )
     if len(bad) > len(worst):
         say(f"and {len(bad) - len(worst):,} more; -o json lists all")

@@ -3,6 +3,7 @@
 import os
 import sys
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -14,6 +15,7 @@ from priority_operator.cli.plugin.options import Failure, Format
 from priority_operator.cli.plugin.terminal import dump, inert, note, paragraph
 
 if TYPE_CHECKING:
+    from priority_operator.analysis.inputs.manifests import Manifest
     from priority_operator.cli.plugin.source import Source
 
 ClassName = Annotated[str, typer.Argument(metavar="CLASS", help="The PriorityClass.")]
@@ -44,14 +46,14 @@ def _command(adopting: bool, summary: str) -> Any:
 
 
 adopt = _command(True, "Hand a class's preemption to the operator.")
-release = _command(False, "Hand a class's preemption back to kube-scheduler.")
+release = _command(False, "Hand a class's preemption back to kube-scheduler, and undo any abandoned move.")
 
 
 def _hand_over(
     source: Source, name: str, adopting: bool, dry_run: bool, yes: bool, force: bool, output: Format
 ) -> None:
     from priority_operator.analysis.adopt.handover import adopted, changes, portable, released
-    from priority_operator.client.classes import replace_class
+    from priority_operator.cli.plugin.leftovers import announce, left_over, put_right
     from priority_operator.model.view import CLASSES
     from priority_operator.policy.gitops import for_git
 
@@ -64,21 +66,39 @@ def _hand_over(
     new = adopted(old) if adopting else released(old)
     if new == old:
         event(f"{name} is already {'managed' if adopting else 'not managed'}.")
+        if not adopting:
+            source.load(optional=[source.cluster.pods, source.leases])
     else:
         for line in [*_checked(source, name, new, dry_run, force), *changes(old, new)]:
             event(line)
-        if not dry_run:
-            if not yes and not _confirmed():
-                raise Failure("nothing was changed; confirm, or pass --yes")
-            copy = _save(old)
-            event(f"Saved a copy as {copy}.")
-            try:
-                source.call(lambda api: replace_class(api, stored, old, new))
-            except Failure as failure:
-                raise Failure(f"{failure} (the copy is {copy})") from None
+    left = [] if adopting else left_over(source)
+    for line in () if adopting else announce(source, left):
+        event(line)
+    whole = True
+    if not dry_run and (new != old or left):
+        if not yes and not _confirmed():
+            raise Failure("nothing was changed; confirm, or pass --yes")
+        if new != old:
+            _replace(source, stored, old, new, event)
             event(f"{name} is now {'managed' if adopting else 'not managed'}, for pods created from here on.")
+        whole = not left or put_right(source, left, event)
     if output is not Format.text:
         dump(for_git(new), output)
+    if not whole:
+        raise typer.Exit(options.ERROR)
+
+
+def _replace(
+    source: Source, stored: Manifest, old: Manifest, new: Manifest, event: Callable[[str], None]
+) -> None:
+    from priority_operator.client.classes import replace_class
+
+    copy = _save(old)
+    event(f"Saved a copy as {copy}.")
+    try:
+        source.call(lambda api: replace_class(api, stored, old, new))
+    except Failure as failure:
+        raise Failure(f"{failure} (the copy is {copy})") from None
 
 
 def _tell(line: str) -> None:
@@ -91,8 +111,8 @@ def _confirmed() -> bool:
 
 
 def _checked(source: Source, name: str, manifest: dict[str, Any], dry_run: bool, force: bool) -> list[str]:
-    """Ends the command if the change would do harm. Returns what the class will wait for."""
-    from priority_operator.analysis.adopt.consequences import problems, waits
+    """Ends the command if the change would do harm. Returns what will change for the class."""
+    from priority_operator.analysis.adopt.consequences import moves_in_words, problems, waits
     from priority_operator.planner.reasons import abridged, counted
 
     inventory, cluster = source.inventory, source.cluster
@@ -120,7 +140,8 @@ def _checked(source: Source, name: str, manifest: dict[str, Any], dry_run: bool,
         raise typer.Exit(options.FINDINGS)
     if new.annotated:
         listed = [f"  {each}" for each in waits(cluster, old)]
-        return [f"Unlike stock preemption, {name} will wait for:", *listed] if listed else []
+        heading = [f"Unlike stock preemption, {name} will wait for:"] * bool(listed)
+        return [*heading, *listed, moves_in_words(cluster, old)]
     stranded = sum(bool(pod.waiting) and pod.template.class_name == name for pod in cluster.pods.values())
     if stranded:
         note(

@@ -6,15 +6,18 @@ from priority_operator.analysis.history.totals import (
     Loss,
     Query,
     actor,
+    evictions,
     failed_jobs,
     grouped,
     in_vain,
+    moves,
     real,
     short_lived,
     stopped_groups,
     total,
     totals,
 )
+from priority_operator.analysis.move_terms import route_of
 from priority_operator.cli.plugin.terminal import paragraph, say, short_time, table
 from priority_operator.planner.reasons import abridged, counted
 from priority_operator.policy.record import Preemption
@@ -23,6 +26,19 @@ _COSTLIEST = 10  # entries in each list, so that the summary fits a screen
 
 
 def headline(losses: list[Loss]) -> str:
+    moved = real(moves(losses))
+    return _evicted(evictions(losses)) + f" {counted(len(moved), 'pod')} moved{_cost_of(moved)}." * bool(
+        moved
+    )
+
+
+def _cost_of(moved: list[Loss]) -> str:
+    if not (stopped := [each for each in moved if not each.victim.starts_first]):
+        return ", losing no work"
+    return f", {len(stopped):,} of them evicted first, losing {total(stopped).lost_work:.2f} node-hours"
+
+
+def _evicted(losses: list[Loss]) -> str:
     if not (whole := total(real(losses))).victims:
         return "No pod was evicted."
     shares = [f"{each.victims:,} by the {each.by.lower()}" for each in totals(real(losses), "none")]
@@ -40,9 +56,10 @@ def remarks(losses: list[Loss]) -> Iterator[str]:
         (short_lived(losses), "room that was needed only for minutes, as by a rollout's surge"),
         (in_vain(losses), "a pod that was never bound"),
     ):
-        if some:
-            preemptors = abridged(tuple(name for (name,) in grouped(some, "preemptor")), _COSTLIEST)
-            yield f"{counted(len(some), 'pod')} went for {purpose}: {preemptors}."
+        for verb, pods in (("went", evictions(some)), ("moved", moves(some))):
+            if pods:
+                preemptors = abridged(tuple(name for (name,) in grouped(pods, "preemptor")), _COSTLIEST)
+                yield f"{counted(len(pods), 'pod')} {verb} for {purpose}: {preemptors}."
 
 
 def print_history(query: Query, records: list[Preemption], grouping: str) -> None:
@@ -53,42 +70,58 @@ def print_history(query: Query, records: list[Preemption], grouping: str) -> Non
     paragraph(f"In namespace {query.namespace}: {headline(losses)}" if query.namespace else headline(losses))
     if elsewhere := real(query.caused_elsewhere(records)):
         paragraph(f"For its pods, in other namespaces: {headline(elsewhere)}")
-    if (observed := total([each for each in losses if each.record.observed])).victims:
+    if planned := [each for each in losses if each.record.observed]:
+        observed = total(planned)
+        moved = f" and moved {observed.moved:,}" * bool(observed.moved)
         paragraph(
-            f"Plans that were only observed would have evicted {counted(observed.victims, 'pod')}, "
+            f"Plans that were only observed would have evicted {counted(observed.victims, 'pod')}{moved}, "
             f"losing {observed.lost_work:.2f} node-hours."
         )
+    without = () if moves(losses) else ("MOVED",)
     for remark in remarks(losses):
         paragraph(remark)
     if grouping == "none":
-        _who_lost_what(real(losses))
+        _who_lost_what(real(losses), without)
     elif losses:
         say("")
         rows = (
-            (each.group, each.by, each.preemptions, each.victims, f"{each.lost_work:.2f}", each.pdbs_broken)
+            (
+                each.group,
+                each.by,
+                each.preemptions,
+                each.victims,
+                each.moved,
+                f"{each.lost_work:.2f}",
+                each.pdbs_broken,
+            )
             for each in totals(losses, grouping)
         )
-        table((grouping.upper(), "BY", "PLANS", "PODS", "NODE-HOURS", "PDBS BROKEN"), rows)
+        table(
+            (grouping.upper(), "BY", "PLANS", "EVICTED", "MOVED", "NODE-HOURS", "PDBS BROKEN"),
+            rows,
+            without=without,
+        )
     say("")
     table(
-        ("TIME (UTC)", "BY", "FOR", "PODS", "NODE-HOURS", "OUTCOME"),
+        ("TIME (UTC)", "BY", "FOR", "EVICTED", "MOVED", "NODE-HOURS", "OUTCOME"),
         (_row(query, each) for each in records),
         (_detail(query, each) for each in records),
+        without,
     )
 
 
-def _who_lost_what(losses: list[Loss]) -> None:
+def _who_lost_what(losses: list[Loss], without: tuple[str, ...]) -> None:
     pairs = [
         (lost, won, total(each)) for (lost, won), each in grouped(losses, "workload", "preemptor").items()
     ]
-    pairs.sort(key=lambda each: (-each[-1].lost_work, -each[-1].victims))
+    pairs.sort(key=lambda each: (-each[-1].lost_work, -each[-1].victims, -each[-1].moved))
     if pairs:
         say("")
         rows = (
-            (victim, each.victims, f"{each.lost_work:.2f}", preemptor)
+            (victim, each.victims, each.moved, f"{each.lost_work:.2f}", preemptor)
             for victim, preemptor, each in pairs[:_COSTLIEST]
         )
-        table(("WHO LOST", "PODS", "NODE-HOURS", "FOR"), rows)
+        table(("WHO LOST", "EVICTED", "MOVED", "NODE-HOURS", "FOR"), rows, without=without)
     if len(pairs) > _COSTLIEST:
         say(f"and {len(pairs) - _COSTLIEST:,} more; --by workload lists all")
 
@@ -100,11 +133,16 @@ def _row(query: Query, record: Preemption) -> tuple[object, ...]:
         actor(record),
         pod,
         cost.victims,
+        cost.moved,
         f"{cost.lost_work:.2f}",
         record.status.outcome,
     )
 
 
 def _detail(query: Query, record: Preemption) -> str:
-    victims = abridged(tuple(each.victim.key for each in query.losses([record])))
-    return f"{victims} on {record.spec.node}" if victims else ""
+    losses = query.losses([record])
+    victims = abridged(tuple(each.victim.key for each in evictions(losses)))
+    parts = [f"{victims} on {record.spec.node}"] * bool(victims)
+    if moved := moves(losses):
+        parts.append(f"moved {abridged(tuple(route_of(each.victim) for each in moved))}")
+    return "; ".join(parts)

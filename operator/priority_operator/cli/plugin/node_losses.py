@@ -39,6 +39,7 @@ class LossOutcome(NamedTuple):
     harmed: list[WorkloadOutcome]
     evictions: Span  # over all runs; `evicted` is of the likeliest
     thorough: bool
+    moves: Span  # over all runs
 
 
 def zones_of(baseline: Baseline) -> dict[str, tuple[str, ...]]:
@@ -112,4 +113,5 @@ def _outcome(forecaster: Forecaster, task: _Task) -> LossOutcome:
         ],
         forecast.evicted,
         forecast.thorough,
+        forecast.moved,
     )

@@ -7,12 +7,14 @@ from itertools import groupby
 from string import Template
 
 from priority_operator.analysis.audit.capacity import Capacity
+from priority_operator.analysis.audit.free_room import Room
 from priority_operator.analysis.checks.findings import Finding, by_fix
-from priority_operator.analysis.history.totals import Loss, Query, actor, grouped, real, total
+from priority_operator.analysis.history.totals import Loss, Query, Total, actor, grouped, moves, real, total
 from priority_operator.analysis.inputs.inventory import Inventory
+from priority_operator.analysis.move_terms import route_of
 from priority_operator.analysis.simulation.baseline import Baseline
+from priority_operator.cli.plugin import forecast_report, room_report
 from priority_operator.cli.plugin.bars import COLOURS, Legend
-from priority_operator.cli.plugin.forecast_report import evictions
 from priority_operator.cli.plugin.history_report import headline, remarks
 from priority_operator.cli.plugin.node_losses import LossOutcome, lose_in_turn, zones_of
 from priority_operator.cli.plugin.terminal import inert, short_time
@@ -26,7 +28,12 @@ _BADGES = {"yes": "Survives", "unsure": "Unsure", "no": "Does not survive"}
 
 
 def page(
-    inventory: Inventory, shares: list[Capacity], findings: list[Finding], namespace: str, now: float
+    inventory: Inventory,
+    shares: list[Capacity],
+    rooms: list[Room],
+    findings: list[Finding],
+    namespace: str,
+    now: float,
 ) -> str:
     baseline, query, legend = Baseline(inventory, inventory.cluster, now), Query(namespace), Legend(shares)
     zones = zones_of(baseline)
@@ -43,6 +50,7 @@ def page(
         findings="".join(_findings(*key, group) for key, group in by_fix(findings).items()) or "<p>None.</p>",
         legend=_legend(legend.labels),
         pools=_pools(shares, legend),
+        room=_room(rooms),
         preemptions=_preemptions(query, records),
     )
 
@@ -65,7 +73,9 @@ def _verdict(outcomes: dict[str, LossOutcome], losses: list[Loss], findings: lis
 
 def _zone(name: str, nodes: int, outcome: LossOutcome) -> str:
     harmed = sorted(outcome.harmed, key=lambda each: -each.priority)
-    summary = f"{evictions(outcome.evictions)}."
+    summary = f"{forecast_report.evictions(outcome.evictions)}."
+    if outcome.moves.most:
+        summary += f" {forecast_report.moves(outcome.moves)}."
     if harmed:
         summary += f" The highest priority at risk is {harmed[0].priority}."
     rows = [
@@ -82,8 +92,10 @@ def _zone(name: str, nodes: int, outcome: LossOutcome) -> str:
 
 
 def _lost_work(losses: list[Loss]) -> str:
-    if not (evictions := real(losses)):
-        return "<p>No eviction is on record.</p>"
+    # A pod whose replacement started first has lost nothing.
+    told = [f"<p>{_text(each)}</p>" for each in remarks(losses)]
+    if not (evictions := [each for each in real(losses) if not each.victim.starts_first]):
+        return "".join(["<p>No eviction is on record.</p>", *told])
     by_namespace = {name: total(each) for (name,), each in grouped(evictions, "namespace").items()}
     ranked = sorted(by_namespace, key=lambda name: -by_namespace[name].lost_work)
     colour = {name: min(place, len(COLOURS) - 1) for place, name in enumerate(ranked)}
@@ -97,13 +109,16 @@ def _lost_work(losses: list[Loss]) -> str:
         )
         bands = [(work / most, index, f"{name}: {work:.2f}") for index, name, work in parts]
         bars.append(_bar(day, bands, f"{total(members).lost_work:.2f}"))
-    labels = [
-        f"{name}: {by_namespace[name].lost_work:.2f} ({counted(by_namespace[name].victims, 'pod')})"
-        for name in ranked
-    ]
+    labels = [f"{name}: {by_namespace[name].lost_work:.2f} ({_pods(by_namespace[name])})" for name in ranked]
     if len(labels) > len(COLOURS):
         labels[len(COLOURS) - 1 :] = [f"{len(labels) - len(COLOURS) + 1} other namespaces"]
-    return "".join([*(f"<p>{_text(each)}</p>" for each in remarks(losses)), _legend(labels), *bars])
+    return "".join([*told, _legend(labels), *bars])
+
+
+def _pods(cost: Total) -> str:
+    if not cost.moved:
+        return counted(cost.victims, "pod")
+    return f"{counted(cost.victims, 'pod')} evicted, {cost.moved:,} moved by eviction"
 
 
 def _shadows(query: Query, records: list[Preemption]) -> str:
@@ -113,7 +128,7 @@ def _shadows(query: Query, records: list[Preemption]) -> str:
         return ""
     theirs = list({each.spec.shadow_of: by_name[each.spec.shadow_of] for each in shadows}.values())
     rows = [
-        (who, cost.victims, f"{cost.lost_work:.2f}", cost.pdbs_broken, waiting)
+        (who, cost.victims, cost.moved, f"{cost.lost_work:.2f}", cost.pdbs_broken, waiting)
         for who, cost, waiting in (
             ("The scheduler did", total(query.losses(theirs)), 0),
             (
@@ -126,11 +141,13 @@ def _shadows(query: Query, records: list[Preemption]) -> str:
     header = (
         f"In {counted(len(theirs), 'preemption')}",
         "Pods evicted",
+        "Pods moved",
         "Node-hours lost",
         "PDBs broken",
         "Pods left waiting",
     )
-    return f"<h2>The operator beside the scheduler</h2>{_table(header, rows)}"
+    without = () if moves(query.losses(shadows)) else ("Pods moved",)
+    return f"<h2>The operator beside the scheduler</h2>{_table(header, rows, without)}"
 
 
 def _findings(rule: str, fix: str, group: list[Finding]) -> str:
@@ -153,18 +170,30 @@ def _pools(shares: list[Capacity], legend: Legend) -> str:
     )
 
 
+def _room(rooms: list[Room]) -> str:
+    if not rooms:
+        return "<p>No node is in service.</p>"
+    return (
+        f"<p>{_text(room_report.caption(rooms))}</p>{_table(room_report.HEADER, room_report.rows_of(rooms))}"
+    )
+
+
 def _preemptions(query: Query, records: list[Preemption]) -> str:
     rows = []
     for record in reversed(records[-_RECENT:]):
         losses = query.losses([record])
         victims = (
-            abridged(tuple(each.key + " (broke a PDB)" * each.broke_pdb for _, each in losses)) or "none"
+            abridged(
+                tuple(each.key + " (broke a PDB)" * each.broke_pdb for _, each in losses if not each.move)
+            )
+            or "none"
         )
+        moved = abridged(tuple(route_of(each) for _, each in moves(losses))) or "none"
         who = (short_time(record.time), actor(record), record.spec.preemptor.key)
-        rows.append((*who, victims, f"{total(losses).lost_work:.2f}", record.status.outcome))
-    return (
-        _table(("Time (UTC)", "By", "For", "Victims", "Node-hours lost", "Outcome"), rows) or "<p>None.</p>"
-    )
+        rows.append((*who, victims, moved, f"{total(losses).lost_work:.2f}", record.status.outcome))
+    header = ("Time (UTC)", "By", "For", "Evicted", "Moved", "Node-hours lost", "Outcome")
+    without = () if moves(query.losses(records[-_RECENT:])) else ("Moved",)
+    return _table(header, rows, without) or "<p>None.</p>"
 
 
 def _text(value: object) -> str:
@@ -192,16 +221,16 @@ def _bar(label: str, bands: Iterable[tuple[float, int, str]], figure: str) -> st
     return f'<div class="row">{cells}</div>'
 
 
-def _table(header: tuple[str, ...], rows: Sequence[tuple[object, ...]]) -> str:
+def _table(header: tuple[str, ...], rows: Sequence[tuple[object, ...]], without: tuple[str, ...] = ()) -> str:
     """On a narrow screen a row becomes a card, so each cell carries its column's name."""
 
     def row(cells: tuple[object, ...]) -> str:
-        named = zip(header, cells, strict=True)
+        named = (each for each in zip(header, cells, strict=True) if each[0] not in without)
         return (
             "<tr>" + "".join(f'<td data-name="{name}">{_text(cell)}</td>' for name, cell in named) + "</tr>"
         )
 
-    head = "".join(f"<th>{name}</th>" for name in header)
+    head = "".join(f"<th>{name}</th>" for name in header if name not in without)
     more = f"<p>And {len(rows) - _MOST_ROWS:,} more.</p>" * (len(rows) > _MOST_ROWS)
     return (
         f"<table><thead><tr>{head}</tr></thead>{''.join(map(row, rows[:_MOST_ROWS]))}</table>{more}"

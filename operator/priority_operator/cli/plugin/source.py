@@ -91,16 +91,25 @@ class Source:
         except ApiError as error:
             raise Failure(str(error)) from None
 
-    def load(self, *needed: Store[Any], optional: Sequence[Store[Any]] = (), namespace: str = "") -> None:
-        """Fills these stores. One that is optional stays empty, with a note, for want of a right."""
-        stores = [*needed, *optional]
+    def load(
+        self,
+        *needed: Store[Any],
+        optional: Sequence[Store[Any]] = (),
+        helpful: Sequence[Store[Any]] = (),
+        namespace: str = "",
+    ) -> None:
+        """Fills these stores. One that is optional stays empty, with a note, for want of a right.
+
+        So does one that is `helpful`, but of that nothing is said if a snapshot lacks it.
+        """
+        stores = [*needed, *optional, *helpful]
         rare = [each for each in stores if each.kind.name in _RARE_KINDS]
         needed = tuple(each for each in needed if not _among(each, rare))
         optional = [each for each in optional if not _among(each, rare)]
         gc.disable()  # it would only walk the growing view again and again
         with progress("Reading the cluster") as show:
             if self._snapshot:
-                load_snapshot(self._snapshot, self.inventory, needed, optional, rare)
+                load_snapshot(self._snapshot, self.inventory, needed, optional, [*rare, *helpful])
                 refused = []
             else:
                 refused = self.call(lambda api: self._list_all(api, stores, namespace, show))

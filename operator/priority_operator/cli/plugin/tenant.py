@@ -3,7 +3,15 @@
 from typing import TYPE_CHECKING
 
 from priority_operator.analysis.explain.explanation import introduction
-from priority_operator.analysis.explain.pod_events import EVICTED, MADE_ROOM, Event, PodEvent, pod_events
+from priority_operator.analysis.explain.pod_events import (
+    ABOUT_MOVES,
+    EVICTED,
+    MADE_ROOM,
+    MOVED,
+    Event,
+    PodEvent,
+    pod_events,
+)
 from priority_operator.analysis.history.totals import Query
 from priority_operator.cli.plugin import options
 from priority_operator.cli.plugin.options import Failure, Format
@@ -26,10 +34,16 @@ def explain_from_events(source: Source, key: str, unseen: list[str], output: For
     summary = [introduction(pod)] if pod else []
     if pod and pod.nominated:
         summary.append(f"Room is held for it on node {pod.nominated}.")
+    if pod and pod.uid in source.cluster.detached:
+        summary.append(
+            "It is detached from its ReplicaSet for a move, and runs on until its replacement is available."
+        )
     # The latest of each kind. What kept a pod waiting is of no interest once it has a node.
-    current = [each for each in events if not pod or each.uid == pod.uid or each.reason == EVICTED]
+    current = [each for each in events if not pod or each.uid == pod.uid or each.reason in (EVICTED, MOVED)]
     latest = {
-        each.reason: each for each in current if state == "Pending" or each.reason in (EVICTED, MADE_ROOM)
+        each.reason: each
+        for each in current
+        if state == "Pending" or each.reason in (EVICTED, MADE_ROOM, *ABOUT_MOVES)
     }
     events, node = sorted(latest.values(), key=lambda each: each.time), pod.node if pod else ""
     if output is Format.text:
@@ -57,14 +71,16 @@ def history_from_events(source: Source, query: Query, unseen: list[str], output:
     events = [
         each
         for each in _events(source, query.namespace)
-        if each.reason in (EVICTED, MADE_ROOM) and query.since <= each.time.timestamp() <= query.until
+        if each.reason in (EVICTED, MOVED, MADE_ROOM) and query.since <= each.time.timestamp() <= query.until
         if not query.workload or f"{each.pod}-".startswith(f"{prefix}-")
     ]
     if output is not Format.text:
         dump({"events": events, "unseen": unseen}, output)
         return
     evicted = len({each.uid for each in events if each.reason == EVICTED})
-    paragraph(f"Events tell of {counted(evicted, 'evicted pod')} in namespace {query.namespace}.")
+    moved = len({each.uid for each in events if each.reason == MOVED})
+    others = f" and {counted(moved, 'moved pod')}" * bool(moved)
+    paragraph(f"Events tell of {counted(evicted, 'evicted pod')}{others} in namespace {query.namespace}.")
     _print(events, query.namespace, unseen)
 
 

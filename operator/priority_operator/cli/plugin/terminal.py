@@ -4,7 +4,7 @@ import re
 import shutil
 import sys
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime
 from itertools import accumulate, chain, repeat
@@ -43,12 +43,18 @@ def paragraph(text: str, indent: str = "", hanging: str = "") -> None:
     say(*wrapper.wrap(inert(text)))
 
 
-def table(header: Sequence[str], rows: Iterable[Sequence[object]], notes: Iterable[str] = ()) -> None:
-    """In kubectl's style, with a row's note below it.
+def table(
+    header: Sequence[str],
+    rows: Iterable[Sequence[object]],
+    notes: Iterable[str] = (),
+    without: Container[str] = (),
+) -> None:
+    """In kubectl's style, with a row's note below it. `without` names columns to leave out.
 
     Names are never cut short. As in `df`, one that outgrows its column pushes the rest to the next line.
     """
     cells, room = [list(header), *([inert(cell) or "-" for cell in row] for row in rows)], width()
+    cells = [[cell for cell, name in zip(row, header, strict=True) if name not in without] for row in cells]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     while sum(widths) + _GAP * (len(widths) - 1) > room:
         widths[widths.index(max(widths))] -= 1
