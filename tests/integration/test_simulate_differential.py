@@ -1,4 +1,4 @@
-"""`simulate` foretells random scenarios, which then happen on a real control plane.
+"""`simulate` foretells random scenarios, and a few with moves, which then happen on a real control plane.
 
 SIMULATE_SEEDS=0-300 names the scenarios. Pods are compared by workload, once the cluster has come to rest.
 """
@@ -7,6 +7,7 @@ import json
 import os
 import time
 from collections import Counter
+from itertools import chain
 
 import pytest
 from typer.testing import CliRunner
@@ -17,6 +18,8 @@ from priority_operator.sandbox.control_plane import Options
 from priority_operator.sandbox.install import Replica
 from priority_operator.sandbox.programs import default_version
 from tests.support.kube import until
+from tests.support.move_scenarios import MOVE_SCENARIOS
+from tests.support.moves import detached, place_holders
 from tests.support.scenarios import CLASSES, RandomScenario
 
 _SPANS = (map(int, each.split("-")) for each in os.environ.get("SIMULATE_SEEDS", "0-5").split(","))
@@ -27,18 +30,20 @@ LONG_WAIT = 60  # seconds that the test does not sit out
 PATIENCE = 25  # longer than the scheduler's backoff
 
 
-@pytest.mark.timeout(120 * len(SEEDS))
-def test_simulate_foretells_random_scenarios(private):
+@pytest.mark.timeout(120 * (len(SEEDS) + len(MOVE_SCENARIOS)))
+def test_simulate_foretells_what_happens(private):
     scene = private(controllers=CONTROLLERS, scheduler_qps=500)
     operator = Replica(scene.sandbox)
     operator.start()
     operator.wait_until_leading()
     scene.classes(*CLASSES, "m0")
     tally, wrong = Counter(), []
-    for seed in SEEDS:
-        trial = Trial(scene, RandomScenario(seed))
+    scenarios = {make.__name__: make() for make in MOVE_SCENARIOS}
+    scenarios |= {f"seed {seed}": RandomScenario(seed) for seed in SEEDS}
+    for name, scenario in scenarios.items():
+        trial = Trial(scene, scenario)
         for kind, text in trial.run():
-            wrong.append(f"seed {seed}: {kind}: {text}")
+            wrong.append(f"{name}: {kind}: {text}")
             print(
                 wrong[-1],
                 json.dumps(trial.forecast["workloads"]),
@@ -50,6 +55,7 @@ def test_simulate_foretells_random_scenarios(private):
         tally.update(
             [f"answer {trial.forecast['answer']}", *(each["verdict"] for each in trial.forecast["workloads"])]
         )
+        tally["with moves"] += bool(trial.fates()["moved"])
         trial.clear()
     print(sorted(tally.items()))
     assert not wrong
@@ -62,11 +68,13 @@ class Trial:
 
     def run(self):
         scene, scenario = self.scene, self.scenario
-        scene.create(*scenario.nodes, *scenario.workloads)
-        until(self.at_rest)
+        for step in scenario.steps:
+            scene.create(*step)
+            until(self.at_rest)
         for rule in scenario.rules:
             self.apply(rule)
         self.before = until(self.at_rest)
+        self.earlier_records = {each["metadata"]["name"] for each in scene.records()}
         self.forecast = self.simulate()
         for change in scenario.changes:
             self.apply(change)
@@ -76,7 +84,35 @@ class Trial:
         deadline = time.monotonic() + PATIENCE
         while (wrong := list(self.compare(until(self.at_rest)))) and time.monotonic() < deadline:
             pass
-        return wrong
+        return wrong + list(self.compare_moves())
+
+    def fates(self):
+        """By workload, how many pods the operator has moved and evicted in the scenario."""
+        fates = {"moved": Counter(), "evicted": Counter()}
+        for record in self.scene.records():
+            for victim in (
+                () if record["metadata"]["name"] in self.earlier_records else record["spec"]["victims"]
+            ):
+                if victim["uid"] in record["status"].get("evicted", ()):
+                    fates["moved" if "move" in victim else "evicted"][victim["owner"].partition("/")[2]] += 1
+        return fates
+
+    def compare_moves(self):
+        """Where a scenario says what must happen, both the forecast and the cluster are held to that."""
+        if (expected := self.scenario.expected) is None:
+            return
+        self.scene.evicted()  # waits until the records are closed
+        for fate, counts in self.fates().items():
+            foretold = {
+                each["workload"].rpartition("/")[2]: each[fate]
+                for each in self.forecast["workloads"]
+                if each[fate][1]
+            }
+            wanted = expected.get(fate, {})
+            if counts != Counter(wanted) or foretold != {
+                name: [count, count] for name, count in wanted.items()
+            }:
+                yield f"not {fate} as foretold", f"{foretold} was foretold, and {dict(counts)} happened"
 
     def simulate(self):
         """In this process, which saves a second each time."""
@@ -155,7 +191,7 @@ class Trial:
     def at_rest(self):
         """The pods, if they stay as they are while controllers, scheduler and operator catch up."""
         scene, pods = self.scene, self.pods()
-        if any(state == "busy" for *_, state in pods):
+        if any(state == "busy" for *_, state in pods) or detached(scene) or place_holders(scene):
             return None
         for kind in WORKLOADS:
             for each in scene.list(kind):
@@ -201,7 +237,8 @@ class Trial:
         """It lacks no more pods than it did before, and no more of them are Pending."""
         name, spec = manifest["metadata"]["name"], manifest["spec"]
         original = next(
-            (each["spec"] for each in self.scenario.workloads if each["metadata"]["name"] == name), None
+            (each["spec"] for each in chain(*self.scenario.steps) if each["metadata"]["name"] == name),
+            None,
         )
         wanted = _wanted(spec, len(self.scenario.nodes) - len(self.lost))
         lacked = _wanted(original, len(self.scenario.nodes)) - before[name, "Running"] if original else 0

@@ -21,6 +21,8 @@ IMPATIENT = [
 class RandomScenario:
     """`nodes`, `rules` and `workloads` are there first. Then `changes` are applied, and `loss` follows."""
 
+    expected = None  # as in `move_scenarios.py`
+
     def __init__(self, seed):
         self._rng = rng = random.Random(seed)
         zones = rng.choice(("ab", "abc"))
@@ -39,6 +41,10 @@ class RandomScenario:
         getattr(self, f"_{self.kind}")()
         if self.kind in ("rule", "class"):
             rng.choice((self._node, self._new))()
+
+    @property
+    def steps(self):
+        return [[*self.nodes, *self.workloads]]
 
     def _node(self):
         self.lost_nodes = [self._rng.choice(self.nodes)["metadata"]["name"]]

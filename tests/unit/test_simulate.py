@@ -73,7 +73,7 @@ def app_on(name, class_name, cpu, nodes, kind="Deployment", strategy=None, job=N
         for index, on in enumerate(nodes)
     ]
     for each in pods:
-        each["metadata"]["ownerReferences"] = [owner]
+        each["metadata"] |= {"ownerReferences": [owner], "generateName": f"{owner['name']}-"}
     if kind == "Job":
         return [objects.job(objects.pod(name, class_name, cpu, namespace="default"), **job), *pods]
     return [deployment(name, class_name, cpu, len(nodes), kind, strategy, **options), *pods]

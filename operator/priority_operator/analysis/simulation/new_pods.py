@@ -43,6 +43,7 @@ def new_pod(
     }
     if kind == "Deployment":
         kind, owner, labels["pod-template-hash"] = "ReplicaSet", f"{owner}-{_REVISION}", _REVISION
+        metadata["generateName"] = f"{owner}-"
     elif kind == "DaemonSet":
         spec["tolerations"] = spec.get("tolerations", []) + _DAEMON_TOLERATIONS
     if kind != "Pod":

@@ -53,7 +53,7 @@ def _hand_over(
     source: Source, name: str, adopting: bool, dry_run: bool, yes: bool, force: bool, output: Format
 ) -> None:
     from priority_operator.analysis.adopt.handover import adopted, changes, portable, released
-    from priority_operator.cli.plugin.leftovers import announce, left_over, put_right
+    from priority_operator.cli.plugin.leftovers import announce, await_the_operator, left_over, put_right
     from priority_operator.model.view import CLASSES
     from priority_operator.policy.gitops import for_git
 
@@ -72,7 +72,7 @@ def _hand_over(
         for line in [*_checked(source, name, new, dry_run, force), *changes(old, new)]:
             event(line)
     left = [] if adopting else left_over(source)
-    for line in () if adopting else announce(source, left):
+    for line in announce(left):
         event(line)
     whole = True
     if not dry_run and (new != old or left):
@@ -82,6 +82,8 @@ def _hand_over(
             _replace(source, stored, old, new, event)
             event(f"{name} is now {'managed' if adopting else 'not managed'}, for pods created from here on.")
         whole = not left or put_right(source, left, event)
+    for line in () if adopting or dry_run else await_the_operator(source, name, left):
+        event(line)
     if output is not Format.text:
         dump(for_git(new), output)
     if not whole:

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Iterator
 from http import HTTPStatus
 
-from priority_operator.analysis.checks.unfinished_moves import abandoned, cure, traces_of_moves
+from priority_operator.analysis.checks.unfinished_moves import abandoned, cure, plan_moving, traces_of_moves
 from priority_operator.cli.plugin.source import Source
 from priority_operator.cli.plugin.terminal import note, progress
 from priority_operator.client.api import Api, ApiError
@@ -13,9 +13,10 @@ from priority_operator.client.moves import reattach
 from priority_operator.client.pods import evict, path_of
 from priority_operator.model.pods import Pod, read_pod
 from priority_operator.model.view import LEASES
-from priority_operator.planner.reasons import counted
 from priority_operator.policy.cluster import NAME
 from priority_operator.policy.place_holders import held_for
+
+_UNDONE_WITHIN = 10.0  # seconds; a plan is reviewed every few
 
 
 def left_over(source: Source) -> list[Pod]:
@@ -44,12 +45,38 @@ def _lease_is_renewed(source: Source) -> bool:
     return False
 
 
-def announce(source: Source, pods: list[Pod]) -> Iterator[str]:
-    if in_flight := len(traces_of_moves(source.inventory)) - len(pods):
-        yield f"The operator looks after {counted(in_flight, 'pod')} of moves that are under way."
+def announce(pods: list[Pod]) -> Iterator[str]:
     if pods:
         yield "No operator looks after what these moves left, so it will be put right:"
-        yield from (f"  {pod.key} {'holds a place' if held_for(pod) else 'is detached'}" for pod in pods)
+        yield from map(_listed, pods)
+
+
+def _listed(pod: Pod) -> str:
+    return f"  {pod.key} {'holds a place' if held_for(pod) else 'is detached'}"
+
+
+def await_the_operator(source: Source, class_name: str, left: list[Pod]) -> Iterator[str]:
+    """It undoes its moves for a class that is released. Names what it still looks after then."""
+
+    def is_for_the_class(pod: Pod) -> bool:
+        plan = plan_moving(source.cluster, held_for(pod) or pod.uid)
+        return plan is not None and plan[0].spec.preemptor.priority_class_name == class_name
+
+    async def remaining(api: Api) -> list[Pod]:
+        return [pod for pod in pods if await _is_still_there(api, pod)]
+
+    pods = [each for each in traces_of_moves(source.inventory) if each not in left]
+    deadline = time.monotonic() + _UNDONE_WITHIN
+    with progress("Waiting for the operator to undo its moves"):
+        while (
+            pods
+            and any(map(is_for_the_class, pods := source.call(remaining)))
+            and time.monotonic() < deadline
+        ):
+            time.sleep(POLL_EVERY)
+    if pods:
+        yield "The operator still looks after these. If you remove it meanwhile, run this command again:"
+        yield from map(_listed, pods)
 
 
 def put_right(source: Source, pods: list[Pod], tell: Callable[[str], None]) -> bool:
@@ -69,18 +96,22 @@ def put_right(source: Source, pods: list[Pod], tell: Callable[[str], None]) -> b
 
 
 async def _put_right(api: Api, pod: Pod) -> str:
+    if not await _is_still_there(api, pod):  # time has passed, as at the prompt
+        return f"{pod.key} has been put right meanwhile."
+    if held_for(pod):
+        await evict(api, pod)
+        return f"Removed the place holder {pod.key}."
+    if await reattach(api, pod):
+        return f"Gave {pod.key} back to its ReplicaSet."
+    return f"Evicted {pod.key}, whose ReplicaSet is gone."
+
+
+async def _is_still_there(api: Api, pod: Pod) -> bool:
+    """Whether it is still detached, or still holds a place."""
     try:
-        # Time has passed since the pods were listed, as at the prompt.
         now = read_pod(await api.send("GET", path_of(pod)))
-        if now.uid != pod.uid or now.deadline or not (held_for(now) or now.template.lifecycle.detached):
-            return f"{pod.key} has been put right meanwhile."
-        if held_for(now):
-            await evict(api, now)
-            return f"Removed the place holder {pod.key}."
-        if await reattach(api, now):
-            return f"Gave {pod.key} back to its ReplicaSet."
-        return f"Evicted {pod.key}, whose ReplicaSet is gone."
     except ApiError as error:
         if error.status != HTTPStatus.NOT_FOUND:
             raise
-        return f"{pod.key} has gone meanwhile."
+        return False
+    return now.uid == pod.uid and not now.deadline and bool(held_for(now) or now.template.lifecycle.detached)
