@@ -48,7 +48,7 @@ def a_chain():
 def a_mixed_plan_after_a_lost_node():
     steps = [
         [objects.node("mixed-lost", 4), _app("urgent", "m60", 4)],
-        [objects.node("mixed-a", 4), _app("web", "p20", 2), _app("batch", "p10", 2)],
+        [objects.node("mixed-a", 4), _app("web", "p20", 2), _app("batch", "p10", 2, "StatefulSet")],
         [objects.node("mixed-b", 2)],
     ]
     expected = {"moved": {"web": 1}, "evicted": {"batch": 1}}
