@@ -103,7 +103,7 @@ async def _put_right(api: Api, pod: Pod) -> str:
         return f"Removed the place holder {pod.key}."
     if await reattach(api, pod):
         return f"Gave {pod.key} back to its ReplicaSet."
-    return f"Evicted {pod.key}, whose ReplicaSet is gone."
+    return f"Removed {pod.key}, whose ReplicaSet is gone."
 
 
 async def _is_still_there(api: Api, pod: Pod) -> bool:
