@@ -14,17 +14,16 @@ from priority_operator.planner.plan import Plan
 from priority_operator.policy.cluster import Cluster
 
 _DECISIONS = 60
+# Percent of the CPUs. At the last two, most pods need chains of moves, or cannot be helped by moves alone.
+_REQUESTED = (85, 95, 99, 99.5)
 
 
 def measure(seed, nodes=1000):
-    return {
-        "85% requested": _decide(fragmented(seed, nodes)),
-        "95% requested": _decide(fragmented(seed, nodes, requested=0.95)),
-        "8-GPU equals": _decide(gpu_equals(seed, nodes)),
-    }
+    results = {f"{each:g}% requested": _decide(fragmented(seed, nodes, each / 100)) for each in _REQUESTED}
+    return results | {"8-GPU equals": _decide(gpu_equals(seed, nodes))}
 
 
-def view_of(workload):
+def _view_of(workload):
     cluster = Cluster()
     stored = (manifest for _, manifest in workload.manifests())
     for manifest in (*stored, workload.eviction_policy(), *workload.urgent_pods()):
@@ -36,7 +35,7 @@ def view_of(workload):
 def _decide(workload):
     """Each on a fresh draft, as after any change. The time is the CPU's, which other work does not add to."""
     workload.urgent = workload.urgent[:_DECISIONS]
-    cluster, times, plans = view_of(workload), [], []
+    cluster, times, plans = _view_of(workload), [], []
     gc.freeze()  # as the operator does once it is ready
     for index in range(len(workload.urgent)):
         pod, started = cluster.pods[f"urgent/urgent-{index}"], time.thread_time()
