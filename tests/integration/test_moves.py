@@ -32,7 +32,7 @@ def test_a_service_that_its_pdb_pins_is_moved_and_is_never_without_a_ready_pod(s
     assert (spec["moveCount"], spec["lostWork"]) == (1, 0)
     scene.event(old, "Moved", f"Pod {new['metadata']['name']} on node {small} has taken over")
     scene.event("urgent", "Preempting", f"by moving 1 pod (pod {old})")
-    assert not scene.events(old, "Preempted")
+    assert not scene.events(old, "Preempted") and not scene.events(old, "MoveUndone")
     assert list(map(scene.metric, counters)) == [moved + 1, evicted]
 
 

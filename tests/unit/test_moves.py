@@ -267,6 +267,19 @@ def test_a_gang_moves_equals_for_all_its_members_or_for_none():
     assert {to for to, _ in outcome(*manifests, node("d", 3)).values()} == {"c", "d"}
 
 
+def test_a_place_keeps_off_the_nodes_that_the_rest_of_the_gang_needs():
+    member = {"labels": {GROUP_LABEL: "gang"}, "annotations": {GROUP_SIZE: "2"}}
+    manifests = [pending(name, 6, 4, **member) for name in ("urgent", "second")]
+    manifests += [node("a"), node("b"), replica("one", 6, 2, "a"), replica("two", 6, 2, "b")]
+    places = outcome(*manifests, node("c", 2), node("d", 2), deployment(replicas=2), MOVABLE)
+    assert {to for to, _ in places.values()} == {"c", "d"}
+
+
+def test_the_only_place_goes_to_the_pod_that_may_not_be_evicted():
+    batch = replica("batch", 1, 2, "big", "batch"), deployment("batch")
+    assert outcome(*scattered(), *batch, PINNED) == {"batch": None, **MOVED}
+
+
 def test_nothing_is_evicted_for_a_replacement_and_no_equal_plan_evicts_it():
     cluster = cluster_of(*scattered(), pending("new", 6, 2), node("busy", 2), running("low", 1, 2, "busy"))
     unseen = Unseen(replacements={"old": cluster.pods["default/new"]})

@@ -36,14 +36,16 @@ type Chore = Reattach | HandOver | RemoveHolder
 
 
 def chores(cluster: Cluster, runs: Iterable[Run], replacements: Replacements) -> Iterator[Chore]:
+    moves = [(run, each.pod.uid, run.victims[each.pod.uid]) for run in runs for each in run.plan.moves]
     claimed = {
-        each.pod.uid
-        for run in runs
-        for each in run.plan.moves
-        if ((state := run.victims[each.pod.uid]) is VictimState.Sent and each.pod.uid in run.sent)
+        uid
+        for run, uid, state in moves
+        if (state is VictimState.Sent and uid in run.sent)
         or (state is VictimState.Planned and not run.ending)
     }
-    yield from (Reattach(pod) for uid, pod in cluster.detached.items() if uid not in claimed)
+    # The answer to an eviction often comes before the watch shows it.
+    left_alone = claimed | {uid for _, uid, state in moves if state is VictimState.Evicted}
+    yield from (Reattach(pod) for uid, pod in cluster.detached.items() if uid not in left_alone)
     for uid, followed in replacements.moves.items():
         pod, move = followed.pod, followed.victim.move
         if not (pod and move and pod.queued) or followed.lost or pod.nominated:

@@ -57,17 +57,33 @@ def open_nodes(draft: Draft, pod: Pod, starts_first: bool) -> Mask:
 
 
 class Places:
-    def __init__(self, draft: Draft, movers: Movers, priority: int, time: MoveTime) -> None:
-        """Takes the preemptor's priority, at which the places are then held."""
+    def __init__(
+        self, draft: Draft, movers: Movers, priority: int, time: MoveTime, wanted: Mask | None
+    ) -> None:
+        """Places are held at the preemptor's priority, and keep off the `wanted` nodes if they can."""
+        self._wanted = wanted
         self._draft, self._movers, self._priority, self._time = draft, movers, priority, time
 
     def find(
-        self, pod: Pod, slot: int, leaving: list[int], moving: set[int], off_limits: Mask, make_room: MakeRoom
+        self,
+        pod: Pod,
+        slot: int,
+        leaving: list[int],
+        moving: set[int],
+        off_limits: Mask,
+        make_room: MakeRoom,
+        may_evict: Mask,
     ) -> Placed:
         """For the `moving` among the rows that leave a node for this pod. The draft is left as it was."""
         draft, running = self._draft, self._draft.running
+        # A pod that may not be evicted has no other way to leave, so it gets its place first.
         rows = sorted(
-            moving, key=lambda row: (-size_of(draft, running.pod(row).template), running.pod(row).key)
+            moving,
+            key=lambda row: (
+                bool(may_evict[row]),
+                -size_of(draft, running.pod(row).template),
+                running.pod(row).key,
+            ),
         )
         if ends_a_job := [row for row in self._ending_jobs(leaving) if row in moving]:
             return Placed({}, [], ends_a_job[0])
@@ -117,6 +133,8 @@ class Places:
         draft, old = self._draft, self._draft.running.pod(row)
         starts_first, chain = bool(self._movers.started_first[row]), tuple[Victim, ...]()
         if (fits := open_nodes(draft, old, starts_first) & allowed).any():
+            if self._wanted is not None and (fits & ~self._wanted).any():
+                fits &= ~self._wanted
             node = draft.nodes.name(best_free_node(draft, as_newcomer(draft, old), fits)[0])
         elif room := make_room(draft.stand_in(old, self._priority), allowed):
             node, chain = room.node, tuple(_serving(each, old) for each in room.victims)
@@ -133,10 +151,17 @@ class Places:
         if not self._time.allows(seconds, old.template.lifecycle.grace):
             return False
         draft.hold(draft.stand_in(old, self._priority), node)
-        held = bool(chain) or not starts_first
+        held = bool(chain) or not starts_first or self._needs_its_own_gap(old)
         found.moves[row] = Move(node, starts_first, seconds, held, not (held and self._could_preempt(old)))
         found.chain.extend(chain)
         return True
+
+    def _needs_its_own_gap(self, old: Pod) -> bool:
+        """The scheduler picks the emptiest node, so a replacement with one GPU would split a gap of two.
+
+        That matters where gaps are scarce: for extended resources, and where even equals have to move.
+        """
+        return old.priority >= self._priority or any("/" in resource for resource in old.template.requests)
 
     def _could_preempt(self, old: Pod) -> bool:
         """Whether the scheduler would find victims for the replacement, were that kept out of its place.

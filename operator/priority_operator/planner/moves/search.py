@@ -102,11 +102,15 @@ class _MoveSearch(NodeSearch):
         super().__init__(draft, pod, fit, scope)
         assert scope.moves
         self._pass, self._links, self._off_limits = shared, links, off_limits
-        self._places = Places(draft, shared.movers, pod.priority, scope.moves)
         self._may_move = shared.movers.either & draft.staying & (shared.may_fit | (links > 1))
         self._may_move[list(draft.victims)] = False
         self._may_evict = np.zeros(len(draft.staying), bool)
         self._may_evict[victims] = True
+        # A gang's other members may need any node that could be freed for this one.
+        wanted = (
+            fit.fits_without(np.flatnonzero(self._may_move | self._may_evict)) if scope.gang_size else None
+        )
+        self._places = Places(draft, shared.movers, pod.priority, scope.moves, wanted)
         self._has_victims = len(victims) > 0
         self._placed: dict[int, Placed] = {}  # by slot
         self._moving: set[int] = set()  # on the node that is being searched
@@ -123,6 +127,8 @@ class _MoveSearch(NodeSearch):
 
     def _is_spent(self) -> bool:
         effort = self._pass.effort
+        if self._placed and not self._pod.waiting:  # for a link of a chain, the likeliest node will do
+            return True
         return not self._has_victims and (effort.placings <= 0 or (self._links > 1 and effort.chains <= 0))
 
     def _needs_pdb(self, row: int) -> bool:
@@ -143,7 +149,7 @@ class _MoveSearch(NodeSearch):
             if chosen := moving.intersection(leaving):
                 effort.placings -= 1
                 placed = self._places.find(
-                    self._pod, slot, leaving, chosen, self._off_limits, self._make_room
+                    self._pod, slot, leaving, chosen, self._off_limits, self._make_room, self._may_evict
                 )
             if placed.stuck is None:
                 self._placed[slot] = placed
