@@ -171,7 +171,7 @@ class Audit:
         replica = _replica(entry)
         asked = _seconds(entry["requestReceivedTimestamp"])
         self.moments.append(now)
-        if reply.get("kind") == "Pod":
+        if reply.get("kind") == "Pod" and entry["verb"] != "delete":  # that reply may lack a version
             self.moves.see(reply, asked, ours)
         if action == ("create", "pods", ""):
             meta, spec = reply["metadata"], reply["spec"]
