@@ -100,6 +100,7 @@ def test_the_planner_and_the_scheduler_agree(batch, monkeypatch):
 
 
 @needs_devices
+@pytest.mark.timeout(900)  # it takes over two minutes beside the other tests
 @pytest.mark.parametrize("batch", range(DEVICE_BATCHES))
 def test_they_agree_on_devices(batch, monkeypatch):
     cases = [Case(seed, DEVICE_FEATURES) for seed in range(batch * DEVICE_BATCH, (batch + 1) * DEVICE_BATCH)]
