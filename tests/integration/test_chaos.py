@@ -1,6 +1,5 @@
 """Faults, failovers, churn, moves, a noisy tenant and a slow API server, judged from the audit log."""
 
-import copy
 import itertools
 import json
 import os
@@ -370,8 +369,9 @@ def test_no_promise_is_broken_in_a_chaos_run(private):
     assert len(verdict.evictions) >= 10
     assert verdict.for_devices or not HAS_DEVICES
     assert all(verdict.moved[each] for each in ("ReplacementFirst", "EvictionFirst", "orphaned"))
+    lines = list(map(json.dumps, entries[:5000]))
     for forge, complaint in FORGERIES.items():
-        forged = [each for entry in entries[:5000] if (each := forge(copy.deepcopy(entry)))]
+        forged = [each for line in lines if (each := forge(json.loads(line)))]
         assert any(complaint in each for each in judge(forged, chaos.slow_spells).violations), complaint
 
 

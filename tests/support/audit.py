@@ -332,7 +332,9 @@ class Audit:
         pending = [pod for pod in members if pod.pending(moment)]
         # Members that have run for a while show that the others have finished, or were scaled away.
         under_way = any(pod.bound < moment - 30 for pod in members)
-        if (len(members) < member.gang_size and not under_way) or not all(
+        # After half a minute without a newcomer, those that are there count as the gang.
+        given_up = bool(pending) and all(pod.created < moment - 29.5 for pod in pending)
+        if (len(members) < member.gang_size and not (under_way or given_up)) or not all(
             pod.nominated(moment) for pod in pending
         ):
             return False

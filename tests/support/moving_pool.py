@@ -29,7 +29,7 @@ class MovingPool:
                 "moves-first", podSelector={"matchLabels": {"app": "large"}}, asPreemptor={"moves": "First"}
             ),
         )
-        self.actions = {self.send_a_large_pod: 8, self.scale: 4, self.roll: 3, self.delete_or_deploy: 2}
+        self.actions = {self.send_a_large_pod: 12, self.scale: 5, self.roll: 5, self.delete_or_deploy: 2}
 
     def open_with_moves(self, kill_the_leader):
         """So that even a short run has moves of both kinds, and a crash and a deletion in mid-move."""
