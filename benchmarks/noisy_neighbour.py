@@ -5,6 +5,7 @@ The neighbour has the same priority as the tenant. Its wait runs from its creati
 
 import itertools
 import json
+import os
 import socket
 import threading
 import time
@@ -21,6 +22,8 @@ from tests.support.noisy_tenant import NoisyTenant
 
 LOW = 100
 TIMED_PODS = 5  # before a restart, and as many after it
+# Of 650 kB each. At ten times there are 2,600, for which the API server and etcd need over 12 GiB.
+MOST_LABELLED_PODS = int(os.environ.get("LABELLED_PODS", 2600))
 _PROBE_PERIOD = 0.2  # seconds
 _BATCH_BYTES = 4 * 2**20  # half of what the sandbox's etcd takes in one request
 _FOLDERS = {"Node": "minions", "DeviceClass": "deviceclasses"}  # in etcd; any other is the kind and an "s"
@@ -46,6 +49,7 @@ def measure(seed, nodes=300, scales=(1, 10)):
         run.kube.create(tenants[0].events_webhook(f"https://127.0.0.1:{silent.getsockname()[1]}"))
         for tenant in tenants:
             results[f"tenant x{tenant.scale}"] = run.timed(tenant)
+            print(results, flush=True)  # the next scale takes minutes, and may not fit the machine
         for result in results.values():
             result["added_wait_s"] = result["longest_wait_s"] - results["no tenant"]["median_wait_s"]
         return results
@@ -148,7 +152,7 @@ def _objects_of(tenant):
     yield from tenant.device_nodes()
     yield from tenant.growing_selectors()
     yield from tenant.many_selectors()
-    yield from tenant.labelled_pods()
+    yield from itertools.islice(tenant.labelled_pods(), MOST_LABELLED_PODS)
     yield from tenant.long_group_names()
     yield from tenant.hopeless_gangs()
     yield from tenant.slow_victims()
