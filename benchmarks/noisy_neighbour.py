@@ -62,10 +62,10 @@ class _Run:
         self.replicas[1].start()
         self._serving = set(self.replicas)
         self._numbers, self._stored = itertools.count(), set()
-        self._peak_mib = self._slowest_probe = self._failed_probes = 0
+        self._peak_mib = self._slowest_probe = self._failed_probes = self._bound_members = 0
 
     def timed(self, tenant=None):
-        self._peak_mib = self._slowest_probe = self._failed_probes = 0
+        self._peak_mib = self._slowest_probe = self._failed_probes = self._bound_members = 0
         with _repeated(self._probe, _PROBE_PERIOD):
             if tenant:
                 self._store(_objects_of(tenant))
@@ -84,6 +84,7 @@ class _Run:
             "slowest_probe_s": self._slowest_probe,
             "failed_probes": self._failed_probes,
             "restart_s": restart,
+            "bound_members": self._bound_members,  # of those replaced; a hopeless gang should have none
         }
 
     def _store(self, manifests):
@@ -120,7 +121,9 @@ class _Run:
         """For each gang, replaces a member, and has a pod with new resource names come and go."""
         for gang in range(tenant.count(1)):
             member, namer = tenant.gang_member(0, gang), tenant.resource_namer(next(self._numbers))
-            self.kube.delete("Pod", member["metadata"]["name"], tenant.namespace)
+            # With no grace, so that its name is free at once even if it has been bound.
+            gone = self.kube.delete("Pod", member["metadata"]["name"], tenant.namespace, gracePeriodSeconds=0)
+            self._bound_members += bool(gone["spec"].get("nodeName"))
             self.kube.create(member, namer)
             self.kube.delete("Pod", namer["metadata"]["name"], tenant.namespace)
 
