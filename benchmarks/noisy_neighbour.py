@@ -22,7 +22,7 @@ from tests.support.noisy_tenant import NoisyTenant
 
 LOW = 100
 TIMED_PODS = 5  # before a restart, and as many after it
-# Of 650 kB each. At ten times there are 2,600, for which the API server and etcd need over 12 GiB.
+# Of 650 kB each. At ten times there are 2,600, for which the API server and etcd need over 11 GiB.
 MOST_LABELLED_PODS = int(os.environ.get("LABELLED_PODS", 2600))
 _PROBE_PERIOD = 0.2  # seconds
 _BATCH_BYTES = 4 * 2**20  # half of what the sandbox's etcd takes in one request
