@@ -573,8 +573,10 @@ def autoscaler(s):
     now = service.replicas
     sizes = s.random.choice(((now + 1,), (now + 1, now), (now + 2, 1), (now - 1,), (now - 1, now)))
     acts = [("scale", service, each) for each in sizes]
-    if service.pdb and sizes[-1] > now:  # with a pod Pending, the PDB would hold up the move for minutes
-        acts.append(("add_node", Node("b", cpu=2)))
+    if service.pdb:  # at the new size it may stay shut, and the move is then undone in half a minute
+        s.quiet_for = 30
+        if sizes[-1] > now and s.seed % 2 == 0:
+            acts.append(("add_node", Node("b", cpu=2)))
     s.acts.append(("in_mid_move", urgent, *acts))
 
 
