@@ -39,7 +39,7 @@ def test_simulate_foretells_what_happens(private):
     scene.classes(*CLASSES, "m0")
     tally, wrong = Counter(), []
     scenarios = {make.__name__: make() for make in MOVE_SCENARIOS}
-    scenarios |= {f"seed {seed}": RandomScenario(seed) for seed in SEEDS}
+    scenarios |= {f"seed {seed}": random_scenario(seed) for seed in SEEDS}
     for name, scenario in scenarios.items():
         trial = Trial(scene, scenario)
         for kind, text in trial.run():
@@ -59,6 +59,14 @@ def test_simulate_foretells_what_happens(private):
         trial.clear()
     print(sorted(tally.items()))
     assert not wrong
+
+
+def random_scenario(seed):
+    """By default few of them lead to a move, so every other one allows all that there are."""
+    scenario = RandomScenario(seed)
+    bold = objects.eviction_policy("moves", asPreemptor={"moves": "First"}, asVictim={"movable": True})
+    scenario.rules += [bold] * (seed % 2)
+    return scenario
 
 
 class Trial:

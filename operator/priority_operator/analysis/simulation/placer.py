@@ -193,6 +193,7 @@ class ExactPlacer:
     # What the operator remembers of moves. The draft reads it anew after the `put` of the plan's record.
 
     def note_replacement(self, pod: Pod) -> None:
+        self._count_work(_PREEMPTION_WORK)
         self._rests_until[pod.uid] = self.now + RESTS_FOR
         self._show_resting_pods()
 

@@ -144,5 +144,7 @@ def _detail(query: Query, record: Preemption) -> str:
     victims = abridged(tuple(each.victim.key for each in evictions(losses)))
     parts = [f"{victims} on {record.spec.node}"] * bool(victims)
     if moved := moves(losses):
-        parts.append(f"moved {abridged(tuple(route_of(each.victim) for each in moved))}")
+        parts.append(
+            f"{'would have ' * record.observed}moved {abridged(tuple(route_of(each.victim) for each in moved))}"
+        )
     return "; ".join(parts)
