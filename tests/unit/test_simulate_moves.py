@@ -172,6 +172,22 @@ def test_a_new_deployments_pods_are_moved_only_once_it_is_rolled_out(snapshot, r
     assert workloads["web"]["moved"][1] == (verdict == "survives")
 
 
+def test_a_move_into_room_that_another_plan_is_still_freeing_may_not_be_made(snapshot):
+    def urgent(name, class_name, cpu, on):
+        return deployment(name, class_name, cpu, nodeSelector={"kubernetes.io/hostname": on})
+
+    batch = app_on("batch", "p1", 6, "b", kind="StatefulSet")
+    source = snapshot(node("a", 4), node("b", 6), *service("web", 2, "a"), *batch, FIRST)
+    changes = [
+        priority_class("m7", 7, managed=True),
+        urgent("one", "m7", 4, "b"),
+        urgent("two", "m6", 4, "a"),
+    ]
+    workloads, pods = forecast(source, apply=changes, exits=1)
+    assert pods["web-0"]["move"] == "ReplacementFirst"
+    assert workloads["web"]["moved"] == workloads["web"]["evicted"] == [0, 1]
+
+
 def test_a_replacement_is_not_moved_again(snapshot):
     only = {"nodeSelector": {"kubernetes.io/hostname": "a"}}
     source = snapshot(node("a", 4), node("b", 3), node("c", 2), *service("web", 2, "a"), pinned("web"))

@@ -14,7 +14,7 @@ from priority_operator.analysis.move_terms import order_of
 from priority_operator.analysis.simulation.baseline import Baseline
 from priority_operator.analysis.simulation.device_allocation import allocated_for
 from priority_operator.analysis.simulation.stock_preemption import stock_victims
-from priority_operator.analysis.simulation.variation import TIED_PLAN_WINS, Variation
+from priority_operator.analysis.simulation.variation import MOVE_IS_PLANNED_EARLY, TIED_PLAN_WINS, Variation
 from priority_operator.execution.moves import FAILED_MOVE_LASTS
 from priority_operator.execution.records import closed, with_evictions, with_records
 from priority_operator.execution.replacements import RESTS_FOR
@@ -36,6 +36,7 @@ _CAUSES = {Reason.DevicesInUse: "too few devices are free"}
 _PREEMPTION_WORK = 8  # planning a preemption takes about as long as placing this many pods that fit
 _PODS_PER_WORK = 10_000  # this many running pods double the time that either takes
 _TIED_WITHIN = 0.01  # node-hours of lost work: the seconds until a real run can change that much
+_MOST_REPLANS = 8  # in search of a plan whose moves need nothing that is still under way
 _plans = count()
 
 
@@ -78,6 +79,9 @@ class ExactPlacer:
             baseline.inventory.operator_runs is not False,
         )
         self._rests_until: dict[str, float] = {}  # by the UID of a moved pod's replacement
+        # What a real cluster may still be busy with: nodes that victims leave, and pods that start up.
+        self._being_left: set[str] = set()
+        self._starting: set[str] = set()
         self._stuck: dict[tuple[Template, bool], Stuck] = {}
         self._refused: dict[
             str, Refusal
@@ -90,11 +94,17 @@ class ExactPlacer:
             yield
             self.now = self.draft.now = now
             self.draft.unseen, self._rests_until = unseen, {}
+        self.come_to_rest()
         self._stuck.clear()
         self._refused.clear()
 
+    def come_to_rest(self) -> None:
+        self._being_left.clear()
+        self._starting.clear()
+
     def put(self, kind: str, key: str, value: Any) -> None:
         if kind == "Pod" and value and value.runs:
+            self._starting.add(value.uid)
             for claim in allocated_for(self.draft, value):
                 self.draft.put("ResourceClaim", claim.key, claim)
         self.draft.put(kind, key, value)
@@ -106,6 +116,7 @@ class ExactPlacer:
         if self.draft.now != self.now:
             self.draft.now = self.now
             self._show_resting_pods()
+            self.come_to_rest()
             self.put("Pod", pod.key, pod)
         if stuck := self._stuck.get((pod.template, may_preempt)):
             self._show(pod)
@@ -151,6 +162,8 @@ class ExactPlacer:
                 decision = decide_for(draft, pod)
             if isinstance(decision, Plan):
                 plan = self._this_or_a_tied_plan(decision, pod, variation)
+                if self._too_early(plan) and variation.happens(MOVE_IS_PLANNED_EARLY):
+                    plan = self._without_early_moves(plan, pod)
                 if plan.moves:
                     return Placed(plan.assignments, OPERATOR, with_moves=plan)
                 return self._recorded(plan, OPERATOR)
@@ -163,13 +176,35 @@ class ExactPlacer:
         """Between plans of much the same cost, seconds of age or the other plans in flight decide."""
         if not plan.victims or not variation.happens(TIED_PLAN_WINS):
             return plan
-        self._count_work(_PREEMPTION_WORK)
         spared = {each.pod.uid: math.inf for each in variation.shuffled(plan.victims)[:1]}
-        unseen = self.draft.unseen._replace(denied={**self.draft.unseen.denied, **spared})
-        other = decide_for(Draft(self.draft.cluster, self.now, unseen=unseen, terminating_stay=True), pod)
+        other = self._decide(pod, self.draft.unseen._replace(denied={**self.draft.unseen.denied, **spared}))
         if isinstance(other, Refusal) or other.lost_work > plan.lost_work + _TIED_WITHIN:
             return plan
         return other if _kinds_of_victims(other) == _kinds_of_victims(plan) else plan
+
+    def _too_early(self, plan: Plan) -> set[str]:
+        """The pods that the operator could not move yet, were it to plan beside its earlier plans."""
+        return {
+            each.pod.uid
+            for each in plan.moves
+            if (each.move and each.move.node in self._being_left)
+            or (each.starts_first and each.pod.uid in self._starting)
+        }
+
+    def _without_early_moves(self, plan: Plan, pod: Pod) -> Plan:
+        """If there is no such plan, the pod waits a moment and gets this one."""
+        unseen, other = self.draft.unseen, plan
+        for _ in range(_MOST_REPLANS):
+            unseen = unseen._replace(moved={*unseen.moved, *self._too_early(other)})
+            if isinstance(decision := self._decide(pod, unseen), Refusal):
+                break
+            if not self._too_early(other := decision):
+                return other
+        return plan
+
+    def _decide(self, pod: Pod, unseen: Unseen) -> Plan | Refusal:
+        self._count_work(_PREEMPTION_WORK)
+        return decide_for(Draft(self.draft.cluster, self.now, unseen=unseen, terminating_stay=True), pod)
 
     def why_nobody_acts(self, pod: Pod) -> str:
         if not is_managed(self.draft.cluster, pod.template):
@@ -183,6 +218,7 @@ class ExactPlacer:
     def record(self, plan: Plan, gone: Iterable[Victim], ending: Reason, by: str = OPERATOR) -> None:
         """Budgets and later choices of victims go by the records."""
         uids = {each.pod.uid for each in gone}
+        self._being_left |= {each.pod.node for each in plan.victims if each.pod.uid in uids}
         for record in with_records(self.draft.cluster, plan, self.now, next(_plans))[1]:
             record = replace(record, spec=replace(record.spec, by=by))
             evicted = [each.uid for each in record.spec.victims if each.uid in uids]

@@ -155,7 +155,7 @@ class SimulationRun:
                 self._slow_events.pop()()
             if not (self._reconcile() or self._queue):
                 if not (self._worth_retrying or self._wait()):
-                    self._let_moves_end()
+                    self._come_to_rest()
                     return
                 self._retry()
             while self._queue:
@@ -165,7 +165,9 @@ class SimulationRun:
                     if self._worth_retrying and len(self._stranded) < _RETRIED_EARLY:
                         self._retry()
 
-    def _let_moves_end(self) -> None:
+    def _come_to_rest(self) -> None:
+        if isinstance(self.placer, ExactPlacer):
+            self.placer.come_to_rest()
         if self._moves_end > self.placer.now:
             self.placer.now = self._moves_end + _INSTANT
             self._run_timers(self.placer.now)

@@ -16,6 +16,7 @@ SCHEDULER_ACTS_EARLY = 0.2  # before a controller has made all its pods
 OLD_POD_STOPS_LATE = 0.4  # after its successor has been made
 JOB_FAILS_AT_ONCE = 0.4  # before the scheduler tries the next pod
 TIED_PLAN_WINS = 0.4
+MOVE_IS_PLANNED_EARLY = 0.5  # before earlier victims have left its place, or the pod to move is Ready
 PDB_STATUS_LAGS = 0.25
 SAMPLE_MISSES_BEST_NODE = 0.5  # the scheduler's sample, when it preempts
 _ROOM_IS_OUTWEIGHED = 0.3  # by the scheduler's other scores

@@ -144,7 +144,6 @@ def _detail(query: Query, record: Preemption) -> str:
     victims = abridged(tuple(each.victim.key for each in evictions(losses)))
     parts = [f"{victims} on {record.spec.node}"] * bool(victims)
     if moved := moves(losses):
-        parts.append(
-            f"{'would have ' * record.observed}moved {abridged(tuple(route_of(each.victim) for each in moved))}"
-        )
+        verb = "would have moved" if record.observed else "moved"
+        parts.append(f"{verb} {abridged(tuple(route_of(each.victim) for each in moved))}")
     return "; ".join(parts)
