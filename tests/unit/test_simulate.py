@@ -95,11 +95,13 @@ def test_it_follows_replacements_to_the_end_and_answers_first(snapshot):
     } == {
         "prod-0": ("Moved", "b", None),
         "bare": ("Lost", None, None),
-        "small-0": ("Moved", "c", "Operator"),
+        "small-0": ("Moved", "c", None),
         "large-0": ("Pending", None, "Operator"),
     }
+    assert pods["small-0"]["move"] == "ReplacementFirst"  # it is a service's last replica
     text = told("--lose-node", "a", source, exits=1)
-    assert text.startswith("No: 2 workloads would be left short of pods. 2 pods would be evicted")
+    assert text.startswith("No: 2 workloads would be left short of pods. 1 pod would be evicted")
+    assert "1 pod would be moved" in text
     assert "default/Deployment/prod 9 survives 1 of 1" in text
     assert "large-0" not in text
     assert "default/large-0 Pending b" in told("--lose-node", "a", "--pods", source, exits=1)
@@ -109,7 +111,8 @@ def test_it_follows_replacements_to_the_end_and_answers_first(snapshot):
     with pytest.raises(Failure, match="the zones are: a, b, c"):
         told("--lose-zone", "north", source)
     each_node = json.loads(told("--each-node", "--min-priority", 9, source, "-o", "json"))["nodes"]
-    assert [(each["node"], each["evicted"]) for each in each_node] == [("a", 2), ("b", 0), ("c", 0)]
+    assert [(each["node"], each["evicted"]) for each in each_node] == [("a", 1), ("b", 0), ("c", 0)]
+    assert each_node[0]["moves"][1] == 1
     assert told("--each-node", source, exits=1).startswith("No: for 2 of 3 nodes")
 
 
