@@ -48,6 +48,9 @@ test-twin: $(READY) ## Play 1,000 random scenarios with stock and with managed c
 	TWIN_SCENARIOS=1000 $(BIN)/pytest --numprocesses 3 -rP --show-capture=stderr \
 	  tests/integration/test_twin.py tests/integration/twin_faults.py
 
+test-observe: $(READY) ## Play 200 random scenarios under Observe and after adoption, and compare
+	OBSERVE_SEED=$${OBSERVE_SEED:-1000} OBSERVE_SCENARIOS=200 $(BIN)/pytest -rP --show-capture=stderr tests/integration/test_observe.py
+
 test-chaos: $(READY) ## Run 30 minutes of chaos, and a five-minute outage
 	CHAOS_SECONDS=1800 OUTAGE_SECONDS=300 $(BIN)/pytest --numprocesses 2 -rP --show-capture=no --timeout 900 tests/integration -k 'chaos or outage'
 

@@ -201,7 +201,7 @@ spec:
                 description: Why this node and these victims.
               shadowOf:
                 type: string
-                description: For a shadow plan, the record of what the scheduler did instead.
+                description: For a shadow plan, the record of what the scheduler did instead, if anything.
               group:
                 type: string
                 description: The preemptor's group, as Kind/name, if room was made for all of it.
@@ -212,6 +212,40 @@ spec:
                 type: integer
                 description: 'How many records the plan has: one for each preemptor.'
                 default: 1
+              shadow:
+                type: object
+                properties:
+                  delaySeconds:
+                    type: number
+                    description: How long the pod would have waited for a PDB, a policy or moves before it got room.
+                  waitsFor:
+                    type: string
+                    description: If the pod would have been left waiting, why, as a code such as PDB.
+                  schedulerWaits:
+                    type: boolean
+                    description: The scheduler had found no room for the pod by then.
+                  movesFirst:
+                    type: object
+                    properties:
+                      victimCount:
+                        type: integer
+                        description: How many victims that plan has.
+                      moveCount:
+                        type: integer
+                        description: How many of those are moved.
+                      lostWork:
+                        type: number
+                        description: Their lost work together, in node-hours.
+                      delaySeconds:
+                        type: number
+                        description: The pod's delay with that plan.
+                    description: 'The plan under `asPreemptor.moves: First`, if any pod could move.'
+                description: 'Set in a shadow plan: what adoption would have done. Of several for a pod, the latest
+                  counts.'
+              forReplacement:
+                type: boolean
+                description: 'Under Observe: the preemptor replaces an earlier victim. In a shadow plan it is no
+                  real pod.'
             description: The plan, as it was before the first eviction.
           status:
             type: object

@@ -58,6 +58,26 @@ class VictimRecord(PodRecord, frozen=True):
         return self.move is not None and self.move.order == "ReplacementFirst"
 
 
+class MovesFirstRecord(Wire, frozen=True):
+    victim_count: Annotated[int, doc("How many victims that plan has.")] = 0
+    move_count: Annotated[int, doc("How many of those are moved.")] = 0
+    lost_work: Annotated[float, doc("Their lost work together, in node-hours.")] = 0
+    delay_seconds: Annotated[float, doc("The pod's delay with that plan.")] = 0
+
+
+class ShadowRecord(Wire, frozen=True):
+    delay_seconds: Annotated[
+        float, doc("How long the pod would have waited for a PDB, a policy or moves before it got room.")
+    ] = 0
+    waits_for: Annotated[str, doc("If the pod would have been left waiting, why, as a code such as PDB.")] = (
+        ""
+    )
+    scheduler_waits: Annotated[bool, doc("The scheduler had found no room for the pod by then.")] = False
+    moves_first: Annotated[
+        MovesFirstRecord | None, doc("The plan under `asPreemptor.moves: First`, if any pod could move.")
+    ] = None
+
+
 class PreemptionSpec(Wire, frozen=True):
     preemptor: Annotated[PodRecord, doc("The pod that needed room.")]
     planned_at: Annotated[Moment, doc("When the plan was made.")]
@@ -74,10 +94,20 @@ class PreemptionSpec(Wire, frozen=True):
         tuple[str, ...], doc("The EvictionPolicies that covered the preemptor or a victim.")
     ] = ()
     reason: Annotated[str, doc("Why this node and these victims.")] = ""
-    shadow_of: Annotated[str, doc("For a shadow plan, the record of what the scheduler did instead.")] = ""
+    shadow_of: Annotated[
+        str, doc("For a shadow plan, the record of what the scheduler did instead, if anything.")
+    ] = ""
     group: Annotated[str, doc("The preemptor's group, as Kind/name, if room was made for all of it.")] = ""
     plan: Annotated[str, doc("The same in the records of all members of that group's plan.")] = ""
     members: Annotated[int, doc("How many records the plan has: one for each preemptor.")] = 1
+    shadow: Annotated[
+        ShadowRecord | None,
+        doc("Set in a shadow plan: what adoption would have done. Of several for a pod, the latest counts."),
+    ] = None
+    for_replacement: Annotated[
+        bool,
+        doc("Under Observe: the preemptor replaces an earlier victim. In a shadow plan it is no real pod."),
+    ] = False
 
 
 class PreemptionStatus(Status, frozen=True):
@@ -125,6 +155,11 @@ class Preemption(Named, frozen=True, kw_only=True):
     @property
     def observed(self) -> bool:
         return self.spec.mode == "Observe"
+
+    @property
+    def is_shadow(self) -> bool:
+        """Earlier releases set only `shadowOf`."""
+        return bool(self.spec.shadow or self.spec.shadow_of)
 
     @property
     def casualties(self) -> tuple[VictimRecord, ...]:

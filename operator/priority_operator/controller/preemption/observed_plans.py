@@ -10,7 +10,10 @@ from priority_operator.policy.terms import terms_of
 class ObservedPlans:
     def __init__(self, cluster: Cluster, recorder: Recorder) -> None:
         self._cluster, self._recorder = cluster, recorder
-        self._by_pod = {each.pod.uid: plan for plan in observed_plans(cluster) for each in plan.assignments}
+        plans = (
+            each for each in observed_plans(cluster) if not cluster.ledger.records[each.record].is_shadow
+        )
+        self._by_pod = {each.pod.uid: plan for plan in plans for each in plan.assignments}
 
     @property
     def plans(self) -> list[Plan]:

@@ -92,16 +92,17 @@ class Recorder:
         for victim in record.spec.victims:
             self._count("Scheduler", victim)
 
-    def observed(self, plan: Plan, shadow_of: str = "") -> Plan:
-        now = time.time()
-        plan, records = with_records(self._cluster, plan, now, "observed", shadow_of)
+    def observed(self, plan: Plan) -> Plan:
+        plan, records = with_records(self._cluster, plan, time.time(), "observed", "")
         for record in records:
-            if record.name not in self._cluster.ledger.records:
-                record = replace(record, spec=replace(record.spec, mode="Observe", shadow_of=shadow_of))
-                self.close(closed(record, Reason.OnlyObserved, now))
-                if record.spec.victims:
-                    self.events.would_preempt(record)
+            self.only_observed(replace(record, spec=replace(record.spec, mode="Observe")))
         return plan
+
+    def only_observed(self, record: Preemption) -> None:
+        if record.name not in self._cluster.ledger.records:
+            self.close(closed(record, Reason.OnlyObserved, time.time()))
+            if record.spec.victims and not record.spec.for_replacement:
+                self.events.would_preempt(record)
 
     def close(self, record: Preemption) -> None:
         self.records.save(record)

@@ -12,23 +12,20 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
+from priority_operator.analysis.shadow.episode import taken_by_scheduler
 from priority_operator.controller.context import Context
 from priority_operator.controller.reporting.recorder import Recorder
-from priority_operator.controller.time_slices import LONG_SLICE, QUICK_DECISION, TimeLimit
+from priority_operator.controller.reporting.shadow_plans import ShadowPlans
 from priority_operator.controller.waking import observing
-from priority_operator.execution.planning import Interrupted
 from priority_operator.execution.records import closed, with_evictions, with_records
 from priority_operator.model.disruptions import PdbCount
-from priority_operator.model.objects import DisruptionBudget
-from priority_operator.model.pods import BY_SCHEDULER, Pod
+from priority_operator.model.pods import Pod
 from priority_operator.planner.cost.lost_work import losses
-from priority_operator.planner.decision import decide_for
-from priority_operator.planner.draft import Draft, Unseen
-from priority_operator.planner.plan import Assignment, Plan, Refusal, Victim
+from priority_operator.planner.draft import Draft
+from priority_operator.planner.plan import Assignment, Plan, Victim
 from priority_operator.planner.reasons import Reason
 from priority_operator.planner.shields.victim_info import victim_infos
 from priority_operator.policy.record import Preemption
-from priority_operator.policy.terms import terms_of
 
 log = logging.getLogger(__name__)
 
@@ -37,27 +34,19 @@ _MATCH_AFTER = 1.5  # of quiet on a node: the scheduler marks victims and nomina
 _MATCH_AT_LAST = 4 * _MATCH_AFTER  # on a node that never goes quiet
 _CHECK_EVERY = _MATCH_AFTER / 3
 _UNMATCHED_KEPT = 30.0  # the scheduler's writes are rate-limited, and lag this much in a burst
-_BINDING_AWAITED = 900.0  # before a record is closed although its pod is still nominated
-_SHADOW_VICTIMS_KEPT = 300.0  # about as long as one burst of preemptions lasts
-# A shadow plan is made inside the pod watch. A namespace's slow ones get this share of the time, of which
-# they may use some seconds' worth in advance. Past that, the scheduler's preemption has no shadow plan.
-_SLOW_SHADOWS_SHARE, _SLOW_SHADOWS_AHEAD = 0.1, 3.0
-
-_NOT_YET = (Reason.GroupIncomplete, Reason.SelectorsPending)  # the operator would have asked again
+_BINDING_AWAITED = 900.0  # before a record is closed although its pod still waits
 
 
 @dataclass(eq=False)
 class _Nomination:
     at: float
     pod: Pod
-    shadow: Plan | None = None
 
 
 @dataclass(eq=False)
 class _Deletion:
     at: float
     victim: Victim
-    pdbs: list[DisruptionBudget]
     nominees: list[Pod]  # the scheduler preempts again for these without a new nomination
 
 
@@ -68,12 +57,10 @@ class _NodeHistory:
 
 
 class SchedulerWatch:
-    def __init__(self, context: Context, recorder: Recorder) -> None:
-        self._cluster, self._recorder = context.cluster, recorder
+    def __init__(self, context: Context, recorder: Recorder, shadows: ShadowPlans) -> None:
+        self._cluster, self._recorder, self._shadows = context.cluster, recorder, shadows
         self._nodes: defaultdict[str, _NodeHistory] = defaultdict(_NodeHistory)
         self._pdbs = PdbCount(self._cluster.pdbs)
-        self._shadow_victims: dict[str, float] = {}
-        self._shadows_paid_until: dict[str, float] = {}  # by namespace
         self._open = [each for each in self._cluster.ledger.records.values() if each.spec.by == "Scheduler"]
 
     async def run(self) -> None:
@@ -87,8 +74,6 @@ class SchedulerWatch:
                     self._match(node, history, now)
                     if not history.deletions and not history.nominations:
                         del self._nodes[node]
-                self._shadow_victims = _unexpired(self._shadow_victims, now)
-                self._shadows_paid_until = _unexpired(self._shadows_paid_until, now)
                 self._open = [each for each in self._open if not each.finished and not self._close(each, now)]
                 await asyncio.sleep(_CHECK_EVERY)
 
@@ -96,12 +81,10 @@ class SchedulerWatch:
         if not (old and new and old.uid == new.uid):
             return
         try:
-            if new.disruption == BY_SCHEDULER != old.disruption and old.runs and not new.finished:
+            if taken_by_scheduler(old, new):
                 self._nodes[new.node].deletions.append(self._deletion(old))
             elif new.nominated not in ("", old.nominated) and _by_preemption(new):
-                history = self._nodes[new.nominated]
-                history.nominations.append(nomination := _Nomination(time.time(), new))
-                nomination.shadow = self._shadow(new, history)
+                self._nodes[new.nominated].nominations.append(_Nomination(time.time(), new))
         except Exception:  # this runs inside the pod watch, which must go on
             log.exception("Cannot follow the scheduler's preemption", extra={"pod": new.key})
 
@@ -130,44 +113,7 @@ class SchedulerWatch:
         nominees = [
             each for each in cluster.nominated.values() if each.nominated == pod.node and _by_preemption(each)
         ]
-        return _Deletion(now, victim, [cluster.pdbs[key] for key in info.pdbs], nominees)
-
-    def _shadow(self, pod: Pod, history: _NodeHistory) -> Plan | None:
-        """What the operator would have done, had the class been adopted, before the scheduler acted."""
-        cluster, now = self._cluster, time.time()
-        assert pod.waiting
-        if (
-            not terms_of(cluster, pod.template).observed
-            or pod.waiting.scheduler not in cluster.scheduler_names
-            or self._shadows_paid_until.get(pod.namespace, 0) > now + _SLOW_SHADOWS_AHEAD
-        ):
-            return None
-        # Shadow victims keep running, and must not serve every shadow plan of a burst.
-        unseen = Unseen(denied=self._shadow_victims)
-        since = max((each.at for each in history.nominations[:-1]), default=0)
-        draft = Draft(cluster, now, observing=True, unseen=unseen)
-        for each in reversed([each for each in history.deletions if each.at > since]):
-            draft.put("Pod", each.victim.pod.key, each.victim.pod)
-            for pdb in each.pdbs:
-                draft.put("PodDisruptionBudget", pdb.key, pdb)
-        decision = self._decide_quickly(draft, pod)
-        if decision is None or (isinstance(decision, Refusal) and decision.names(*_NOT_YET)):
-            return None
-        if isinstance(decision, Refusal):
-            return Plan((Assignment(pod, ""),), decision.describe(with_names=True))
-        self._shadow_victims |= {victim.pod.uid: now + _SHADOW_VICTIMS_KEPT for victim in decision.victims}
-        return decision
-
-    def _decide_quickly(self, draft: Draft, pod: Pod) -> Plan | Refusal | None:
-        started, draft.check_time = time.thread_time(), TimeLimit(QUICK_DECISION).check
-        try:
-            return decide_for(draft, pod, as_if_adopted=True)
-        except Interrupted:
-            return None
-        finally:
-            if (spent := time.thread_time() - started) > LONG_SLICE:
-                paid_until = max(draft.now, self._shadows_paid_until.get(pod.namespace, 0))
-                self._shadows_paid_until[pod.namespace] = paid_until + spent / _SLOW_SHADOWS_SHARE
+        return _Deletion(now, victim, nominees)
 
     def _match(self, node: str, history: _NodeHistory, now: float) -> None:
         """Waits for a lull, so that one preemption's victims stay together, but not for long."""
@@ -194,26 +140,22 @@ class SchedulerWatch:
             "kube-scheduler chose this node and these victims.",
         )
         (record,) = with_records(self._cluster, plan, now, victims[0].pod.uid)[1]
-        record = replace(record, spec=replace(record.spec, by="Scheduler"))
+        for_replacement = self._shadows.replaces_a_victim(nomination.pod)
+        record = replace(record, spec=replace(record.spec, by="Scheduler", for_replacement=for_replacement))
         record = with_evictions(record, [each.pod.uid for each in victims], now)
         self._recorder.preempted_by_scheduler(record)
         self._open.append(record)
-        if nomination.shadow:
-            self._recorder.observed(nomination.shadow, shadow_of=record.name)
-            nomination.shadow = None
+        self._shadows.scheduler_preempted(record)
 
     def _close(self, record: Preemption, now: float) -> bool:
         pod = self._cluster.current(record.spec.preemptor)
-        if pod and pod.waiting and pod.nominated == record.spec.node and now - record.time < _BINDING_AWAITED:
+        # A pod that loses this node may yet get another, as is common in a burst.
+        if pod and pod.waiting and now - record.time < _BINDING_AWAITED:
             return False
         reason = Reason.PodGone if not pod else Reason.Bound if pod.node else Reason.RoomTaken
         record = with_evictions(record, [each.uid for each in record.spec.victims], record.time)
         self._recorder.close(closed(record, reason, now, pod.node if pod else ""))
         return True
-
-
-def _unexpired(ends: dict[str, float], now: float) -> dict[str, float]:
-    return {key: end for key, end in ends.items() if end > now}
 
 
 def _by_preemption(pod: Pod) -> bool:

@@ -1,0 +1,1 @@
+"""Shadow plans: what the operator would have done, had the observed classes been adopted."""
