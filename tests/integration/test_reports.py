@@ -4,6 +4,7 @@ import pytest
 
 from priority_operator.sandbox import objects
 from tests.support.kube import until
+from tests.support.plugin import prose
 
 HOSTNAME = "kubernetes.io/hostname"
 
@@ -225,3 +226,26 @@ def test_a_burst_shares_one_pdb(scene):
     for pod in scene.replicas("urgent", phase="Pending"):
         scene.refused_for(pod["metadata"]["name"], "PodDisruptionBudget")
     assert len(scene.evicted()) == 3
+
+
+def test_history_after_the_schedulers_pod_changed_nodes_and_one_pdb_was_broken_thrice(scene):
+    for index in range(3):
+        scene.run(f"db-{index}", "p1", 4, scene.node(), labels={"app": "db"}, finalizers=[objects.HOLD])
+    scene.pdb("db", {"app": "db"}, healthy=3, minAvailable=3)
+    scene.submit("stock", "p6", 4)
+    first = scene.record("stock", "InProgress", by="Scheduler")["spec"]["node"]
+    scene.submit("higher", "p9", 4, nodeSelector={HOSTNAME: first})
+    until(lambda: scene.nomination("higher"))
+    scene.nudge_the_scheduler()
+    scene.submit("third", "p6", 4)
+    until(lambda: not scene.survivors())
+    for index in range(3):
+        scene.patch("Pod", f"db-{index}", {"metadata": {"finalizers": None}})
+    assert scene.placed("stock") != first
+    assert scene.record("stock", "BoundElsewhere", by="Scheduler")["spec"]["node"] == first
+    scene.record("third", by="Scheduler")
+    until(lambda: sum(len(each["status"].get("evicted", ())) for each in scene.records("Scheduler")) >= 3)
+
+    told = prose("history", "-n", scene.namespace, KUBECONFIG=scene.sandbox.kubeconfig)
+    assert "1 PDB broken" in told
+    assert "never bound" not in told

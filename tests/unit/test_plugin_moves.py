@@ -77,10 +77,13 @@ def test_history_tells_moves_from_evictions(snapshot):
         ("Scheduler", 1, 0, 1),
     ]
     text = told("history", source)
-    assert text.startswith(
-        "2 pods evicted (1 by the operator, 1 by the scheduler), losing 2.00 node-hours. "
-        "2 pods moved, 1 of them evicted first, losing 1.00 node-hours. "
-        "Plans that were only observed would have evicted 0 pods and moved 1, losing 0.00 node-hours."
+    assert (
+        "The operator 0 1 0.00 0 0 "
+        + (
+            "2 pods evicted (1 by the operator, 1 by the scheduler), losing 2.00 node-hours. "
+            "2 pods moved, 1 of them evicted first, losing 1.00 node-hours."
+        )
+        in text
     )
     assert "b/etl-mixed on a; moved b/web-mixed from a to b (replacement first), b/db-mixed" in text
     assert "api" not in text
@@ -95,7 +98,7 @@ def test_the_page_tells_moves_from_evictions(snapshot, tmp_path):
     text = page_text(snapshot(node("a"), running("x", 1, 1, "a"), *RECORDS), tmp_path)
     assert "2 pods moved, 1 of them evicted first" in text
     assert "b: 3.00 (2 pods evicted, 1 moved by eviction)" in text
-    assert "The scheduler did 1 0 1.00 0 0 The operator would have 0 1 0.00 0 0" in text
+    assert "The scheduler 1 0 1.00 0 0 The operator 0 1 0.00 0 0" in text
     assert "Observed a/prod-shadow none b/web-shadow from a to b (replacement first) 0.00" in text
 
 

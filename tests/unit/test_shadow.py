@@ -13,7 +13,7 @@ from priority_operator.execution.records import closed, with_evictions, with_rec
 from priority_operator.model.pods import BY_SCHEDULER
 from priority_operator.planner.plan import Assignment, Plan, Victim
 from priority_operator.planner.reasons import Reason
-from priority_operator.sandbox import objects
+from priority_operator.sandbox import devices, objects
 from priority_operator.sandbox.objects import node
 from tests.support.offline import NOW, ago, cluster_of, deployment, pdb, pending, put, replica, running
 
@@ -214,6 +214,24 @@ def test_a_gang_gets_one_plan_or_none_even_across_classes(nodes, victims):
     assert sum(len(each or ()) for each in plans.values()) == victims
     assert list(plans.values()).count(None) == 3 - victims
     assert len({each.spec.plan for each in real.cluster.ledger.records.values() if each.observed}) == 1
+
+
+def test_devices_are_held_in_the_shadow_by_the_pods_that_run_there():
+    template = devices.claim_template("one", devices.claim_spec(devices.asking(1)), "default")
+    gpu, holders = devices.from_template("one"), []
+    for index in range(2):
+        pod = running(f"low-{index}", 1, 1, "n", HOUR * (index + 1), f"StatefulSet/s{index}", **gpu)
+        pod["metadata"]["uid"] = f"low-{index}"
+        holders += [devices.made_for(pod, [index]), pod]
+    real = Observed(node("n", 64), devices.resource_slice("n", 2), devices.device_class(), template, *holders)
+    real.arrives("a", 1, **gpu)
+    real.preempts("a", "low-1")
+    real.cluster.device_claims.drop("default/low-1-gpu")
+    assert real.round() == {"a": ["low-0"]}
+    for name in "bc":
+        real.arrives(name, 1, **gpu)
+        plans = real.round(60)
+    assert plans == {"a": ["low-0"], "b": ["low-1"], "c": None}
 
 
 def scattered(count):

@@ -72,6 +72,9 @@ class Query(NamedTuple):
             if self._matches(record.spec.preemptor) and self.namespace not in ("", victim.namespace)
         ]
 
+    def made_for(self, records: Iterable[Preemption]) -> list[Preemption]:
+        return [each for each in records if self._matches(each.spec.preemptor)]
+
     def _matches(self, pod: PodRecord) -> bool:
         names = (pod.owner.lower(), pod.owner.lower().partition("/")[2])
         return self.namespace in ("", pod.namespace) and (not self.workload or self.workload.lower() in names)
@@ -109,8 +112,11 @@ def short_lived(losses: Iterable[Loss]) -> list[Loss]:
     return [each for each in real(losses) if each.record.status.room_needed_until]
 
 
-def in_vain(losses: Iterable[Loss]) -> list[Loss]:
-    return [each for each in losses if each.record.finished and each.record.room_unused]
+def in_vain(losses: list[Loss]) -> list[Loss]:
+    """Those for a pod that was never bound. One that lost a node may have got another."""
+    bound = {each.record.spec.preemptor.uid for each in losses if each.record.bound}
+    unused = (each for each in losses if each.record.finished and each.record.room_unused)
+    return [each for each in unused if each.record.spec.preemptor.uid not in bound]
 
 
 def grouped(losses: Iterable[Loss], *groupings: str) -> dict[tuple[str, ...], list[Loss]]:
@@ -128,9 +134,7 @@ def total(losses: list[Loss], group: str = "", by: str = "") -> Total:
         victims=len(evictions(losses)),
         moved=len(moves(losses)),
         lost_work=round(sum(victim.lost_work for _, victim in losses), 6),
-        pdbs_broken=len(
-            {(record.name, each.namespace, each.pdb) for record, each in losses if each.broke_pdb}
-        ),
+        pdbs_broken=len({(each.namespace, each.pdb) for _, each in losses if each.broke_pdb}),
     )
 
 

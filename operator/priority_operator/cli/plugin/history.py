@@ -39,6 +39,7 @@ def history(
     context: options.Context = "",
 ) -> None:
     """Say who lost what to preemption, and for whom."""
+    from priority_operator.analysis.history.adoption import comparisons
     from priority_operator.analysis.history.totals import Query, failed_jobs, short_lived, totals
     from priority_operator.cli.plugin.history_report import print_history
     from priority_operator.cli.plugin.source import Forbidden, Source
@@ -65,7 +66,8 @@ def history(
     else:
         losses = query.losses(records)
         brief = sorted({each.record.name for each in short_lived(losses)})
-        data = {"preemptions": records, "totals": totals(losses, by)}
+        adoption = comparisons(query.made_for(records))
+        data = {"adoption": adoption, "preemptions": records, "totals": totals(losses, by)}
         dump(data | {"failedJobs": failed_jobs(losses), "shortLived": brief}, output)
 
 

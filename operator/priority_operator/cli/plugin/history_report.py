@@ -1,7 +1,8 @@
-"""`history` in the terminal: the totals first, then each preemption."""
+"""`history` in the terminal: what adoption would have done, the totals, and each preemption."""
 
 from collections.abc import Iterator
 
+from priority_operator.analysis.history.adoption import Comparison, comparisons
 from priority_operator.analysis.history.totals import (
     Loss,
     Query,
@@ -18,6 +19,7 @@ from priority_operator.analysis.history.totals import (
     totals,
 )
 from priority_operator.analysis.move_terms import route_of
+from priority_operator.cli.plugin import adoption_report
 from priority_operator.cli.plugin.terminal import paragraph, say, short_time, table
 from priority_operator.planner.reasons import abridged, counted
 from priority_operator.policy.record import Preemption
@@ -66,11 +68,13 @@ def print_history(query: Query, records: list[Preemption], grouping: str) -> Non
     if not records:
         say("No preemptions are on record." if query == Query() else "No preemptions on record match.")
         return
+    for each in comparisons(query.made_for(records)):
+        _print_comparison(each)
     losses = query.losses(records)
     paragraph(f"In namespace {query.namespace}: {headline(losses)}" if query.namespace else headline(losses))
     if elsewhere := real(query.caused_elsewhere(records)):
         paragraph(f"For its pods, in other namespaces: {headline(elsewhere)}")
-    if planned := [each for each in losses if each.record.observed]:
+    if planned := [each for each in losses if each.record.observed and not each.record.is_shadow]:
         observed = total(planned)
         moved = f" and moved {observed.moved:,}" * bool(observed.moved)
         paragraph(
@@ -110,6 +114,13 @@ def print_history(query: Query, records: list[Preemption], grouping: str) -> Non
     )
 
 
+def _print_comparison(found: Comparison) -> None:
+    paragraph(" ".join((adoption_report.title(found), *adoption_report.sentences(found))))
+    say("")
+    table([each.upper() for each in adoption_report.HEADER], adoption_report.rows(found))
+    say("")
+
+
 def _who_lost_what(losses: list[Loss], without: tuple[str, ...]) -> None:
     pairs = [
         (lost, won, total(each)) for (lost, won), each in grouped(losses, "workload", "preemptor").items()
@@ -140,6 +151,8 @@ def _row(query: Query, record: Preemption) -> tuple[object, ...]:
 
 
 def _detail(query: Query, record: Preemption) -> str:
+    if record.is_shadow and not record.spec.node:
+        return f"It would have waited. {record.spec.reason}"
     losses = query.losses([record])
     victims = abridged(tuple(each.victim.key for each in evictions(losses)))
     parts = [f"{victims} on {record.spec.node}"] * bool(victims)

@@ -9,11 +9,12 @@ from string import Template
 from priority_operator.analysis.audit.capacity import Capacity
 from priority_operator.analysis.audit.free_room import Room
 from priority_operator.analysis.checks.findings import Finding, by_fix
+from priority_operator.analysis.history.adoption import Comparison, comparisons
 from priority_operator.analysis.history.totals import Loss, Query, Total, actor, grouped, moves, real, total
 from priority_operator.analysis.inputs.inventory import Inventory
 from priority_operator.analysis.move_terms import route_of
 from priority_operator.analysis.simulation.baseline import Baseline
-from priority_operator.cli.plugin import forecast_report, room_report
+from priority_operator.cli.plugin import adoption_report, forecast_report, room_report
 from priority_operator.cli.plugin.bars import COLOURS, Legend
 from priority_operator.cli.plugin.history_report import headline, remarks
 from priority_operator.cli.plugin.node_losses import LossOutcome, lose_in_turn, zones_of
@@ -46,7 +47,7 @@ def page(
         zones="".join(_zone(name, len(zones[name]), each) for name, each in outcomes.items())
         or "<p>No node has a zone label.</p>",
         lost_work=_lost_work(losses),
-        shadows=_shadows(query, records),
+        adoption="".join(map(_adoption, comparisons(query.made_for(records)))),
         findings="".join(_findings(*key, group) for key, group in by_fix(findings).items()) or "<p>None.</p>",
         legend=_legend(legend.labels),
         pools=_pools(shares, legend),
@@ -121,33 +122,10 @@ def _pods(cost: Total) -> str:
     return f"{counted(cost.victims, 'pod')} evicted, {cost.moved:,} moved by eviction"
 
 
-def _shadows(query: Query, records: list[Preemption]) -> str:
-    by_name = {each.name: each for each in records}
-    shadows = [each for each in records if each.spec.shadow_of in by_name]
-    if not shadows:
-        return ""
-    theirs = list({each.spec.shadow_of: by_name[each.spec.shadow_of] for each in shadows}.values())
-    rows = [
-        (who, cost.victims, cost.moved, f"{cost.lost_work:.2f}", cost.pdbs_broken, waiting)
-        for who, cost, waiting in (
-            ("The scheduler did", total(query.losses(theirs)), 0),
-            (
-                "The operator would have",
-                total(query.losses(shadows)),
-                sum(not each.spec.node for each in shadows),
-            ),
-        )
-    ]
-    header = (
-        f"In {counted(len(theirs), 'preemption')}",
-        "Pods evicted",
-        "Pods moved",
-        "Node-hours lost",
-        "PDBs broken",
-        "Pods left waiting",
-    )
-    without = () if moves(query.losses(shadows)) else ("Pods moved",)
-    return f"<h2>The operator beside the scheduler</h2>{_table(header, rows, without)}"
+def _adoption(found: Comparison) -> str:
+    told, rows = " ".join(("It", *adoption_report.sentences(found))), adoption_report.rows(found)
+    heading = f"<h2>{_text(adoption_report.title(found))}</h2>"
+    return f"{heading}<p>{_text(told)}</p>{_table(adoption_report.HEADER, rows)}"
 
 
 def _findings(rule: str, fix: str, group: list[Finding]) -> str:
