@@ -196,6 +196,11 @@ spec:
                 items:
                   type: string
                 description: The EvictionPolicies that covered the preemptor or a victim.
+              preemptorBudgets:
+                type: array
+                items:
+                  type: string
+                description: Those of them whose asPreemptor.budget these evictions count against.
               reason:
                 type: string
                 description: Why this node and these victims.

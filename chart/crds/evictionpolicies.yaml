@@ -205,6 +205,28 @@ spec:
                     description: 'When pods are moved to make room for the selected ones. WhenBlocked: where nothing
                       else would do, or a service would lose its last replica. First: also before evictions that
                       lose work, if that adds at most 2 minutes. Missing: as other policies say, or else WhenBlocked.'
+                  budget:
+                    type: object
+                    properties:
+                      maxEvictions:
+                        type: integer
+                        minimum: 0
+                        maximum: 2147483647
+                        description: The most evictions in any one window.
+                        default: 50
+                      per:
+                        type: string
+                        maxLength: 32
+                        description: The length of the sliding window.
+                        x-kubernetes-validations:
+                        - rule: self.matches("^(([0-9]{1,6}(?:[.][0-9]+)?)(ms|s|m|h))+$")
+                          message: write a duration in h, m or s, such as 90s, 30m or 1h30m
+                        default: 5m
+                    x-kubernetes-validations:
+                    - rule: '!has(self.per) || self.per.matches(''[1-9]'')'
+                      message: give a window longer than zero, such as 5m
+                      fieldPath: .per
+                    description: A cap on evictions for the selected pods.
                 description: How room is made for the selected pods.
               asVictim:
                 type: object
@@ -229,6 +251,22 @@ spec:
                     description: 'True: the selected pods may be moved for a pod of equal priority too, and are
                       evicted first if their replacements cannot start first. False: never. Missing: only a Deployment''s
                       pods, and only for a higher priority.'
+                  maxGracePeriod:
+                    type: string
+                    maxLength: 32
+                    x-kubernetes-validations:
+                    - rule: self.matches("^(([0-9]{1,6}(?:[.][0-9]+)?)(ms|s|m|h))+$")
+                      message: write a duration in h, m or s, such as 90s, 30m or 1h30m
+                    description: 'The most time to stop that the operator gives the selected pods. Missing: their
+                      grace period.'
+                  ignorePDBs:
+                    type: boolean
+                    description: The selected pods' PodDisruptionBudgets shield nothing. The operator must be installed
+                      with the right to delete pods.
+                x-kubernetes-validations:
+                - rule: '!has(self.maxGracePeriod) || self.maxGracePeriod.matches(''[1-9]'')'
+                  message: give a period longer than zero, such as 2m
+                  fieldPath: .maxGracePeriod
                 description: How the selected pods are shielded.
               budget:
                 type: object

@@ -24,7 +24,7 @@ groups:
         expr: max by (reason) (priority_operator_held_back_seconds) > 600
         labels: {severity: critical}
         annotations:
-          summary: A managed pod has waited 10 minutes for something that stock preemption would have ignored.
+          summary: A managed pod has waited 10 minutes for room that is on its way, or for something that stock preemption would have ignored.
       - alert: PriorityOperatorTriesExhausted
         expr: max(priority_operator_waiting_pods{reason="TriesExhausted"}) > 0
         labels: {severity: warning}

@@ -69,7 +69,7 @@ def test_the_operator_steps_in_where_the_schedulers_preemption_is_off(private):
 def test_pods_of_equal_or_higher_priority_are_never_evicted(scene):
     full_node(scene)
     scene.submit("also-p5", "m5", 2)
-    assert scene.refused_for("also-p5").startswith("No eviction could help")
+    assert scene.refused_for("also-p5").endswith("No eviction could help.")
     assert scene.survivors() == {"p5", "p7"}
 
 
@@ -153,12 +153,14 @@ def test_gated_pods_and_other_schedulers_pods_are_left_alone(scene):
     assert scene.survivors() == {"p5", "p7"}
 
 
-def test_a_pod_whose_class_is_gone_keeps_its_number_and_is_not_evicted(scene):
-    full_node(scene)
+def test_a_pod_whose_class_is_gone_keeps_its_number_and_can_be_evicted(scene):
+    scene.run("orphan", "p5", 2, scene.node(2))
     scene.delete("PriorityClass", "p5")
+    scene.submit("lower", "m4", 2)
+    scene.refused_for("lower", "too little would be free")
     scene.submit("p6", "m6", 2)
-    scene.refused_for("p6", "class is gone")
-    assert scene.get("Pod", "p5")["spec"]["priority"] == 5
+    scene.running("p6")
+    assert scene.evicted() == ["orphan"]
 
 
 def test_one_victims_room_serves_several_pods(scene):

@@ -13,6 +13,7 @@ from priority_operator.selector_process.blocking import BlockingEvaluator
 NOW = 1_800_000_000
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 OWNER = {"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "web", "uid": "web", "controller": True}
+_NEVER = {"preemptionPolicy": "Never"}
 
 
 def ago(seconds):
@@ -76,10 +77,10 @@ def pdb(name, labels, allowed, generation=1, **status):
 
 
 def with_classes(manifests):
-    """Adds the classes that the pods name: `p5` is plain and `m6` is managed."""
+    """Adds the classes that the pods name: `p5` is plain, `m6` is managed and `n6` is only `Never`."""
     names = {each["spec"].get("priorityClassName", "") for each in manifests if each["kind"] == "Pod"}
     classes = [
-        objects.priority_class(name, int(name[1:]), name[0] == "m")
+        objects.priority_class(name, int(name[1:]), name[0] == "m", **_NEVER if name[0] == "n" else {})
         for name in sorted(names)
         if name[1:].isdigit()
     ]

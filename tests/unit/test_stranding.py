@@ -74,7 +74,7 @@ def test_no_room_is_held_or_made_an_hour_early_behind_a_pod_that_is_not_lower():
 def test_nobody_waits_an_hour_for_what_another_plans_slow_victim_leaves_over():
     cluster = cluster_of(
         *(node("a"), running("slow", 1, 4, "a", terminationGracePeriodSeconds=3600)),
-        *(node("b", 2), running("quick", 1, 2, "b")),
+        *(node("b", 2), running("quick", 1, 2, "b", owner="Job/quick")),
         *(pending("urgent", 6, 3), pending("second", 6, 1)),
     )
     draft = Draft(cluster, NOW)

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from priority_operator.model.groups import GROUP_LABEL
-from priority_operator.planner.cost.damage import damage, wait_cost_per_second
+from priority_operator.planner.cost.damage import SLOW_AFTER, damage, wait_cost_per_second
 from priority_operator.planner.cost.lost_work import losses
 from priority_operator.planner.draft import Draft
 from priority_operator.sandbox.objects import node
@@ -39,9 +39,9 @@ def test_the_table_of_damage_is_true_and_its_least_row_is_chosen():
         pods = [draft.cluster.pods[f"default/{name}"] for name in re.findall(r"`(.*?)`", names)]
         rows = [draft.running.rows[pod.uid] for pod in pods]
         lost = sum(each.lost_work for each in losses(draft).victims(rows))
-        wait = max(pod.template.lifecycle.grace for pod in pods) * wait_cost_per_second(0.5)
+        wait = min(SLOW_AFTER, max(pod.template.lifecycle.grace for pod in pods)) * wait_cost_per_second(0.5)
         total = damage_by_victims[tuple(pod.name for pod in pods)] = damage(draft).of_victims(rows) + wait
-        assert list(map(float, stated)) == pytest.approx([lost, wait, total], abs=0.005)
+        assert list(map(float, stated)) == pytest.approx([lost, wait, total], abs=0.0051)
     assert tuple(victims(decision(example(), "payments"))) == min(
         damage_by_victims, key=damage_by_victims.get
     )

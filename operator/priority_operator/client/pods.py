@@ -2,6 +2,7 @@
 
 from contextlib import aclosing
 from datetime import UTC, datetime
+from math import inf
 
 import msgspec
 
@@ -33,9 +34,9 @@ async def nominate(api: Api, pod: Pod, node: str) -> int:
     return int(version_of(await api.patch(path_of(pod) + "/status", patch)))
 
 
-async def evict(api: Api, pod: Pod) -> None:
+async def evict(api: Api, pod: Pod, max_grace: float = inf) -> None:
     """Sent once: before another try, the plan must be checked again."""
-    await _post_eviction(api, pod, _SERVER_TIMEOUT)
+    await _post_eviction(api, pod, _SERVER_TIMEOUT, max_grace)
 
 
 async def dry_run_eviction(api: Api, pod: Pod) -> None:
@@ -43,17 +44,22 @@ async def dry_run_eviction(api: Api, pod: Pod) -> None:
     await _post_eviction(api, pod, _SERVER_TIMEOUT | {"dryRun": "All"})
 
 
-async def _post_eviction(api: Api, pod: Pod, params: dict[str, str]) -> None:
+async def _post_eviction(api: Api, pod: Pod, params: dict[str, str], max_grace: float = inf) -> None:
     eviction = {
         "apiVersion": "policy/v1",
         "kind": "Eviction",
         "metadata": {"name": pod.name, "namespace": pod.namespace},
-        "deleteOptions": {"preconditions": {"uid": pod.uid}},
+        "deleteOptions": _delete_options(pod, max_grace),
     }
     await api.send_once("POST", path_of(pod) + "/eviction", eviction, params=params, timeout=_CLIENT_TIMEOUT)
 
 
-async def delete_past_pdb(api: Api, pod: Pod) -> None:
+def _delete_options(pod: Pod, max_grace: float) -> dict[str, object]:
+    shorter = {"gracePeriodSeconds": int(max_grace)} if max_grace < pod.template.lifecycle.grace else {}
+    return {"preconditions": {"uid": pod.uid}, **shorter}
+
+
+async def delete_past_pdb(api: Api, pod: Pod, max_grace: float = inf) -> None:
     """Gracefully, and with the condition by which a Job tells a disruption from a failure."""
     condition = {
         "type": "DisruptionTarget",
@@ -66,7 +72,7 @@ async def delete_past_pdb(api: Api, pod: Pod) -> None:
     await api.send_once(
         "PATCH", path_of(pod) + "/status", patch, content_type="application/strategic-merge-patch+json"
     )
-    options = {"preconditions": {"uid": pod.uid}}
+    options = _delete_options(pod, max_grace)
     await api.send_once("DELETE", path_of(pod), options, params=_SERVER_TIMEOUT, timeout=_CLIENT_TIMEOUT)
 
 

@@ -70,9 +70,8 @@ class PolicyReporter:
 
     async def _check_right_to_delete(self) -> None:
         cluster = self._cluster
-        needed = any(
-            each.spec.as_preemptor.override_pdbs_after for each in cluster.eviction_policies.values()
-        )
+        policies = cluster.eviction_policies.values()
+        needed = len(cluster.pdbs) > 1 or any(each.spec.deletes_pods for each in policies)  # PDBs may overlap
         granted = needed and await may_delete_pods(self._api)
         if granted != cluster.may_delete_pods:
             cluster.may_delete_pods = granted

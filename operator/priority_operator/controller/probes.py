@@ -60,4 +60,4 @@ def _measure(context: Context) -> None:
     metrics.budget_used.clear()
     for limit in budgets.limits:
         used = 1 - budgets.left(limit, -(2**31)) / limit.max_evictions if limit.max_evictions else 1
-        metrics.budget_used.labels(limit.policy, "cluster" if limit.cluster_wide else "pods").set(used)
+        metrics.budget_used.labels(limit.policy, limit.scope).set(used)

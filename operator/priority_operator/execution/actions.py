@@ -56,6 +56,7 @@ class Review(msgspec.Struct, frozen=True):
     remaining: frozenset[str]
     closely: tuple[Assignment, ...]
     started: frozenset[str] = frozenset()
+    reconsider: bool = False
 
 
 class Reviewed(msgspec.Struct, frozen=True):

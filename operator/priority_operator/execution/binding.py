@@ -11,6 +11,7 @@ from priority_operator.execution.reviews import (
 from priority_operator.execution.run import Binding, Run
 from priority_operator.execution.world import Unbound, World
 from priority_operator.model.pods import Pod
+from priority_operator.planner.cost.damage import SLOW_AFTER
 from priority_operator.planner.devices.needs import uses_devices
 from priority_operator.planner.draft import stuck
 from priority_operator.planner.plan import SOON
@@ -25,7 +26,9 @@ BIND_TIMEOUT_IF_IT_FITS = 10.0  # its longest back-off; no departure has to be n
 def await_binding(run: Run, world: World, unbound: list[Unbound], just_reviewed: bool) -> Next:
     plan, phase, now = run.plan, run.phase, world.now
     if not isinstance(phase, Binding):
-        run.phase = phase = Binding(since=now, free_since=now, reviewed_at=now)
+        run.phase = phase = Binding(
+            since=now, free_since=now, reviewed_at=now, reconsider_at=now + SLOW_AFTER
+        )
         phase.counts_on = frozenset(pod.uid for pod in _terminating(run, world, unbound))
         return Wait(now + REVIEW_EVERY)
 
@@ -42,7 +45,9 @@ def await_binding(run: Run, world: World, unbound: list[Unbound], just_reviewed:
         return Wait(now + REVIEW_EVERY)
     if now < phase.reviewed_at + SHORTEST_REVIEW_GAP:
         return Wait(phase.reviewed_at + SHORTEST_REVIEW_GAP)
-    review = Review(plan, frozenset(), next_members(plan, phase.members_reviewed))
+    if reconsider := now >= phase.reconsider_at and any(pod.deadline > now + SOON for pod in leaving):
+        phase.reconsider_at = now + SOON
+    review = Review(plan, frozenset(), next_members(plan, phase.members_reviewed), reconsider=reconsider)
     phase.members_reviewed += MEMBERS_AT_ONCE
     return [review, WakeScheduler()] if _devices_are_free(run, world, unbound, leaving) else [review]
 

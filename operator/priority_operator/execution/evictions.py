@@ -49,7 +49,7 @@ def covering_pdbs(cluster: Cluster, victims: Sequence[Victim]) -> list[str]:
 def first_checks(run: Run, phase: Starting) -> list[Action]:
     victims = run.having(VictimState.Planned)
     # The Eviction API would refuse a victim that is to go past its PDB, which tells nothing new.
-    dry_runs = [DryRun(each.pod) for each in victims if phase.dry_run and not each.broke_pdb]
+    dry_runs = [DryRun(each.pod) for each in victims if phase.dry_run and not each.is_deleted]
     return [Verify(run.plan.assignments), *dry_runs] if victims else []
 
 

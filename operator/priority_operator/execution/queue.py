@@ -30,6 +30,7 @@ class Entry:
     refusal: Refusal | None = None
     refused_since: float = 0  # for the same reason
     pdb_blocked_since: float = 0
+    hopeless_at: float = 0  # when it last waited for something that stock preemption would wait for too
     moving_since: float = 0  # when its first plan with moves began
     awaits_selectors_since: float = 0  # while its device selectors are evaluated in the background
     last_event: object = None  # what its last Event was about

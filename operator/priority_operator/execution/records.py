@@ -39,7 +39,8 @@ def with_records(
     names = [derived_name(each.pod.name, each.pod.uid, *(identity or (now,))) for each in plan.assignments]
     records = []
     for name, each in zip(names, plan.assignments, strict=True):
-        policies = {*terms_of(cluster, each.pod.template).policies}
+        terms = terms_of(cluster, each.pod.template)
+        policies = {*terms.policies}
         spec = PreemptionSpec(
             preemptor=PodRecord(*_particulars(each.pod)),
             planned_at=_moment(now),
@@ -49,6 +50,7 @@ def with_records(
             move_count=sum(victim.move is not None for victim in each.victims),
             lost_work=round(sum(victim.lost_work for victim in each.victims), 6),
             policies=tuple(sorted(policies.union(*(victim.policies for victim in each.victims)))),
+            preemptor_budgets=terms.budgets_for_it,
             reason=shortened(plan.why, _REASON_LIMIT),
             group=group_name(each.pod),
             plan=names[0] if len(names) > 1 else "",

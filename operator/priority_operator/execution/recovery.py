@@ -13,6 +13,7 @@ from priority_operator.planner.reasons import Reason
 from priority_operator.planner.shared_victims import victims_of_other_plans
 from priority_operator.policy.cluster import Cluster
 from priority_operator.policy.record import PodRecord, Preemption, VictimRecord
+from priority_operator.policy.terms import terms_of
 
 
 def resumed_runs(
@@ -78,13 +79,17 @@ def _plan(cluster: Cluster, parts: list[Preemption]) -> Plan:
 
 
 def recorded_victim(cluster: Cluster, known: VictimRecord, node: str) -> Victim:
+    pod = _pod(cluster, known, known.move.from_node if known.move else node)
+    pdbs = cluster.pdb_index.keys_over(pod.template)
     return Victim(
-        _pod(cluster, known, known.move.from_node if known.move else node),
+        pod,
         known.lost_work,
         pdb=f"{known.namespace}/{known.pdb}" if known.pdb else "",
         policies=known.policies,
         broke_pdb=known.broke_pdb,
         placeholder=known.placeholder,
+        max_grace=terms_of(cluster, pod.template).max_grace,
+        shared_by_pdbs=pdbs if pdbs[1:] and pod.phase != "Pending" else (),
         move=Move(known.move.to_node, known.starts_first) if known.move else None,
     )
 

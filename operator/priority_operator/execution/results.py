@@ -226,6 +226,21 @@ def _pdbs_allow(run: Run, pdbs: Mapping[str, DisruptionBudget], cluster: Cluster
     for victim in sorted(run.having(VictimState.Planned), key=lambda each: each.broke_pdb):
         if not victim.starts_first and (pod := cluster.current(victim.pod)):
             keys = cluster.pdb_index.keys_over(pod.template)
-            if bool(count.take(pod, keys)) != victim.broke_pdb and len(keys) < 2:
+            if bool(count.take(pod, keys)) != victim.broke_pdb and not (victim.broke_pdb and keys[1:]):
+                return False
+            # A deletion leaves no mark on a PDB, so its status may not show the last one yet.
+            if not victim.broke_pdb and any(
+                _is_behind(pdbs[key], cluster) for key in victim.shared_by_pdbs if key in pdbs
+            ):
                 return False
     return True
+
+
+def _is_behind(pdb: DisruptionBudget, cluster: Cluster) -> bool:
+    running, namespace = cluster.running, pdb.metadata.namespace
+    covered = running.templates.column(
+        ("under PDB", pdb.key), lambda each: pdb.covers(namespace, each.labels), namespaces=(namespace,)
+    )
+    healthy = running.used & running.ready & covered[running.template]
+    healthy[[running.rows[uid] for uid in running.terminating]] = False
+    return bool(healthy.sum() < pdb.status.current_healthy)

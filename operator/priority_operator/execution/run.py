@@ -52,6 +52,7 @@ class Binding(msgspec.Struct):
     since: float
     free_since: float  # when the last pod in `counts_on` was seen
     reviewed_at: float
+    reconsider_at: float  # when next to ask for a way round victims that are slow to stop
     counts_on: frozenset[str] = frozenset()  # UIDs of the terminating pods whose room it waits for
     members_reviewed: int = 0
 

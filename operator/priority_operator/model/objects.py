@@ -41,7 +41,12 @@ class _BudgetSpec(Wire, frozen=True):
             force_setattr(self, "selector", self.selector.widened())
 
 
+class _Condition(Wire, frozen=True):
+    reason: str = ""
+
+
 class _BudgetStatus(Wire, frozen=True):
+    conditions: tuple[_Condition, ...] | None = None
     observed_generation: int = 0
     disruptions_allowed: int = 0
     current_healthy: int = 0
@@ -66,6 +71,11 @@ class DisruptionBudget(Named, frozen=True):
         """How many evictions it allows. The Eviction API allows none until its status has caught up."""
         current = self.status.observed_generation >= self.metadata.generation
         return max(0, self.status.disruptions_allowed) if current else 0
+
+    @property
+    def unusable(self) -> bool:
+        """Its controller cannot work out how many pods there should be, so it never allows an eviction."""
+        return _Condition("SyncFailed") in (self.status.conditions or ())
 
     @property
     def is_met(self) -> bool:

@@ -42,11 +42,18 @@ class PdbIndex:
 
     def over(self, template: Template) -> list[DisruptionBudget]:
         """With too many PDBs to try, the pod counts as under several, so that no PDB is overlooked."""
-        namespace, labels = template.namespace, template.labels
-        keys = sorted(islice(self._keys.candidates(namespace, labels), limits.PDBS_TRIED + 1))
+        namespace, labels, keys = template.namespace, template.labels, self._candidates(template)
         if len(keys) > limits.PDBS_TRIED:
             return [self._pdbs[key] for key in keys[:2]]
         return [pdb for key in keys if (pdb := self._pdbs[key]).covers(namespace, labels)]
+
+    def too_many_over(self, template: Template) -> bool:
+        return len(self._candidates(template)) > limits.PDBS_TRIED
+
+    def _candidates(self, template: Template) -> list[str]:
+        return sorted(
+            islice(self._keys.candidates(template.namespace, template.labels), limits.PDBS_TRIED + 1)
+        )
 
     def keys_over(self, template: Template) -> tuple[str, ...]:
         return tuple(pdb.key for pdb in self.over(template))

@@ -191,9 +191,10 @@ class Draft:
     def _spend(self, pod: Pod, victim: Victim, count: int) -> None:
         replacement = self.unseen.replacements.get(pod.uid)
         # The disruption that a Ready replacement adds to a PDB is for the old pod, and takes no other's.
-        if (pdb := victim.pdb) and (not victim.starts_first or (replacement and replacement.ready)):
-            self.pdbs.take(pod, (pdb,), count)
-            self._changed(self.pdbs.take, pod, (pdb,), -count)
+        pdbs = victim.shared_by_pdbs or (victim.pdb,)
+        if victim.pdb and (not victim.starts_first or (replacement and replacement.ready)):
+            self.pdbs.take(pod, pdbs, count)
+            self._changed(self.pdbs.take, pod, pdbs, -count)
 
     def seconds_until(self, moment: float) -> float:
         """A `wait` that is sure to reach this moment."""

@@ -37,8 +37,12 @@ _ASK_AFTER_A_MOVE = (
 
 
 def is_managed(cluster: Cluster, template: Template) -> bool:
-    priority_class = cluster.classes.get(template.class_name)
-    return template.never_preempts and priority_class is not None and priority_class.annotated
+    """A pod keeps its `Never` when its class is released or deleted, so we must go on serving it."""
+    if not template.never_preempts:
+        return False
+    if priority_class := cluster.classes.get(template.class_name):
+        return priority_class.annotated or priority_class.preemption_policy != "Never"
+    return template.class_name in cluster.deleted_managed_classes
 
 
 def why_not_ours(cluster: Cluster, pod: Pod) -> Reason | None:
@@ -47,7 +51,8 @@ def why_not_ours(cluster: Cluster, pod: Pod) -> Reason | None:
     if not waiting or not pod.queued:
         return Reason.NotQueued
     if pod.template.never_preempts and not is_managed(cluster, pod.template):
-        return Reason.NotManaged
+        gone = pod.template.class_name and pod.template.class_name not in cluster.classes
+        return Reason.ClassGone if gone else Reason.NotManaged
     if waiting.scheduler not in cluster.scheduler_names:
         return Reason.OtherScheduler
     if waiting.nominated and not waiting.nominated_by_us:

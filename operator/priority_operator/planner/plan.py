@@ -48,6 +48,17 @@ class Victim(msgspec.Struct, frozen=True):
     job: str = ""  # "Kind/name" of the group or Job that stops with it
     fails_job: bool = False
     move: Move | None = None
+    max_grace: float = inf  # by a policy
+    shared_by_pdbs: tuple[str, ...] = ()  # several PDBs that all allow it, which the Eviction API refuses
+
+    @property
+    def grace(self) -> float:
+        return min(self.pod.template.lifecycle.grace, self.max_grace)
+
+    @property
+    def is_deleted(self) -> bool:
+        """And not evicted."""
+        return self.broke_pdb or bool(self.shared_by_pdbs)
 
     @property
     def starts_first(self) -> bool:
@@ -60,7 +71,7 @@ class Victim(msgspec.Struct, frozen=True):
     @property
     def gone_after(self) -> float:
         """Seconds from the start of its plan."""
-        return self.pod.template.lifecycle.grace + (self.move.seconds if self.move else 0)
+        return self.grace + (self.move.seconds if self.move else 0)
 
 
 class Assignment(msgspec.Struct, frozen=True):
@@ -156,6 +167,7 @@ class Refusal(msgspec.Struct, frozen=True):
     obstacles: tuple[Obstacle, ...]  # the one most likely to pass comes first
     pdbs_alone: bool = False  # a policy lets the pod past PDBs in time, and nothing else is in the way
     pods: tuple[Pod, ...] = ()  # all the pods that it is for; may be empty if that is only the one asked for
+    scattered: bool = False  # the nodes that suit it have enough free between them
 
     @property
     def reason(self) -> Reason:

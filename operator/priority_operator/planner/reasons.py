@@ -42,6 +42,10 @@ class Reason(Enum):
     OtherScheduler = "it names a scheduler that the operator does not serve", Is.POD
     NominatedElsewhere = "someone else has nominated a node for it", Is.POD | Is.STOCK_WAITS_TOO
     NotManaged = "its preemptionPolicy is Never and its class is not managed, so it waits", Is.POD
+    ClassGone = (
+        "its preemptionPolicy is Never and its class is gone, so it is not known to be managed",
+        Is.POD,
+    )
     SchedulerPreempts = "its preemptionPolicy leaves preemption to kube-scheduler", Is.POD
     NotTried = "the scheduler has not tried it yet", Is.POD | Is.STOCK_WAITS_TOO
     FlaggedClass = "its class is flagged", Is.POD
@@ -57,7 +61,7 @@ class Reason(Enum):
     LeaderFirst = "its group's leader must get room first", Is.POD
     Moving = "it waits for pods that are being moved", Is.POD
     ReplacesMovedPod = "it replaces a pod that is being moved, whose place it gets", Is.POD
-    Terminating = "it waits for pods that are terminating", Is.POD | Is.STOCK_WAITS_TOO
+    Terminating = "it waits for pods that are terminating", Is.POD
 
     NoNodes = "there are no nodes", Is.RULE | Is.STOCK_WAITS_TOO
     MissingFeature = "a feature that it uses is not declared", Is.RULE | Is.STOCK_WAITS_TOO
@@ -99,11 +103,14 @@ class Reason(Enum):
         "a victim is under several PodDisruptionBudgets, which the Eviction API refuses",
         Is.SHIELD | Is.FROM_PDB,
     )
+    UnusablePDB = (
+        "a victim's PodDisruptionBudget cannot count its pods, as with maxUnavailable over a Job's",
+        Is.SHIELD | Is.FROM_PDB,
+    )
     NeededByAffinity = "a victim is needed by its pod affinity", Is.SHIELD | Is.STOCK_WAITS_TOO
     OtherNamespace = "an EvictionPolicy confines victims to its own namespace", Is.SHIELD
     Protected = "a victim is protected by an EvictionPolicy", Is.SHIELD
     UnreadablePolicy = "a policy that may apply cannot be read", Is.SHIELD
-    ClassGone = "a victim's class is gone, so it could not come back", Is.SHIELD
     WouldReturnHigher = "a victim's replacement would not have a lower priority", Is.SHIELD
     SystemPod = "a victim is a static or system pod", Is.SHIELD
 

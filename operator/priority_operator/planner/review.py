@@ -5,6 +5,7 @@ from functools import partial
 from typing import NamedTuple
 
 from priority_operator.model.pods import Pod
+from priority_operator.planner.decision import decide_for
 from priority_operator.planner.draft import Draft, stuck
 from priority_operator.planner.eligibility import (
     autoscalers_turn,
@@ -34,7 +35,7 @@ from priority_operator.planner.rules.node import suitable
 from priority_operator.planner.search.rivals import Rivals
 from priority_operator.planner.search.scope import Scope
 from priority_operator.planner.shared_victims import evicted_by_another_plan
-from priority_operator.planner.shields.allowance import budget_left, budgets, counts_against
+from priority_operator.planner.shields.allowance import budget_left, counts_against, limits_for
 from priority_operator.planner.shields.shield import own_shields
 from priority_operator.planner.shields.victim_info import victim_infos
 from priority_operator.policy.terms import terms_of
@@ -58,16 +59,19 @@ def verdict_on(
     remaining: Collection[str] | None = None,
     closely: Sequence[Assignment] = (),
     started: Container[str] = (),
+    reconsider: bool = False,
 ) -> Verdict:
     """Whether a plan of the draft still stands. The draft is left as it was.
 
     `remaining` has the UIDs of the victims that are yet to be evicted: all, if it is not given. Of a large
     gang, only the members in `closely` are held to every rule; the others to resources and node rules.
-    `started` has the victims whose moves are under way.
+    `started` has the victims whose moves are under way. With `reconsider`, it falls if there is a better one.
     """
     victims = [each for each in plan.victims if remaining is None or each.pod.uid in remaining]
     if evicted_by_another_plan(draft, remaining or ()):
         return Verdict(Reason.RoomAppeared)
+    if reconsider and _has_better_way(draft, plan):
+        return Verdict(Reason.Reconsidered)
     with draft.trial():
         # The plan counts on its own victims, however late they turn out to leave.
         rows = (draft.running.rows.get(each.pod.uid, -1) for each in plan.victims)
@@ -85,6 +89,16 @@ def verdict_on(
             return Verdict(Reason.NoPlace, plan.with_place(*lost) if lost[1] else None)
         unstarted = [each for each in moves if each.pod.uid not in started]
         return Verdict(free_places=free_places(draft, plan, unstarted) if unstarted else {})
+
+
+def _has_better_way(draft: Draft, plan: Plan) -> bool:
+    """For a plan whose victims are slow to stop: whether a new one would do more than wait for them."""
+    pod = draft.cluster.current(plan.pod)
+    if plan.assignments[1:] or not pod:
+        return True  # a gang's search takes too long for a review
+    with draft.trial():
+        decision = decide_for(draft, pod)
+    return isinstance(decision, Plan) and (bool(decision.victims) or decision.node != plan.node)
 
 
 class _Review:
@@ -150,7 +164,7 @@ class _Review:
     def _overdrawn(self) -> Reason | None:
         """Whether its victims would take a hard eviction budget past its limit."""
         draft = self._draft
-        for limit in budgets(draft).limits:
+        for limit in limits_for(draft, *{pod.template for pod in self._plan.pods}):
             if limit.hard and budget_left(draft, limit, self._plan.priority) < 0:
                 infos = victim_infos(draft)
                 if any(counts_against(limit, infos.at(row)) for row in self._rows):
@@ -239,7 +253,11 @@ class _Review:
         draft, infos = self._draft, victim_infos(self._draft)
         if autoscalers_turn(draft, (pod,)) and not all(infos.at(row).placeholder for row in victims):
             return Reason.WaitFor
-        if any(each.broke_pdb for each in victims.values()) and override_after(draft, (pod,)) is None:
+        breaking = [row for row, each in victims.items() if each.broke_pdb]
+        if (
+            not infos.ignores_pdbs[draft.running.template[breaking]].all()
+            and override_after(draft, (pod,)) is None
+        ):
             return Reason.PDB
         for shield in own_shields(draft, pod.template, terms_of(self._cluster, pod.template), fit):
             for row, victim in victims.items():
@@ -253,10 +271,9 @@ class _Review:
                     return shield.reason
         # If a victim's policies have changed, the plan's record would charge the wrong budgets.
         for row, victim in victims.items():
-            if (infos.at(row).terms.policies, infos.at(row).placeholder) != (
-                victim.policies,
-                victim.placeholder,
-            ):
+            info = infos.at(row)
+            now = info.terms.policies, info.placeholder, info.terms.max_grace
+            if now != (victim.policies, victim.placeholder, victim.max_grace):
                 return Reason.PolicyChanged
         return None
 

@@ -4,7 +4,7 @@ from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from math import inf
-from typing import NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 from priority_operator.policy.cluster import Cluster
 from priority_operator.policy.fields import seconds
@@ -19,10 +19,14 @@ DEFAULT_FLOOR = 50  # evictions; so that a small cluster can empty a node or two
 # itself, and a fault that shows in two stops all.
 DEFAULT_SHARE_PER_NAMESPACE = 0.5
 
+# Whose evictions count: the selected pods', those for the selected pods, or all.
+BudgetScope = Literal["pods", "preemptors", "cluster"]
+_SCOPES: tuple[BudgetScope, ...] = get_args(BudgetScope)
+
 
 class Limit(NamedTuple):
     policy: str  # empty for the default budget
-    cluster_wide: bool
+    scope: BudgetScope
     max_evictions: int
     window: float
 
@@ -33,8 +37,10 @@ class Limit(NamedTuple):
 
     def charge(self, spend: Spend, priority: int) -> int:
         """Evictions for lower priorities never use up the cluster budget of a higher one."""
-        if self.cluster_wide:
+        if self.scope == "cluster":
             return spend.evictions if spend.priority >= priority else 0
+        if self.scope == "preemptors":
+            return spend.evictions if self.policy in spend.preemptor_budgets else 0
         return spend.by_policy[self.policy]
 
     def charges(self, spends: Iterable[Spend], priority: int) -> Counter[str]:
@@ -54,15 +60,17 @@ class Limit(NamedTuple):
 
 
 def limits_of(cluster: Cluster) -> list[Limit]:
-    limits = [
-        Limit(name, cluster_wide, budget.max_evictions, seconds(budget.per))
-        for name, policy in sorted(cluster.eviction_policies.items())
-        for cluster_wide, budget in ((False, policy.spec.budget), (True, policy.spec.cluster_budget))
-        if budget
-    ]
-    if not any(limit.cluster_wide for limit in limits):
+    limits = []
+    for name, policy in sorted(cluster.eviction_policies.items()):
+        spec = policy.spec
+        for scope, budget in zip(
+            _SCOPES, (spec.budget, spec.as_preemptor.budget, spec.cluster_budget), strict=True
+        ):
+            if budget:
+                limits.append(Limit(name, scope, budget.max_evictions, seconds(budget.per)))
+    if not any(limit.scope == "cluster" for limit in limits):
         default = max(DEFAULT_FLOOR, int(DEFAULT_SHARE * cluster.most_running))
-        limits.append(Limit("", True, default, DEFAULT_WINDOW))
+        limits.append(Limit("", "cluster", default, DEFAULT_WINDOW))
     return limits
 
 

@@ -43,6 +43,7 @@ class Cluster(View):
         # The first sign of it is kept: the scheduler's later writes must not prolong a wait.
         self.ungated_at: dict[str, float] = {}
         self.scheduler_preempted_at = 0.0  # the latest sign that its preemption plugin is on
+        self.deleted_managed_classes: set[str] = set()  # those that we saw go, and that have not come back
         # What moves leave in the cluster, by the UID of the pod that moves.
         self.detached: dict[str, Pod] = {}
         self.place_holders: dict[str, Pod] = {}
@@ -54,7 +55,7 @@ class Cluster(View):
             weakly(self._note_scheduler_record),
             weakly(self._note_open_record),
         ]
-        self.classes.indexers.append(weakly(self._find_default))
+        self.classes.indexers += [weakly(self._find_default), weakly(self._note_deleted_class)]
         self.pods.indexers += [
             weakly(self._note_scheduler_verdict),
             weakly(self._note_gates),
@@ -73,11 +74,18 @@ class Cluster(View):
         self.open_records, self.ungated_at = other.open_records.copy(), other.ungated_at.copy()
         self.may_delete_pods, self.global_default = other.may_delete_pods, other.global_default
         self.scheduler_preempted_at = other.scheduler_preempted_at
+        self.deleted_managed_classes = other.deleted_managed_classes.copy()
         self.detached, self.place_holders = other.detached.copy(), other.place_holders.copy()
 
     def _find_default(self, old: PriorityClass | None, new: PriorityClass | None) -> None:
         if (old and old.global_default) or (new and new.global_default):
             self.global_default = next(iter(defaults(self.classes.values())), None)
+
+    def _note_deleted_class(self, old: PriorityClass | None, new: PriorityClass | None) -> None:
+        if new:
+            self.deleted_managed_classes.discard(new.name)
+        elif old and old.annotated:
+            self.deleted_managed_classes.add(old.name)
 
     def _note_scheduler_verdict(self, old: Pod | None, new: Pod | None) -> None:
         if new and (waiting := new.waiting):

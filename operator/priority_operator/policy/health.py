@@ -18,7 +18,7 @@ from priority_operator.policy.terms import terms_of
 _NO_RIGHT = (
     False,
     "CannotOverridePDBs",
-    "overridePDBsAfter has no effect: the operator may not delete pods. Grant that with "
+    "overridePDBsAfter and ignorePDBs have no effect: the operator may not delete pods. Grant that with "
     "`manifests --allow-pdb-override` or the Helm value allowPdbOverride. All else is in force.",
 )
 
@@ -54,9 +54,7 @@ def eviction_health(cluster: Cluster) -> dict[str, Health]:
     return {
         name: _health(
             policy,
-            [_NO_RIGHT]
-            if policy.spec.as_preemptor.override_pdbs_after and not cluster.may_delete_pods
-            else [],
+            [_NO_RIGHT] if policy.spec.deletes_pods and not cluster.may_delete_pods else [],
             pods=pods[name],
         )
         for name, policy in cluster.eviction_policies.items()

@@ -27,6 +27,7 @@ class Spend(NamedTuple):
     evictions: int
     by_policy: Counter[str]
     namespace: str
+    preemptor_budgets: tuple[str, ...] = ()  # the policies whose `asPreemptor.budget` it counts against
 
     @staticmethod
     def of(
@@ -79,9 +80,10 @@ class Ledger:
         ]
         if policies:
             time = inf if record.evicting else record.time
-            self.spends[record.name] = Spend.of(
+            spend = Spend.of(
                 time, record.observed, spec.preemptor.priority, policies, spec.preemptor.namespace
             )
+            self.spends[record.name] = spend._replace(preemptor_budgets=spec.preemptor_budgets)
             if record.room_unused:
                 self.unbound.add(record.name)
         if record.bound:

@@ -93,6 +93,9 @@ class PreemptionSpec(Wire, frozen=True):
     policies: Annotated[
         tuple[str, ...], doc("The EvictionPolicies that covered the preemptor or a victim.")
     ] = ()
+    preemptor_budgets: Annotated[
+        tuple[str, ...], doc("Those of them whose asPreemptor.budget these evictions count against.")
+    ] = ()
     reason: Annotated[str, doc("Why this node and these victims.")] = ""
     shadow_of: Annotated[
         str, doc("For a shadow plan, the record of what the scheduler did instead, if anything.")

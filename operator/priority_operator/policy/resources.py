@@ -98,6 +98,7 @@ class AsPreemptor(Strict, frozen=True):
             "if that adds at most 2 minutes. Missing: as other policies say, or else WhenBlocked."
         ),
     ] = None
+    budget: Annotated[Budget | None, doc("A cap on evictions for the selected pods.")] = None
 
 
 class AsVictim(Strict, frozen=True):
@@ -115,6 +116,26 @@ class AsVictim(Strict, frozen=True):
             "Missing: only a Deployment's pods, and only for a higher priority."
         ),
     ] = None
+    max_grace_period: Annotated[
+        Duration | None,
+        doc("The most time to stop that the operator gives the selected pods. Missing: their grace period."),
+    ] = None
+    ignore_pdbs: Annotated[
+        bool,
+        doc(
+            "The selected pods' PodDisruptionBudgets shield nothing. "
+            "The operator must be installed with the right to delete pods."
+        ),
+    ] = field(name="ignorePDBs", default=False)
+
+    invariants = (
+        Invariant(
+            "maxGracePeriod",
+            "give a period longer than zero, such as 2m",
+            "!has(self.maxGracePeriod) || self.maxGracePeriod.matches('[1-9]')",
+            lambda self: self.max_grace_period is None or seconds(self.max_grace_period) > 0,
+        ),
+    )
 
 
 class EvictionSpec(Strict, frozen=True):
@@ -134,6 +155,10 @@ class EvictionSpec(Strict, frozen=True):
             "It replaces the default budget, which counts only evictions that have led to no binding."
         ),
     ] = None
+
+    @property
+    def deletes_pods(self) -> bool:
+        return bool(self.as_preemptor.override_pdbs_after or self.as_victim.ignore_pdbs)
 
 
 class EvictionStatus(Status, frozen=True):

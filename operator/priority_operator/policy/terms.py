@@ -1,6 +1,7 @@
 """What all the policies that cover a pod add up to. The strictest wins."""
 
 from collections.abc import Iterable
+from math import ceil, inf
 from typing import NamedTuple, get_args
 
 from priority_operator.model.pods import Pod, Template
@@ -24,6 +25,9 @@ class Terms(NamedTuple):
     override_pdbs_after: float | None = None
     moves: Moves = "WhenBlocked"
     movable: bool | None = None
+    max_grace: float = inf  # whole seconds
+    ignore_pdbs: bool = False
+    budgets_for_it: tuple[str, ...] = ()
 
 
 _NONE = Terms()
@@ -41,6 +45,7 @@ def terms_of(cluster: Cluster, template: Template) -> Terms:
     overrides = (each.spec.as_preemptor.override_pdbs_after for each in covering)
     moves = filter(None, (each.spec.as_preemptor.moves for each in covering))
     movable = (each.spec.as_victim.movable for each in covering)
+    graces = filter(None, (each.spec.as_victim.max_grace_period for each in covering))
     return Terms(
         policies=tuple(each.name for each in covering),
         unreadable=tuple(unreadable),
@@ -55,6 +60,9 @@ def terms_of(cluster: Cluster, template: Template) -> Terms:
         override_pdbs_after=max(map(seconds, filter(None, overrides)), default=None),
         moves=_most_cautious(moves),
         movable=min((each for each in movable if each is not None), default=None),
+        max_grace=min((ceil(seconds(each)) for each in graces), default=inf),
+        ignore_pdbs=any(each.spec.as_victim.ignore_pdbs for each in covering),
+        budgets_for_it=tuple(each.name for each in covering if each.spec.as_preemptor.budget),
     )
 
 

@@ -33,7 +33,9 @@ _SELECTORS_AWAITED = 5.0  # seconds before the pod is told of that wait; it norm
 
 def is_ours(cluster: Cluster, pod: Pod) -> bool:
     """A managed pod is, even where nothing can be done for it, so that it is told why."""
-    return pod.queued and (is_managed(cluster, pod.template) or not why_not_ours(cluster, pod))
+    return pod.queued and (
+        is_managed(cluster, pod.template) or why_not_ours(cluster, pod) in (None, Reason.ClassGone)
+    )
 
 
 class Decider:

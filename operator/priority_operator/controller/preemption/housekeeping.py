@@ -15,7 +15,7 @@ from priority_operator.controller.reporting.recorder import Recorder
 from priority_operator.controller.waking import woken
 from priority_operator.execution.queue import PendingQueue
 from priority_operator.execution.recovery import resumed_runs
-from priority_operator.execution.waiting import waiting_reason
+from priority_operator.execution.waiting import WorkloadWaits, waiting_reason
 from priority_operator.model.pods import Pod
 from priority_operator.planner.reasons import Reason
 
@@ -37,6 +37,7 @@ class Housekeeper:
         self._context, self._cluster, self._metrics = context, context.cluster, context.metrics
         self._driver, self._queue, self._recorder, self._recheck = driver, queue, recorder, recheck
         self._nomination_is_idle = asyncio.Event()
+        self.waits = WorkloadWaits()
 
     def clear_nominations_now(self) -> None:
         self._nomination_is_idle.set()
@@ -78,8 +79,10 @@ class Housekeeper:
         for entry in self._queue.entries.values():
             if reason := waiting_reason(entry, self._driver.run_of(entry.pod)):
                 counts[reason] += 1
-                if reason.alerted:
-                    longest[reason] = max(longest.get(reason, 0), now - entry.waits_since(self._cluster))
+                seconds = self.waits.alerted_seconds(entry, reason, entry.waits_since(self._cluster), now)
+                if seconds is not None:
+                    longest[reason] = max(longest.get(reason, 0), seconds)
+        self.waits.forget_old(now)
         metrics.in_flight.set(len(self._driver.runs))
         metrics.detached.set(len(self._cluster.detached))
         for gauge, values in ((metrics.waiting, counts), (metrics.held_back, longest)):

@@ -84,6 +84,8 @@ class PreemptionLoop:
         self._driver.pod_changed(old, new)
         if old and old.waiting and not (new and new.uid == old.uid and new.queued):
             self._decider.forget(old)
+            if new and new.uid == old.uid and new.node:
+                self._housekeeper.waits.bound(new)
         if new and new.waiting and (new.uid in self._queue.entries or self._context.notices.knows(new)):
             self._consider(new)
 

@@ -94,7 +94,7 @@ class Requests:
             case Evict(victim):
                 if not self._context.leadership.held:
                     return Failed(request, Failure.Throttled)  # the Lease ran out since the step
-                await (delete_past_pdb if victim.broke_pdb else evict)(api, victim.pod)
+                await (delete_past_pdb if victim.is_deleted else evict)(api, victim.pod, victim.max_grace)
                 return Evicted(victim)
             case Confirm(victim, name):
                 if name not in records:

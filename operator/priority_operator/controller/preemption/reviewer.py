@@ -111,7 +111,9 @@ class Reviewer:
             try:
                 draft = drafts[priority] = drafts.get(priority) or self._draft_from(priority)
                 started = time.thread_time()
-                verdict = verdict_on(draft, review.plan, review.remaining, review.closely, review.started)
+                verdict = verdict_on(
+                    draft, review.plan, review.remaining, review.closely, review.started, review.reconsider
+                )
                 self._queue.charge(review.plan.pod.namespace, time.thread_time() - started, time.monotonic())
             except Exception as error:  # it ends this plan, and no other
                 answer.set_exception(error)

@@ -48,7 +48,7 @@ class Metrics:
         )
         self.held_back = gauge(
             "held_back_seconds",
-            "The longest wait for something that stock preemption ignores. Leader only.",
+            "The longest wait for room on its way, or for what stock preemption ignores. Leader only.",
             "reason",
         )
         self.in_flight = gauge("plans_in_flight", "Plans whose pod is not yet bound. Leader only.")

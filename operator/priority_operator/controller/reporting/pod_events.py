@@ -5,6 +5,7 @@ from priority_operator.controller.reporting.write_queue import WriteQueue
 from priority_operator.model.names import shortened
 from priority_operator.model.pods import Pod
 from priority_operator.model.view import PODS
+from priority_operator.planner.advice import told_to_owner
 from priority_operator.planner.plan import Plan, Refusal
 from priority_operator.planner.reasons import Reason, abridged, counted
 from priority_operator.policy.record import PodRecord, Preemption, VictimRecord
@@ -95,7 +96,7 @@ class PodEvents:
     def refused(self, pod: Pod, refusal: Refusal, news: object) -> None:
         warning = refusal.reason not in _EXPECTED
         self._writes.paced_event(
-            _subject(pod), "NotPreempting", refusal.describe(), news=news, warning=warning
+            _subject(pod), "NotPreempting", told_to_owner(refusal), news=news, warning=warning
         )
 
     def plans_withdrawn(self, pod: Pod, ending: Reason) -> None:

@@ -16,7 +16,8 @@ among the victims that this leaves. Damage is the sum of four parts.
 3. Each service:
        SERVICE_COST x the share of its replicas that is missing, for each victim that will stay Pending
        + LAST_REPLICA_COST, if the victims take all its Ready replicas
-4. The preemptor's wait, in seconds, x wait_cost_per_second.
+4. The preemptor's wait, in seconds, x wait_cost_per_second. Of a grace period at most SLOW_AFTER counts, or
+   as long as the preemptor has waited already.
 
 A pod that is moved with its replacement started first loses nothing. It costs MOVE_COST, and the wait.
 
@@ -67,6 +68,8 @@ LAST_REPLICA_COST = 1000 * LAST_RESORT_FACTOR
 # than a large one: a 30-second wait weighs as much as ten minutes of a whole node's work.
 WAIT_COST = 20.0
 WAIT_COST_PER_NODE = 5.0  # more, for each node's worth of resources that the preemptor asks for
+# Seconds. A lower pod that terminates is given this long before a higher one is evicted in its place.
+SLOW_AFTER = 300.0
 
 # When a policy lets us break PDBs, break as few as possible, whatever the victims' priority and the damage.
 # Priority comes next, and damage last. Each of these node-hours is far above any sum of the next.

@@ -20,10 +20,11 @@ _WAIT_IF_DISPLACED = 30.0
 class Waits:
     """In seconds from now, summed over the pod and those that it holds up. Only resources are counted."""
 
-    def __init__(self, draft: Draft, template: Template) -> None:
-        self._draft, self._template = draft, template
+    def __init__(self, draft: Draft, template: Template, longest: float = inf) -> None:
+        """No pod is expected to take longer than `longest` to stop."""
+        self._draft, self._template, self._longest = draft, template, longest
         rows = np.fromiter(draft.leaving, np.int64)
-        due = np.maximum(0, np.fromiter(draft.leaving.values(), float) - draft.now)
+        due = np.clip(np.fromiter(draft.leaving.values(), float) - draft.now, 0, longest)
         order = np.lexsort((-due, draft.running.node[rows]))  # by node, the last to leave first
         self._rows, self._due, self._on = rows[order], due[order], draft.running.node[rows[order]]
         behind = [
@@ -48,7 +49,9 @@ class Waits:
 
     def with_victims(self, slots: Ints, graces: Floats) -> Floats:
         """For each victim, by its node and grace period, were it the slowest of its plan."""
-        own = np.maximum(graces, self._last_of(np.ones(len(self._rows), bool))[slots])
+        own = np.maximum(
+            np.minimum(graces, self._longest), self._last_of(np.ones(len(self._rows), bool))[slots]
+        )
         waits: Floats = own + self._pods_behind[slots] * (own - self._their_wait[slots])
         return waits
 

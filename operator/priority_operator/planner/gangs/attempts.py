@@ -11,8 +11,9 @@ from msgspec.structs import replace
 from priority_operator.model.arrays import Ints, Mask
 from priority_operator.model.groups import SIZE_LIMIT
 from priority_operator.model.pods import Pod
-from priority_operator.planner.cost.damage import MOVE_COST, damage, wait_cost_per_second
+from priority_operator.planner.cost.damage import wait_cost_per_second
 from priority_operator.planner.cost.lost_work import losses
+from priority_operator.planner.cost.plans import harm_of, longest_priced_wait
 from priority_operator.planner.devices.usage import size_of
 from priority_operator.planner.draft import Draft
 from priority_operator.planner.gangs.jobs_to_end import JobsToEnd
@@ -22,7 +23,6 @@ from priority_operator.planner.reasons import Obstacle, Reason
 from priority_operator.planner.rules.fit import Fit
 from priority_operator.planner.search.choice import Choice, choose
 from priority_operator.planner.search.scope import Scope
-from priority_operator.planner.shields.victim_info import victim_infos
 
 # Topology domains that are tried for members that must stay together, the likely cheapest first. The
 # estimate is good, so once all have room only the first few are compared.
@@ -138,7 +138,7 @@ def assume(draft: Draft, choice: Choice, top_priority: int) -> float:
         pod = replace(pod, template=replace(pod.template, priority=top_priority))
     if pod is not assignment.pod or not draft.is_planned(pod):  # an unborn follower is not in the view
         draft.hold(pod, assignment.node)
-    grace = max((victim.pod.template.lifecycle.grace for victim in assignment.victims), default=0)
+    grace = max((victim.grace for victim in assignment.victims), default=0)
     draft.wait(assignment.free_after)
     return grace
 
@@ -163,9 +163,7 @@ def _cost(draft: Draft, choices: list[Choice], gang_size: float) -> tuple[float,
     victims = [victim for each in choices for victim in each.assignment.victims]
     if not victims:
         return 0, -inf, 0
-    row_of = draft.running.rows
-    rows = [row_of[each.pod.uid] for each in victims if not each.starts_first]
-    cost = (damage(draft).of_victims(rows) if rows else 0) + MOVE_COST * (len(victims) - len(rows))
-    wait = wait_cost_per_second(gang_size) * max(each.assignment.free_after for each in choices)
-    ranks = (victim_infos(draft).rank_at(row_of[each.pod.uid]) for each in victims if not each.move)
-    return sum(each.broke_pdb for each in victims), max(ranks, default=-inf), cost + wait
+    rank, loss, moves = harm_of(draft, victims)
+    longest = longest_priced_wait(draft, (each.assignment.pod for each in choices))
+    wait = wait_cost_per_second(gang_size) * min(longest, max(each.assignment.free_after for each in choices))
+    return sum(each.broke_pdb for each in victims), rank, loss + moves + wait

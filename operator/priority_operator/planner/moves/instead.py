@@ -1,11 +1,10 @@
 """When a plan with moves replaces what evictions alone would give."""
 
-from math import inf
-
 from priority_operator.planner.cost.damage import damage
+from priority_operator.planner.cost.plans import Harm, harm_of
 from priority_operator.planner.draft import Draft
 from priority_operator.planner.moves.movers import may_have_movers
-from priority_operator.planner.plan import Demand, Plan, Refusal
+from priority_operator.planner.plan import SOON, Demand, Plan, Refusal
 from priority_operator.planner.room import find_room
 from priority_operator.planner.search.scope import MoveTime, Scope
 from priority_operator.planner.shared_victims import spare_victims_of_lower_plans
@@ -26,14 +25,15 @@ def moves_when_blocked(draft: Draft, demand: Demand, refusal: Refusal) -> Plan |
 
 def moves_if_gentler(draft: Draft, demand: Demand, plan: Plan) -> Plan:
     """Takes a plan without moves, and gives one with moves where the policies prefer that."""
-    if not (plan.victims or plan.instead_of) or not _may_move(draft, demand):
+    if not (plan.victims or plan.max_wait > SOON) or not _may_move(draft, demand):
         return plan
-    if not plan.victims:  # it waits long for a terminating pod, since all faster victims are shielded
-        faster = find_room(draft, demand, Scope(moves=MoveTime(free_within=plan.max_wait)))
-        return (
-            faster if isinstance(faster, Plan) and faster.moves and faster.max_wait < plan.max_wait else plan
-        )
     first = moves_for(draft.cluster, demand.pods) == "First"
+    if not plan.victims:  # it waits long for a terminating pod
+        if not (first or plan.instead_of):
+            return plan
+        faster = find_room(draft, demand, Scope(moves=MoveTime(free_within=plan.max_wait)))
+        only_moves = isinstance(faster, Plan) and faster.moves and (plan.instead_of or not faster.lost_work)
+        return faster if isinstance(faster, Plan) and only_moves and faster.max_wait < plan.max_wait else plan
     if not (
         any(not each.placeholder for each in plan.victims) if first else _takes_a_last_resort(draft, plan)
     ):
@@ -45,7 +45,7 @@ def moves_if_gentler(draft: Draft, demand: Demand, plan: Plan) -> Plan:
     other = find_room(draft, demand, Scope(moves=MoveTime(seconds, seconds + slowest)))
     if isinstance(other, Refusal) or not other.moves:
         return plan
-    (rank, cost), (other_rank, other_cost) = _harm(draft, plan), _harm(draft, other)
+    (rank, cost, _), (other_rank, other_cost, _) = _harm(draft, plan), _harm(draft, other)
     # A pod that is evicted first loses work too, and that may be more than the victims would.
     is_gentler = other_cost <= cost or (other_rank < rank and all(each.starts_first for each in other.moves))
     return other.within(seconds) if is_gentler and other_rank <= rank else plan
@@ -65,11 +65,7 @@ def _takes_a_last_resort(draft: Draft, plan: Plan) -> bool:
         return damage(draft).takes_a_service_down(rows)
 
 
-def _harm(draft: Draft, plan: Plan) -> tuple[float, float]:
-    """The highest rank among the victims that are not moved, and the damage to all that lose anything."""
-    row_of = draft.running.rows
-    ranks = (victim_infos(draft).rank_at(row_of[each.pod.uid]) for each in plan.victims if not each.move)
-    rows = [row_of[each.pod.uid] for each in plan.victims if not each.starts_first]
+def _harm(draft: Draft, plan: Plan) -> Harm:
     with draft.trial():
         spare_victims_of_lower_plans(draft, plan.priority)
-        return max(ranks, default=-inf), damage(draft).of_victims(rows) if rows else 0
+        return harm_of(draft, plan.victims)

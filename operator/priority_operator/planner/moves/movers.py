@@ -14,7 +14,7 @@ from priority_operator.planner.reasons import Reason
 from priority_operator.planner.rules.fit import Fit
 from priority_operator.planner.rules.volumes import claims_of
 from priority_operator.planner.shields.shield import own_shields, passing_shields
-from priority_operator.planner.shields.victim_info import victim_infos
+from priority_operator.planner.shields.victim_info import SEVERAL_PDBS, victim_infos
 from priority_operator.policy.cluster import Cluster
 from priority_operator.policy.terms import terms_of
 
@@ -127,7 +127,7 @@ def _resting(draft: Draft) -> Mask:
 def _under_broken_pdbs(draft: Draft) -> Mask:
     pdbs = draft.cluster.pdbs
     broken = [hash(key) for key in draft.cluster.exhausted_pdbs if not pdbs[key].is_met]
-    return np.isin(victim_infos(draft).pdb, broken)
+    return np.isin(victim_infos(draft).covering_pdb, [SEVERAL_PDBS, *broken])
 
 
 def start_up_seconds(draft: Draft) -> Floats:

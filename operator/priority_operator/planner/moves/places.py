@@ -148,7 +148,7 @@ class Places:
             (due for each, due in draft.leaving.items() if draft.running.node[each] == slot), default=0
         )
         seconds = max(0, free_at - draft.now) + (self._start_up(row, surged) if starts_first else 0)
-        if not self._time.allows(seconds, old.template.lifecycle.grace):
+        if not self._time.allows(seconds, victim_infos(draft).grace[draft.running.template[row]]):
             return False
         draft.hold(draft.stand_in(old, self._priority), node)
         held = bool(chain) or not starts_first or self._needs_its_own_gap(old)

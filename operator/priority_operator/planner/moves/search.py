@@ -58,7 +58,7 @@ def cheapest_with_moves(
     running, movers = draft.running, movers_for(draft, pod.template, fit)
     if not movers.either.any():
         return None
-    graces = draft.templates.column("grace", lambda each: each.lifecycle.grace, float, intrinsic=True)
+    graces = victim_infos(draft).grace
     movers = Movers(
         movers.started_first & scope.moves.allows(start_up_seconds(draft), graces)[running.template],
         movers.evicted_first & scope.moves.allows(0, graces)[running.template],
@@ -197,7 +197,12 @@ class _MoveSearch(NodeSearch):
 
     def _losing_nothing(self, row: int) -> Victim:
         info = victim_infos(self._draft).at(row)
-        return Victim(self._draft.running.pod(row), pdb="".join(info.pdbs), policies=info.terms.policies)
+        return Victim(
+            self._draft.running.pod(row),
+            pdb="".join(info.pdbs),
+            policies=info.terms.policies,
+            max_grace=info.terms.max_grace,
+        )
 
 
 class _MovePricing(Pricing):

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from priority_operator.model.pods import Template
 from priority_operator.planner.draft import Draft
 from priority_operator.planner.reasons import Reason
 from priority_operator.planner.rules.fit import Fit
@@ -12,8 +13,9 @@ from priority_operator.planner.shields.allowance import (
     budget_left,
     budget_name,
     budgets,
-    charged_pdb,
     counts_against,
+    limits_for,
+    shielding_pdbs,
 )
 from priority_operator.planner.shields.victim_info import victim_infos
 from priority_operator.policy.budgets import Limit
@@ -25,8 +27,9 @@ class HardBudget(NamedTuple):
     returns_at: float
 
 
-def hard_budgets(draft: Draft, priority: int, scope: Scope) -> list[HardBudget]:
+def hard_budgets(draft: Draft, template: Template, scope: Scope) -> list[HardBudget]:
     """The budgets that one plan may not exceed. They are the same on every node."""
+    priority = template.priority
 
     def left(limit: Limit) -> int:
         if not scope.fresh_budgets:
@@ -38,7 +41,7 @@ def hard_budgets(draft: Draft, priority: int, scope: Scope) -> list[HardBudget]:
 
     return [
         HardBudget(limit, left(limit), budgets(draft).returns_at(limit, priority))
-        for limit in budgets(draft).limits
+        for limit in limits_for(draft, template)
         if limit.hard
     ]
 
@@ -60,7 +63,7 @@ class Caps:
         draft, caps = self._draft, []
         if not (self._pdbs_hold or self._budgets or self._fit.needed_pods):
             return ()
-        if self._pdbs_hold and needs_pdb and (pdb := charged_pdb(draft, row)):
+        for pdb in shielding_pdbs(draft, row) if self._pdbs_hold and needs_pdb else ():
             caps.append((DeadEnd(Reason.PDB, (pdb,)), draft.pdbs.left(pdb)))
         for limit, left, returns_at in self._budgets:
             if counts_against(limit, victim_infos(draft).at(row)):

@@ -50,9 +50,11 @@ def choose(draft: Draft, pod: Pod, scope: Scope) -> Choice | Refusal:
     # Where PDBs may be broken, breaking few comes before a low rank, so all ranks are searched together.
     for top_rank in tiers[-1:] if scope.breaks_pdbs else tiers:
         if found := search.among(rows[ranks <= top_rank], top_rank):
-            why = _why(found.assignment, found.nodes, top_rank if top_rank > tiers[0] else None)
+            why = _why(
+                found.assignment, found.nodes, top_rank if top_rank > tiers[0] else None, scope.breaks_pdbs
+            )
             return Choice(found.assignment, why, found.cost)
-    return explain(draft, fit, lower, shields, search.dead_ends)
+    return explain(draft, pod.template, fit, lower, shields, search.dead_ends)
 
 
 def _why_with_moves(assignment: Assignment) -> str:
@@ -62,9 +64,12 @@ def _why_with_moves(assignment: Assignment) -> str:
     return "No node could be freed by moves alone; with them, this one costs the least damage."
 
 
-def _why(assignment: Assignment, nodes: int, rank_needed: int | None) -> str:
+def _why(assignment: Assignment, nodes: int, rank_needed: int | None, overrides: bool) -> str:
     if broken := sum(victim.broke_pdb for victim in assignment.victims):
-        return f"PodDisruptionBudgets alone blocked it, so {counted(broken, 'pod')} must break one."
+        cause = (
+            "PodDisruptionBudgets alone blocked it" if overrides else "A policy ignores PodDisruptionBudgets"
+        )
+        return f"{cause}, so {counted(broken, 'pod')} must break one."
     if rank_needed == DAEMON_RANK:
         return "No node could be freed without a DaemonSet's pod."
     lower = (

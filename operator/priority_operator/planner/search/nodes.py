@@ -50,7 +50,7 @@ class NodeSearch:
     def __init__(self, draft: Draft, pod: Pod, fit: Fit, scope: Scope) -> None:
         self._draft, self._pod, self._fit, self._scope = draft, pod, fit, scope
         self.dead_ends: dict[int, DeadEnd] = {}
-        self._reserve, self._budgets = Reserve(), hard_budgets(draft, pod.priority, scope)
+        self._reserve, self._budgets = Reserve(), hard_budgets(draft, pod.template, scope)
         self._ceiling = inf  # the cost of the best plan so far
 
     def among(self, rows: Ints, top_rank: int) -> Found | None:
@@ -128,24 +128,30 @@ class NodeSearch:
         return chosen
 
     def _assignment(self, slot: int, chosen: list[Option]) -> Assignment:
-        draft, victims = self._draft, []
-        rows = [each.row for each in sorted(chosen, key=lambda each: (each.rank, each.cost))]
+        draft, infos, victims = self._draft, victim_infos(self._draft), []
+        ignores = {each.row: bool(infos.ignores_pdbs[draft.running.template[each.row]]) for each in chosen}
+        # What a PDB allows goes first to the victims that could not go without it.
+        rows = [
+            each.row for each in sorted(chosen, key=lambda each: (ignores[each.row], each.rank, each.cost))
+        ]
         described = losses(draft).victims(rows)
         elsewhere = list(map(damage(draft).replacements.of, (each.pod for each in described)))
+        may_break = self._scope.breaks_pdbs or any(ignores.values())
         with draft.trial():
             for row, victim, node in zip(rows, described, elsewhere, strict=True):
-                info, pdb = victim_infos(draft).at(row), charged_pdb(draft, row)
-                breaks = self._scope.breaks_pdbs and is_past_pdb(draft, row)
+                info = infos.at(row)
                 victims.append(
                     replace(
                         victim,
                         fits_on=node,
-                        pdb=pdb,
+                        pdb=charged_pdb(draft, row),
                         policies=info.terms.policies,
-                        broke_pdb=breaks,
+                        broke_pdb=(self._scope.breaks_pdbs or ignores[row]) and is_past_pdb(draft, row),
                         placeholder=info.placeholder,
+                        max_grace=info.terms.max_grace,
+                        shared_by_pdbs=info.pdbs if info.pdbs[1:] and not draft.running.starting[row] else (),
                     )
                 )
-                if self._scope.breaks_pdbs:
+                if may_break:
                     draft.evict(victims[-1], self._pod.priority)
         return Assignment(self._pod, draft.nodes.name(slot), tuple(victims))

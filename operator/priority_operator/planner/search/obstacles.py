@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from priority_operator.model.arrays import Mask
+from priority_operator.model.pods import Template
 from priority_operator.planner.draft import Draft
 from priority_operator.planner.plan import Refusal
 from priority_operator.planner.reasons import Obstacle, Reason
@@ -25,7 +26,12 @@ class DeadEnd(NamedTuple):
 
 
 def explain(
-    draft: Draft, fit: Fit, lower: Mask, shields: list[Shield], dead_ends: dict[int, DeadEnd]
+    draft: Draft,
+    template: Template,
+    fit: Fit,
+    lower: Mask,
+    shields: list[Shield],
+    dead_ends: dict[int, DeadEnd],
 ) -> Refusal:
     unexplained = draft.nodes.present.copy()
     unexplained[list(dead_ends)] = False
@@ -40,7 +46,18 @@ def explain(
             rules.append(Obstacle(check.reason, check.detail, _names(draft, failing)))
             unexplained &= ~failing
     rules.sort(key=lambda each: -len(each.nodes))
-    return Refusal((*_grouped(draft, dead_ends), *_shielded(draft, fit, lower, shields, unexplained), *rules))
+    obstacles = (*_grouped(draft, dead_ends), *_shielded(draft, fit, lower, shields, unexplained), *rules)
+    return Refusal(obstacles, scattered=_is_scattered(draft, template, fit))
+
+
+def _is_scattered(draft: Draft, template: Template, fit: Fit) -> bool:
+    """Whether some node is large enough, and the free room of all would do."""
+    if not all(map(draft.offers, template.requests)):
+        return False
+    return all(
+        np.maximum(0, draft.free(resource, template.priority)[fit.possible]).sum(dtype=float) >= amount
+        for resource, amount in template.requests.items()
+    ) and bool(fit.fits_without(np.flatnonzero(draft.staying)).any())
 
 
 def _shielded(

@@ -20,6 +20,7 @@ from priority_operator.planner.cost.damage import (
     wait_cost_per_second,
 )
 from priority_operator.planner.cost.lost_work import losses
+from priority_operator.planner.cost.plans import longest_priced_wait
 from priority_operator.planner.cost.waits import Waits
 from priority_operator.planner.devices.needs import uses_devices
 from priority_operator.planner.devices.usage import size_of
@@ -52,17 +53,15 @@ class Pricing:
         self._prices = self._damage.prices(rows, self._unit_costs, scope.paid)
         self._penalty: Floats | None = self._for_breaking_pdbs(rows) if scope.breaks_pdbs else None
         self.wait_cost = wait_cost_per_second(scope.gang_size or size_of(draft, pod.template))
-        self._wait = self._waits(pod.template, rows)
+        self._wait = self._waits(pod, rows)
 
-    def _waits(self, template: Template, rows: Ints) -> Floats | None:
+    def _waits(self, pod: Pod, rows: Ints) -> Floats | None:
         """The shortest wait that any victim causes is the same for all plans, and is left out."""
-        templates = self._draft.templates
-        graces = templates.column("grace", lambda each: each.lifecycle.grace, float, intrinsic=True)
-        if not np.ptp(graces[templates.pods > 0]):
+        draft, graces = self._draft, victim_infos(self._draft).grace
+        if not np.ptp(graces[draft.templates.pods > 0]):
             return None
-        seconds = Waits(self._draft, template).with_victims(
-            self._draft.running.node[rows], graces[self._kinds]
-        )
+        waits_here = Waits(draft, pod.template, longest_priced_wait(draft, (pod,)))
+        seconds = waits_here.with_victims(draft.running.node[rows], graces[self._kinds])
         longer = np.maximum(0, seconds - max(self._scope.longest_grace, seconds.min()))
         waits: Floats = self.wait_cost * longer
         return waits if waits.any() else None

@@ -19,9 +19,9 @@ from priority_operator.planner.shields.allowance import (
     budget_left,
     budget_name,
     budget_returns_at,
-    budgets,
     charged_pdb,
     counts_against,
+    limits_for,
 )
 from priority_operator.planner.shields.victim_info import SEVERAL_PDBS, victim_infos
 from priority_operator.policy.budgets import Limit
@@ -56,7 +56,7 @@ def passing_shields(draft: Draft, template: Template) -> Iterator[Shield]:
     """The shields that come and go with other plans and recent evictions."""
     yield from _marked(draft, Reason.NeededByPlan, _needed_by_plans(draft))
     yield from _replacements(draft, template.priority)
-    for limit in budgets(draft).limits:
+    for limit in limits_for(draft, template):
         if budget_left(draft, limit, template.priority, template.namespace) <= 0:
             yield _budget(draft, limit, template)
     yield from _pdbs(draft)
@@ -139,7 +139,7 @@ def _replacements(draft: Draft, priority: int) -> Iterator[Shield]:
 def _budget(draft: Draft, limit: Limit, template: Template) -> Shield:
     infos = victim_infos(draft)
     counted = draft.templates.column(
-        ("budget", limit[:2]), lambda each: counts_against(limit, infos.of(each))
+        ("budget", limit.policy, limit.scope), lambda each: counts_against(limit, infos.of(each))
     )
     return Shield(
         Reason.Budget,
@@ -162,6 +162,23 @@ def _pdbs(draft: Draft) -> Iterator[Shield]:
     if spent or draft.cluster.exhausted_pdbs:
         rows = draft.memo("exhausted PDBs", lambda: blocked_by(draft.cluster.exhausted_pdbs))
         yield Shield(Reason.PDB, rows | blocked_by(spent) if spent else rows, lambda row: info.at(row).pdbs)
+        if draft.cluster.may_delete_pods:
+            yield from _past_one_of_several(draft, {*spent, *draft.cluster.exhausted_pdbs})
+    pdbs = draft.cluster.pdbs
+    if unusable := draft.memo(
+        "unusable PDBs", lambda: [key for key in draft.cluster.exhausted_pdbs if pdbs[key].unusable]
+    ):
+        yield Shield(Reason.UnusablePDB, blocked_by(unusable), lambda row: info.at(row).pdbs)
+
+
+def _past_one_of_several(draft: Draft, used_up: set[str]) -> Iterator[Shield]:
+    info = victim_infos(draft)
+    blocked = info.pdb == SEVERAL_PDBS
+    for slot in np.flatnonzero(blocked).tolist():
+        template = draft.templates.at[slot]
+        blocked[slot] = template is not None and not used_up.isdisjoint(info.of(template).pdbs)
+    for shield in _marked(draft, Reason.PDB, blocked):
+        yield Shield(shield.reason, shield.rows & ~draft.running.starting, lambda row: info.at(row).pdbs)
 
 
 def _brief(draft: Draft) -> Iterator[Shield]:
@@ -198,7 +215,10 @@ def _lasting(draft: Draft, priority: int) -> Iterator[Shield]:
     for reason, templates in info.shields():
         if not (reason is Reason.Observed and draft.observing):
             yield from _marked(draft, reason, templates, lambda row: info.at(row).shielded_by)
-    for shield in _marked(draft, Reason.OverlappingPDBs, info.pdb == SEVERAL_PDBS):
+    overlapping = info.pdb == SEVERAL_PDBS
+    if draft.cluster.may_delete_pods and overlapping.any():  # then it is enough that each of them allows it
+        overlapping &= draft.templates.column("under too many PDBs", draft.cluster.pdb_index.too_many_over)
+    for shield in _marked(draft, Reason.OverlappingPDBs, overlapping):
         yield Shield(shield.reason, shield.rows & ~running.starting, lambda row: info.at(row).pdbs)
     returns_higher = (info.own_rank >= priority) & (info.priority < priority)
     yield from _marked(draft, Reason.WouldReturnHigher, returns_higher, lambda row: (running.pod(row).key,))

@@ -31,6 +31,8 @@ _PARTS = np.dtype(
         ("min_run_time", float),
         ("pdb", np.int64),
         ("movable", np.int8),
+        ("max_grace", float),
+        ("ignore_pdbs", bool),
     ],
     align=True,
 )
@@ -52,9 +54,12 @@ def victim_info(cluster: Cluster, template: Template) -> VictimInfo:
     terms = terms_of(cluster, template)
     placeholder = template.lifecycle.pause_only or terms.placeholder
     shield, names = _shield(cluster, template, terms)
+    has_class = (
+        template.class_was_defaulted or not template.class_name or template.class_name in cluster.classes
+    )
     return VictimInfo(
         rank=max(template.priority, replacement_priority(cluster, template)),
-        comes_back=bool(template.owner_kind) and not enforced(pod_breaches(cluster, template)),
+        comes_back=bool(template.owner_kind) and has_class and not enforced(pod_breaches(cluster, template)),
         placeholder=placeholder,
         shield=shield,
         shielded_by=names,
@@ -73,8 +78,6 @@ def _shield(cluster: Cluster, template: Template, terms: Terms) -> tuple[Reason 
     )
     if ours or system:
         return Reason.SystemPod, (template.namespace,)
-    if template.class_name and template.class_name not in cluster.classes:
-        return Reason.ClassGone, (template.class_name,)
     if terms.unreadable:
         return Reason.UnreadablePolicy, terms.unreadable
     if terms.protected:
@@ -105,7 +108,11 @@ class VictimInfos:
         self._shield: Ints = parts["shield"]
         self.protected: Mask = self._shield == _REASONS.index(Reason.Protected)
         self.min_run_time: Floats = parts["min_run_time"]
-        self.pdb: Ints = parts["pdb"]
+        self.covering_pdb: Ints = parts["pdb"]
+        self.ignores_pdbs: Mask = parts["ignore_pdbs"] & cluster.may_delete_pods
+        self.pdb: Ints = self.covering_pdb * ~self.ignores_pdbs  # the one that shields it
+        graces = templates.column("grace", lambda each: each.lifecycle.grace, float, intrinsic=True)
+        self.grace: Floats = np.minimum(graces, parts["max_grace"])
         self.movable: Ints = parts["movable"]  # what the policies say: 1 for true, -1 for false, 0 if nothing
 
     @cached_property
@@ -158,4 +165,6 @@ def _parts(info: VictimInfo) -> tuple[object, ...]:
     pdbs, shield = info.pdbs, _REASONS.index(info.shield)
     pdb = SEVERAL_PDBS if len(pdbs) > 1 else hash(pdbs[0]) if pdbs else 0
     movable = {True: 1, False: -1, None: 0}[info.terms.movable]
-    return info, info.rank, info.comes_back, info.placeholder, shield, info.terms.min_run_time, pdb, movable
+    terms = info.terms
+    by_policy = movable, terms.max_grace, terms.ignore_pdbs
+    return info, info.rank, info.comes_back, info.placeholder, shield, terms.min_run_time, pdb, *by_policy
