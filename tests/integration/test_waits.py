@@ -4,28 +4,30 @@ import json
 
 from priority_operator.sandbox import objects
 from priority_operator.sandbox.install import Replica
-from priority_operator.sandbox.objects import HOLD
+from priority_operator.sandbox.objects import STOP_SECONDS
 from tests.integration.test_rights import manifests
 from tests.support.helm import named
 from tests.support.kube import until
 from tests.support.moves import policy
 
+SLOW = {"annotations": {STOP_SECONDS: "3600"}}
+
 
 def test_a_pod_that_another_hand_has_evicted_is_awaited_and_no_old_bystander_goes(scene):
     node = scene.node()
-    scene.run("evicted", "p1", 4, node, terminationGracePeriodSeconds=120, finalizers=[HOLD])
+    scene.run("evicted", "p1", 4, node, terminationGracePeriodSeconds=120, **SLOW)
     scene.run("bystander", "p1", 4, scene.node(), age=36_000)
     scene.delete("Pod", "evicted")
     scene.submit("urgent", "m6", 4)
     scene.event("urgent", "RoomHeld", "waits for 1 terminating pod")
     until(lambda: scene.metric('held_back_seconds{reason="Terminating"}'))
-    scene.patch("Pod", "evicted", {"metadata": {"finalizers": None}})
+    scene.delete("Pod", "evicted", gracePeriodSeconds=0)
     assert scene.placed("urgent") == node and "bystander" in scene.survivors()
 
 
 def test_a_policy_shortens_a_victims_grace_period_and_caps_the_evictions_for_a_workload(scene):
     for name in "ab":
-        scene.run(name, "p1", 4, scene.node(), terminationGracePeriodSeconds=86_400, finalizers=[HOLD])
+        scene.run(name, "p1", 4, scene.node(), terminationGracePeriodSeconds=86_400, **SLOW)
     policy(scene, asVictim={"maxGracePeriod": "45s"})
     policy(scene, "capped", app="urgent", asPreemptor={"budget": {"maxEvictions": 1, "per": "1h"}})
     scene.submit("first", "m6", 4, labels={"app": "urgent"})
