@@ -2,6 +2,7 @@
 
 import json
 import shlex
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -48,11 +49,19 @@ def test_a_move_is_told_while_it_lasts_and_afterwards_also_to_a_tenant(scene, li
     assert "has taken over" in prose("explain", old, *tenant)
 
 
-def test_release_waits_until_a_live_operator_has_undone_its_move(scene, live):
-    old, _ = in_mid_move(scene)
-    told = prose("release", "m6", "--yes", **live(scene))
-    assert not detached(scene) and old not in told
-    back_with_its_replica_set(scene, "web", old)
+def test_release_waits_until_a_live_operator_has_finished_its_move(scene, live):
+    old, new = in_mid_move(scene)
+    with ThreadPoolExecutor() as pool:
+        release = pool.submit(plugin, "release", "m6", "--yes", **live(scene))
+        until(
+            lambda: (scene.get("PriorityClass", "m6") or {}).get("preemptionPolicy") == "PreemptLowerPriority"
+        )
+        scene.let_the_operator_catch_up()
+        assert not release.done() and detached(scene) == [old]
+        make_ready(scene, new)
+    assert not detached(scene) and old not in release.result().stdout
+    assert f"will stay Never ({scene.namespace}/urgent)" in " ".join(release.result().stderr.split())
+    assert scene.placed("urgent") == scene.big
     assert "pods may be moved to other nodes for m6" in prose("adopt", "m6", "--dry-run", **live(scene))
 
 

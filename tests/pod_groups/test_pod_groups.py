@@ -5,6 +5,7 @@ import pytest
 from priority_operator.sandbox import objects
 from tests.integration.test_jobs import HOUR, full_nodes, start_job
 from tests.support.kube import until
+from tests.support.moves import place_holders
 
 
 def create_pod_group(scene, min_count=0, **spec):
@@ -61,7 +62,7 @@ def test_nothing_goes_while_the_scheduler_holds_the_pods_back(scene):
     assert len(scene.evicted()) == 3
 
 
-def test_a_gang_does_not_use_up_its_tries_while_its_slowest_victim_stops(scene):
+def test_a_gang_keeps_its_room_while_its_slowest_victim_stops(scene):
     """The scheduler clears the nomination of a member that fits while its gang does not."""
     scene.node()
     scene.deploy("quick", "p1", 4)
@@ -74,11 +75,8 @@ def test_a_gang_does_not_use_up_its_tries_while_its_slowest_victim_stops(scene):
         scene.let_the_operator_catch_up()
     scene.patch("Pod", "slow", {"metadata": {"finalizers": None}})
     await_members(scene, 2)
-    # The quick pod's replacement may take the room back once. Nothing can prevent that.
-    assert sorted(name.partition("-")[0] for name in scene.evicted()) in (
-        ["quick", "slow"],
-        ["quick", "quick", "slow"],
-    )
+    assert sorted(name.partition("-")[0] for name in scene.evicted()) == ["quick", "slow"]
+    until(lambda: not place_holders(scene))
 
 
 def test_an_indexed_job_is_the_gang_that_its_controller_makes(scene):

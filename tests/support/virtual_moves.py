@@ -129,7 +129,7 @@ class GameWithMoves(Game):
         gang = rng.choice((0, 0, 0, 2))
         for index in range(gang or rng.choice((1, 1, 2))):
             server.add_pod(f"urgent{index}", _pod(6, rng.choice((3, 4, 4)), True, gang=gang))
-        self.undone, self.upset, self.open_to_equals = 0, False, False
+        self.undone, self.upset = 0, False
 
     # The operator
 
@@ -164,16 +164,15 @@ class GameWithMoves(Game):
                     for each in record.spec.victims
                 ), "detached without a record"
                 return server.relabel(victim.pod, True) or act.Done()
-            case act.HoldPlace(victim):
-                manifest = holder_manifest(self.cluster, victim.pod, victim.move.held_against_equals)
+            case act.HoldPlace(pod, node, against_equals):
+                manifest = holder_manifest(self.cluster, pod, against_equals)
                 name = manifest["spec"]["priorityClassName"]
                 manifest["metadata"] |= {
                     "namespace": self.cluster.home,
                     "creationTimestamp": offline.ago(offline.NOW - int(server.now)),
                 }
                 manifest["spec"]["priority"] = int(name[1:] or 0)
-                self.open_to_equals |= not victim.move.held_against_equals
-                holder = read(manifest | {"status": {"nominatedNodeName": victim.move.node}})
+                holder = read(manifest | {"status": {"nominatedNodeName": node}})
                 server.put("Pod", holder.key, holder)
                 return act.Done()
             case act.Evict(victim) if not victim.starts_first and (pod := server.pods.get(victim.pod.key)):

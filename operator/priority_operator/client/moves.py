@@ -8,7 +8,6 @@ from priority_operator.model.deployments import DETACHED_SUFFIX, HASH_LABEL, REP
 from priority_operator.model.pods import Pod
 from priority_operator.model.view import PODS
 from priority_operator.model.wire import Named
-from priority_operator.planner.plan import Move
 from priority_operator.policy.cluster import Cluster
 from priority_operator.policy.place_holders import holder_manifest, holder_name
 
@@ -59,15 +58,13 @@ async def _relabel(api: Api, pod: Pod, value: str) -> None:
     await api.patch(path_of(pod) + "/status", patch)
 
 
-async def hold_place(api: Api, cluster: Cluster, moved: Pod, move: Move) -> None:
+async def hold_place(api: Api, cluster: Cluster, pod: Pod, node: str, against_equals: bool) -> None:
     try:
-        await api.send(
-            "POST", PODS.path(cluster.home), holder_manifest(cluster, moved, move.held_against_equals)
-        )
+        await api.send("POST", PODS.path(cluster.home), holder_manifest(cluster, pod, against_equals))
     except ApiError as error:
         if error.status != 409:  # an earlier try made it
             raise
     await api.patch(
-        PODS.path(cluster.home, holder_name(moved.uid)) + "/status",
-        {"status": {"nominatedNodeName": move.node}},
+        PODS.path(cluster.home, holder_name(pod.uid)) + "/status",
+        {"status": {"nominatedNodeName": node}},
     )

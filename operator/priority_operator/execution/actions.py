@@ -99,9 +99,11 @@ class Detach(msgspec.Struct, frozen=True):
 
 
 class HoldPlace(msgspec.Struct, frozen=True):
-    """Makes a place holder for the victim's replacement."""
+    """Makes a place holder with the requests of this pod."""
 
-    victim: Victim
+    pod: Pod
+    node: str
+    against_equals: bool
 
 
 class WriteRecord(msgspec.Struct, frozen=True):

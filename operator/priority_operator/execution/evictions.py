@@ -16,6 +16,7 @@ from priority_operator.execution.actions import (
     WriteRecord,
 )
 from priority_operator.execution.moves import awaits_room, due_now, end_if_a_move_failed, missing_holds
+from priority_operator.execution.nominations import pod_group_holds
 from priority_operator.execution.proofs import Proof
 from priority_operator.execution.records import with_records
 from priority_operator.execution.reviews import (
@@ -106,7 +107,7 @@ def evict_next(run: Run, phase: MakingRoom, world: World, just_reviewed: bool) -
     # 5. The records are stored, so that another leader could finish the plan.
     if not run.records:
         run.plan, run.records = with_records(cluster, plan, world.now)
-        return [WriteRecord(each) for each in run.records]
+        return [*map(WriteRecord, run.records), *pod_group_holds(plan)]
 
     # 6. The plan still stands.
     if not just_reviewed or (large and any(each not in phase.batch_reviewed for each in batch.members)):

@@ -4,9 +4,10 @@ A run only ever detaches pods and holds places. Whatever no live run claims is p
 that ends, a crash and a lost record all take the same way.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
+from priority_operator.execution.nominations import pod_group_holds
 from priority_operator.execution.recovery import recorded_victim
 from priority_operator.execution.replacements import Followed, Replacements
 from priority_operator.execution.run import Run, VictimState
@@ -35,7 +36,7 @@ class RemoveHolder(NamedTuple):
 type Chore = Reattach | HandOver | RemoveHolder
 
 
-def chores(cluster: Cluster, runs: Iterable[Run], replacements: Replacements) -> Iterator[Chore]:
+def chores(cluster: Cluster, runs: Collection[Run], replacements: Replacements) -> Iterator[Chore]:
     moves = [(run, each.pod.uid, run.victims[each.pod.uid]) for run in runs for each in run.plan.moves]
     claimed = {
         uid
@@ -55,6 +56,8 @@ def chores(cluster: Cluster, runs: Iterable[Run], replacements: Replacements) ->
         # Left to itself, the scheduler may keep choosing devices that are held for another pod.
         elif uid in claimed and uses_devices(cluster, pod.template):
             yield HandOver(pod, move.node)
+    if cluster.place_holders:
+        claimed |= {each.pod.uid for run in runs if not run.ending for each in pod_group_holds(run.plan)}
     for uid, holder in cluster.place_holders.items():
         if not _is_needed(replacements.moves.get(uid), uid in claimed):
             yield RemoveHolder(holder)

@@ -26,9 +26,9 @@ _PDB_CATCHES_UP_WITHIN = 30.0  # with an available replacement; if not, the serv
 _HOLD_SHOWN_WITHIN = 3.0  # by the watch, or else the place holder is made again
 
 
-def fail(run: Run, victim: Victim, now: float) -> None:
+def fail(run: Run, moved: Pod, now: float) -> None:
     run.give_up(Reason.MoveFailed)
-    run.denied = run.denied | {victim.pod.template.lifecycle.workload: now + FAILED_MOVE_LASTS}
+    run.denied = run.denied | {moved.template.lifecycle.workload: now + FAILED_MOVE_LASTS}
 
 
 def end_if_a_move_failed(run: Run, world: World, remaining: list[Victim]) -> None:
@@ -48,13 +48,13 @@ def end_if_a_move_failed(run: Run, world: World, remaining: list[Victim]) -> Non
             or (unbound and world.now > followed.since + PLACED_WITHIN)
             or (too_late and not _may_go(world, followed))
         ):
-            fail(run, victim, world.now)
+            fail(run, victim.pod, world.now)
     if too_late and (
         unstarted := [each for each in remaining if each.move and each.pod.uid not in run.moves]
     ):
         run.give_up(Reason.MoveFailed)
         if not run.moves:  # its place never became free
-            fail(run, unstarted[0], world.now)
+            fail(run, unstarted[0].pod, world.now)
 
 
 def missing_holds(run: Run, phase: MakingRoom, world: World, remaining: list[Victim]) -> list[Action]:
@@ -66,7 +66,9 @@ def missing_holds(run: Run, phase: MakingRoom, world: World, remaining: list[Vic
         and world.now >= phase.holds_sent.get(each.pod.uid, 0) + _HOLD_SHOWN_WITHIN
     ]
     phase.holds_sent = phase.holds_sent | {each.pod.uid: world.now for each in missing}
-    return list(map(HoldPlace, missing))
+    return [
+        HoldPlace(each.pod, each.move.node, each.move.held_against_equals) for each in missing if each.move
+    ]
 
 
 def due_now(run: Run, phase: MakingRoom, world: World, remaining: list[Victim]) -> list[Victim]:

@@ -1,11 +1,12 @@
 """Holds a plan's room, by nominating each of its pods to the planned node."""
 
-from priority_operator.execution.actions import Action, Nominate
+from priority_operator.execution.actions import Action, HoldPlace, Nominate
 from priority_operator.execution.proofs import Proof
 from priority_operator.execution.reviews import REVIEW_EVERY, SHORTEST_REVIEW_GAP
 from priority_operator.execution.run import Binding, MakingRoom, Nominations, Run
 from priority_operator.execution.world import Unbound, World
 from priority_operator.planner.devices.needs import uses_devices
+from priority_operator.planner.plan import Plan
 from priority_operator.planner.reasons import Reason
 
 WATCH_LAG_LIMIT = 3.0  # seconds by which a healthy watch may trail the answer to a write
@@ -34,6 +35,17 @@ def hold_room(run: Run, world: World, unbound: list[Unbound]) -> list[Action]:
             if world.now - reviewed_at > 2 * REVIEW_EVERY:
                 return []
     return [Nominate(pod, node) for pod, node in unheld]
+
+
+def pod_group_holds(plan: Plan) -> list[HoldPlace]:
+    """The scheduler clears the nomination of a PodGroup's member that fits while its gang does not.
+
+    A place holder of a lower class then keeps the victims' replacements out, and lets the member in.
+    """
+    gang = plan.pod.template.lifecycle.gang
+    return (
+        [HoldPlace(each.pod, each.node, False) for each in plan.assignments] if gang and gang.quorum else []
+    )
 
 
 def _look_for_nominations(run: Run, sent: Nominations, now: float, unbound: list[Unbound]) -> None:

@@ -33,7 +33,7 @@ class Entry:
     hopeless_at: float = 0  # when it last waited for something that stock preemption would wait for too
     moving_since: float = 0  # when its first plan with moves began
     awaits_selectors_since: float = 0  # while its device selectors are evaluated in the background
-    last_event: object = None  # what its last Event was about
+    told: tuple[object, ...] = ()  # what its latest Events were about
 
     ending: Reason | None = None  # of its last plan
     failed_plans: int = 0
@@ -156,8 +156,11 @@ class PendingQueue:
 
     def charge(self, pod: Pod, cost: Cost, now: float) -> None:
         """Call it before saying what was decided."""
-        self._due.charge(pod.namespace, cost.clock)
+        self.charge_turn(pod, cost.clock)
         self._rechecks.charge(pod.uid, cost, now)
+
+    def charge_turn(self, pod: Pod, seconds: float) -> None:
+        self._due.charge(pod.namespace, seconds)
 
     # What became of a pod
 

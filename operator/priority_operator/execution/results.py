@@ -94,8 +94,10 @@ def _failed(run: Run, failed: Failed, now: float) -> None:
             pass  # the next review decides what it means
         case Detach(), Failure.Conflict:
             pass  # likewise; if no replacement comes, the move fails in time
-        case Detach(victim) | HoldPlace(victim), Failure.Denied | Failure.WebhookDown | Failure.Conflict:
-            fail(run, victim, now)
+        case HoldPlace(pod), _ if pod.waiting:
+            pass  # a PodGroup may well get its room without
+        case Detach(Victim(pod)) | HoldPlace(pod), Failure.Denied | Failure.WebhookDown | Failure.Conflict:
+            fail(run, pod, now)
         case DryRun(pod), Failure.PDB if any(
             each.starts_first and each.pod.uid == pod.uid for each in run.plan.moves
         ):

@@ -1,7 +1,7 @@
-"""Place holders: pods that never run, and only keep a node's room for a replacement that does not exist yet.
+"""Place holders: pods that never run, and only keep a node's room where a nomination cannot.
 
 One is gated, so the scheduler never tries it, and nominated, so the scheduler keeps pods of equal or lower
-priority out of its room. They live in the operator's namespace, and are named after the pod that moves.
+priority out of its room. They live in the operator's namespace, named after the pod that moves or waits.
 """
 
 from typing import Any

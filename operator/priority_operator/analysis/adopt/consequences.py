@@ -98,6 +98,7 @@ def waits(cluster: Cluster, adopted: PriorityClass) -> Iterator[str]:
         spec, terms = policy.spec, []
         for field, budget in (
             ("clusterBudget", spec.cluster_budget),
+            ("budget", (name in over_own or not own) and spec.as_preemptor.budget),
             ("budget", name in over_victims and spec.budget),
         ):
             if budget:

@@ -123,7 +123,8 @@ def _shows_the_right_to_delete(policy: Manifest) -> bool:
     """Without that right, a policy that overrides PDBs is not Ready."""
     conditions = dig(policy, "status").get("conditions") or ()
     is_ready = any((each["type"], each["status"]) == ("Ready", "True") for each in conditions)
-    return is_ready and "overridePDBsAfter" in dig(policy, "spec", "asPreemptor")
+    overrides = "overridePDBsAfter" in dig(policy, "spec", "asPreemptor")
+    return is_ready and (overrides or bool(dig(policy, "spec", "asVictim").get("ignorePDBs")))
 
 
 def _start(pod: Pod) -> float:

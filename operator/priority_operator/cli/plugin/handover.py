@@ -144,10 +144,14 @@ def _checked(source: Source, name: str, manifest: dict[str, Any], dry_run: bool,
         listed = [f"  {each}" for each in waits(cluster, old)]
         heading = [f"Unlike stock preemption, {name} will wait for:"] * bool(listed)
         return [*heading, *listed, moves_in_words(cluster, old)]
-    stranded = sum(bool(pod.waiting) and pod.template.class_name == name for pod in cluster.pods.values())
-    if stranded:
+    waiting = tuple(
+        sorted(pod.key for pod in cluster.pods.values() if pod.waiting and pod.template.class_name == name)
+    )
+    if waiting:
+        served = "only the operator makes room for them, so keep it running, and do not pause it"
+        who = "nobody will preempt for them" if new.preemption_policy == "Never" else served
         note(
-            f"nobody will preempt for the {counted(stranded, 'Pending pod')} of this class until recreated",
+            f"{counted(len(waiting), 'Pending pod')} will stay Never ({abridged(waiting, _NAMED)}): {who}",
             "warning",
         )
     return []

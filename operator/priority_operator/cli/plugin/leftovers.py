@@ -16,7 +16,7 @@ from priority_operator.model.view import LEASES
 from priority_operator.policy.cluster import NAME
 from priority_operator.policy.place_holders import held_for
 
-_UNDONE_WITHIN = 10.0  # seconds; a plan is reviewed every few
+_FINISHED_WITHIN = 150.0  # seconds; most moves are given 2 minutes
 
 
 def left_over(source: Source) -> list[Pod]:
@@ -56,7 +56,7 @@ def _listed(pod: Pod) -> str:
 
 
 def await_the_operator(source: Source, class_name: str, left: list[Pod]) -> Iterator[str]:
-    """It undoes its moves for a class that is released. Names what it still looks after then."""
+    """It finishes its moves for a class that is released. Names what it still looks after then."""
 
     def is_for_the_class(pod: Pod) -> bool:
         plan = plan_moving(source.cluster, held_for(pod) or pod.uid)
@@ -66,8 +66,8 @@ def await_the_operator(source: Source, class_name: str, left: list[Pod]) -> Iter
         return [pod for pod in pods if await _is_still_there(api, pod)]
 
     pods = [each for each in traces_of_moves(source.inventory) if each not in left]
-    deadline = time.monotonic() + _UNDONE_WITHIN
-    with progress("Waiting for the operator to undo its moves"):
+    deadline = time.monotonic() + _FINISHED_WITHIN
+    with progress("Waiting for the operator to finish its moves"):
         while (
             pods
             and any(map(is_for_the_class, pods := source.call(remaining)))

@@ -29,6 +29,7 @@ log = logging.getLogger(__name__)
 
 _ASK_AGAIN_AFTER = 0.25  # seconds, for a pod that waits for another's long search or for device selectors
 _SELECTORS_AWAITED = 5.0  # seconds before the pod is told of that wait; it normally lasts milliseconds
+_REASONS_REMEMBERED = 3  # besides the latest, for a gang's member
 
 
 def is_ours(cluster: Cluster, pod: Pod) -> bool:
@@ -113,8 +114,11 @@ class Decider:
             for each in filter(None, map(self._entry_of, answer.pods)):
                 self._queue.postpone(each.pod, time.time() + _ASK_AGAIN_AFTER)
             return False
-        entry.slow = False
-        return self._act_on(answer)
+        entry.slow, clock = False, time.monotonic()
+        try:
+            return self._act_on(answer)
+        finally:  # for a large gang this takes as long as the decision
+            self._queue.charge_turn(pod, time.monotonic() - clock)
 
     def _search_for(self, entry: Entry) -> None:
         self._queue.proved_slow(entry.pod)
@@ -201,8 +205,12 @@ class Decider:
         # An observed plan has an Event of its own, and a pod that the scheduler has yet to try does not wait.
         if refusal and refusal.reason is not Reason.OnlyObserved and entry.waits:
             news = (refusal.reason.name, reminder())
-            if entry.last_event != news:
-                entry.last_event = news
+            if news not in entry.told:
+                # A gang's reason flips whenever a member is replaced, and each flip would tell them all.
+                entry.told = (
+                    news,
+                    *entry.told[: _REASONS_REMEMBERED * bool(entry.pod.template.lifecycle.gang)],
+                )
                 self._events.refused(entry.pod, refusal, news)
 
 

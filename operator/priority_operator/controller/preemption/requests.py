@@ -87,9 +87,8 @@ class Requests:
             case Detach(victim):
                 await detach(api, victim.pod)
                 return Done()
-            case HoldPlace(victim):
-                assert victim.move
-                await hold_place(api, self._cluster, victim.pod, victim.move)
+            case HoldPlace(pod, node, against_equals):
+                await hold_place(api, self._cluster, pod, node, against_equals)
                 return Done()
             case Evict(victim):
                 if not self._context.leadership.held:
