@@ -56,6 +56,15 @@ def test_a_move_is_undone_when_its_preemptor_is_deleted(scene):
     assert moves_of(scene.record("urgent", "Withdrawn")) == []
 
 
+def test_a_higher_pod_that_takes_the_node_in_mid_move_moves_the_service_too(scene):
+    old, first = in_mid_move(scene, pdb=False)
+    with ready_counts(scene, "web") as counts:
+        scene.submit("higher", "m9", cpu=4)
+        make_ready(scene, replacement(scene, "web", [old, first["metadata"]["name"]]))
+        assert scene.placed("higher") == scene.big
+    assert min(counts) == 1
+
+
 def test_under_a_full_quota_the_move_is_undone_and_a_victim_goes_instead(scene):
     scene.node(4)
     (old,) = service(scene, "web", "p2")
@@ -194,3 +203,15 @@ def test_a_new_leader_hands_a_held_place_to_the_replacement_that_waits_for_it(sh
         until(lambda: shaky.replicas("db", phase="Pending"))
     assert shaky.placed("db-0") == small
     until(lambda: not place_holders(shaky))
+
+
+def test_another_pod_waits_until_a_move_is_undone_and_does_not_evict_the_detached_pod(scene):
+    old, first = in_mid_move(scene, pdb=False)
+    scene.submit("second", "m6", cpu=4)
+    scene.refused_for("second")
+    with ready_counts(scene, "web") as counts:
+        scene.delete("Pod", "urgent")
+        make_ready(scene, replacement(scene, "web", [old, first["metadata"]["name"]]))
+        assert scene.placed("second") == scene.big
+    assert min(counts) == 1
+    assert moves_of(scene.record("second")) == [("web", "ReplacementFirst")]

@@ -235,6 +235,11 @@ class Judge:
             for each in self.bound
         )
 
+    def _holds_a_lower_pods_room(self, pod):
+        """It may then wait for minutes, where other victims would lose more or have a higher priority."""
+        staying = [each for each in self.bound if not each.leaving]
+        return self.waits_for_a_lower_pod(pod) and self._fits(pod, pod.nominated, staying)
+
     def _fits(self, pod, node, bound):
         nominees = [
             each._replace(node=node)
@@ -402,6 +407,8 @@ class Judge:
         orders = {tuple(each.priority for each in order): order for order in _by_priority(members)}
         outcomes = [each for order in orders.values() for each in self._outcomes(order, self.bound)]
         if not all(outcomes) or self.moves_make_room(pod):
+            if self._holds_a_lower_pods_room(pod):
+                return {"Terminating"}
             return {"TriesExhausted"} if pod.workload in self._paused else set()
         reasons = set().union(*outcomes)
         if len(members) > 1:

@@ -164,9 +164,12 @@ class Side:
         for count, each in enumerate(workloads, 1):
             self.arrive(each)
             self._wait(lambda count=count: sum(pod.leaving for pod in self.pods()) < count, always_nudge=True)
-        for pod in self.pods():
-            if pod.leaving:
-                self._kube.delete("Pod", pod.name, self.namespace, gracePeriodSeconds=0)
+        # The scheduler of 1.36 may take the last victim only now, so from here on every pod stops at once.
+        for pod in sorted(self.pods(), key=lambda each: each.leaving):
+            with suppress(Refused):  # it is gone
+                patched = self._kube.patch("Pod", pod.name, quickly["spec"]["template"], self.namespace)
+                if "deletionTimestamp" in patched["metadata"]:
+                    self._kube.delete("Pod", pod.name, self.namespace, gracePeriodSeconds=0)
 
     def in_mid_move(self, urgent, *acts):
         """The acts come while a move for this pod is under way. Stock makes none, so there they follow."""

@@ -29,6 +29,7 @@ log = logging.getLogger(__name__)
 
 _ASK_AGAIN_AFTER = 0.25  # seconds, for a pod that waits for another's long search or for device selectors
 _SELECTORS_AWAITED = 5.0  # seconds before the pod is told of that wait; it normally lasts milliseconds
+_LOWER_MOVE_ENDS_WITHIN = 5.0  # seconds: two reviews
 _REASONS_REMEMBERED = 3  # besides the latest, for a gang's member
 
 
@@ -110,7 +111,9 @@ class Decider:
             return False
         finally:
             self._queue.charge(pod, Cost(time.thread_time() - cpu, time.monotonic() - clock), time.time())
-        if isinstance(answer.decision, Plan) and self._searches.has_first_claim(answer.decision):
+        if isinstance(plan := answer.decision, Plan) and (
+            self._searches.has_first_claim(plan) or self._evicts_amid_undoing(plan)
+        ):
             for each in filter(None, map(self._entry_of, answer.pods)):
                 self._queue.postpone(each.pod, time.time() + _ASK_AGAIN_AFTER)
             return False
@@ -119,6 +122,18 @@ class Decider:
             return self._act_on(answer)
         finally:  # for a large gang this takes as long as the decision
             self._queue.charge_turn(pod, time.monotonic() - clock)
+
+    def _evicts_amid_undoing(self, plan: Plan) -> bool:
+        """A detached pod looks unmovable, so the plan is made again once its move is undone.
+
+        A live move is undone too, as soon as its review sees a higher pod that would take its room.
+        """
+        if not self._driver.replacements.moves:
+            return False
+        since = (plan.pod.waiting and plan.pod.waiting.since) or plan.pod.started
+        just_came = time.time() < since + _LOWER_MOVE_ENDS_WITHIN
+        undoing = {uid for run in self._driver.runs if run.ending or just_came for uid in run.moves}
+        return bool(undoing) and any(each.pod.uid in undoing and not each.move for each in plan.victims)
 
     def _search_for(self, entry: Entry) -> None:
         self._queue.proved_slow(entry.pod)
@@ -145,7 +160,7 @@ class Decider:
     def _still_stands(self, plan: Plan, search: Search) -> bool:
         """If it does not, its pods are still due, and the search starts again."""
         newer = plans_of(run for run in self._driver.runs if run.started >= search.started)
-        if any(each.pod.uid in self._driver for each in plan.assignments):
+        if any(each.pod.uid in self._driver for each in plan.assignments) or self._evicts_amid_undoing(plan):
             return False
         if self._planning(self._cluster).still_stands(plan, newer):
             return True
