@@ -25,7 +25,7 @@ _LABELS = {
         *("NoDevice", "DevicesInUse"),
     },
 }
-_NOT_ALERTED = {PACKING, "Terminating"}
+_NOT_ALERTED = {PACKING}
 _METRIC_LAG = 5
 _HOLDER = "place-of-"  # and the UID of the pod whose place it holds
 
