@@ -14,6 +14,7 @@ from benchmarks import (
     optimum,
     placement,
     plugin,
+    plugin_moves,
     replicas,
     scale,
     steady,
@@ -96,6 +97,7 @@ def rows(traces):
         "webhook": webhook.added_latency,
         "lint": plugin.lint,
         "plugin": plugin.on_cluster,
+        "plugin-moves": plugin_moves.measure,
         "optimum": gap_to_optimum,
     }
 
