@@ -86,6 +86,7 @@ def evict_next(run: Run, phase: MakingRoom, world: World, just_reviewed: bool) -
         if holds := missing_holds(run, phase, world, remaining):
             return holds
         if not (due := due_now(run, phase, world, remaining)):
+            phase.checks = 0  # its turn went to another plan, which says nothing about the view
             gap = 2 * SHORTEST_REVIEW_GAP if awaits_room(run, phase, remaining) else REVIEW_EVERY
             return (
                 Wait(world.now + _MOVE_POLL) if world.now < phase.reviewed_at + gap else review_next_members()

@@ -23,6 +23,8 @@ from priority_operator.policy.cluster import Cluster
 FAILED_MOVE_LASTS = 300.0  # for which a workload is not moved after a move of it has failed
 _SLACK = 300.0  # beyond twice the expected time, where no plan exists without the moves; an image pull fits
 _PDB_CATCHES_UP_WITHIN = 30.0  # with an available replacement; if not, the service is short of another pod
+# Where places are scarce, the other plans of a burst get this long to hold theirs before a replacement starts.
+_OTHERS_HOLD_WITHIN = 2.0
 _HOLD_SHOWN_WITHIN = 3.0  # by the watch, or else the place holder is made again
 
 
@@ -103,6 +105,10 @@ def _to_start(run: Run, phase: MakingRoom, world: World, victims: list[Victim]) 
     """The scheduler may give a replacement another's place. So where places are few, the one with the fewest
     goes alone, and the others wait until it is bound.
     """
+    if world.now < run.started + _OTHERS_HOLD_WITHIN and any(
+        each.move and each.move.held for each in victims
+    ):
+        return []
     being_placed, chosen, surged = world.replacements.being_placed(world.now), [], Counter[str]()
     for victim in sorted(victims, key=lambda each: phase.free_places[each.pod.uid]):
         deployment = deployment_of(world.cluster, victim.pod.template)
