@@ -23,7 +23,7 @@ from priority_operator.policy.cluster import Cluster
 FAILED_MOVE_LASTS = 300.0  # for which a workload is not moved after a move of it has failed
 _SLACK = 300.0  # beyond twice the expected time, where no plan exists without the moves; an image pull fits
 _PDB_CATCHES_UP_WITHIN = 30.0  # with an available replacement; if not, the service is short of another pod
-# Where places are scarce, the other plans of a burst get this long to hold theirs before a replacement starts.
+# Where places are scarce, the other plans of a burst get this long to hold theirs before a move starts.
 _OTHERS_HOLD_WITHIN = 2.0
 _HOLD_SHOWN_WITHIN = 3.0  # by the watch, or else the place holder is made again
 
