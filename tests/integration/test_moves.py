@@ -119,7 +119,12 @@ def test_a_gang_gets_its_nodes_by_moves(scene):
 
 @pytest.mark.parametrize(
     ("kind", "moved", "thief"),
-    [("StatefulSet", "m6", "n6"), ("StatefulSet", "p2", "p1"), ("Job", "p1", "p1")],
+    [
+        ("StatefulSet", "p2", "p1"),
+        # Before 1.34, a place is held only against lower pods.
+        pytest.param("StatefulSet", "m6", "n6", marks=needs_devices),
+        pytest.param("Job", "p1", "p1", marks=needs_devices),
+    ],
 )
 def test_the_place_of_a_pod_that_is_evicted_first_is_held_until_its_replacement_has_it(
     scene, kind, moved, thief

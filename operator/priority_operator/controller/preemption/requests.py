@@ -88,7 +88,10 @@ class Requests:
                 await detach(api, victim.pod)
                 return Done()
             case HoldPlace(pod, node, against_equals):
-                await hold_place(api, self._cluster, pod, node, against_equals)
+                # An older scheduler does not notice that a place holder has gone, so a replacement that was
+                # kept out would wait for minutes. The API for devices shows a cluster of 1.34 or later.
+                notices = self._context.cache.is_served(self._cluster.device_classes)
+                await hold_place(api, self._cluster, pod, node, against_equals and notices)
                 return Done()
             case Evict(victim):
                 if not self._context.leadership.held:
