@@ -64,7 +64,7 @@ def test_long_names_and_a_webhook_that_hangs_on_events_cost_no_record_even_at_a_
 
             last = start(shaky, tenant.full_node("last", 0, 2))
             shaky.running(last, tenant.namespace)
-            shaky.operator.process.terminate()
+            shaky.operator.stop()  # its successor needs the same address
             successor = Replica(shaky.sandbox, f"{shaky.operator.name}-next")
             successor.start()
             preempt(shaky, "after")
